@@ -1,0 +1,1 @@
+//! The part of leaktop that watches libtorch from inside the training process.

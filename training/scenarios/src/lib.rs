@@ -1,0 +1,1 @@
+//! The tch models that leaktop demo trains.

@@ -1,0 +1,225 @@
+//! The stream that a training process sends. The wire format is the recording format.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{AddAssign, SubAssign};
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::Diagnosis;
+use crate::site::{Site, SiteId};
+
+/// One message. Samples may be dropped on the way; nothing else is lost for good.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// The first event of a process.
+    Start(Start),
+    /// Defines a site. It may come after the first sample that mentions the site.
+    Site(Site),
+    /// A step has ended.
+    Sample(Sample),
+    /// Replaces the previous diagnosis.
+    Diagnosis(Box<Diagnosis>),
+    /// Training is now held, or goes on.
+    Paused {
+        /// Whether it is held.
+        paused: bool,
+    },
+    /// Something that the user must hear once, such as a fix that turned out to matter.
+    Warning {
+        /// One or two sentences.
+        text: String,
+    },
+    /// The last event of a process.
+    End(End),
+    /// An event of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// The language of the watched program, in which advice is given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Language {
+    /// tch.
+    #[default]
+    Rust,
+    /// PyTorch.
+    Python,
+}
+
+/// Who is being watched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    /// The scenario, script or executable.
+    pub program: String,
+    /// What it is written in.
+    pub language: Language,
+    /// The process.
+    pub pid: u32,
+    /// Its rank in a torch.distributed job.
+    pub rank: Option<u32>,
+    /// The version of libtorch.
+    pub torch: String,
+}
+
+/// Live objects.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    /// Tensors that operators returned.
+    pub tensors: u64,
+    /// Bytes of distinct storages.
+    pub bytes: u64,
+    /// Autograd nodes.
+    pub nodes: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.tensors = self.tensors.saturating_add(other.tensors);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.nodes = self.nodes.saturating_add(other.nodes);
+    }
+}
+
+impl SubAssign for Counts {
+    fn sub_assign(&mut self, other: Self) {
+        self.tensors = self.tensors.saturating_sub(other.tensors);
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.nodes = self.nodes.saturating_sub(other.nodes);
+    }
+}
+
+/// What one site has alive.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SiteCounts {
+    /// Which site.
+    pub site: SiteId,
+    /// Its live tensors.
+    pub tensors: u64,
+    /// The bytes of its live storages.
+    pub bytes: u64,
+    /// Its live autograd nodes.
+    pub nodes: u64,
+}
+
+impl SiteCounts {
+    /// The figures without the site.
+    pub fn counts(&self) -> Counts {
+        Counts { tensors: self.tensors, bytes: self.bytes, nodes: self.nodes }
+    }
+}
+
+/// The state at the end of a step. Every figure is a running total, and `None` is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sample {
+    /// Steps completed, so the first sample has 1.
+    pub step: u64,
+    /// Seconds since the monitor started.
+    pub time: f64,
+    /// How long this step took, without pauses.
+    pub ms: f64,
+    /// Live tensors.
+    pub tensors: u64,
+    /// Bytes of distinct live storages, on all devices.
+    pub bytes: u64,
+    /// Live autograd nodes.
+    pub nodes: u64,
+    /// Nodes that backward ran in this step.
+    pub backward_nodes: u64,
+    /// The process's resident memory.
+    pub rss: Option<u64>,
+    /// Bytes in use on the process's heap, at the latest reading.
+    pub heap: Option<u64>,
+    /// Host memory that the process can still take, within its cgroup's limit.
+    pub host_free: Option<u64>,
+    /// The latest value of each of the user's scalars. `None` is a value that is not finite.
+    pub scalars: BTreeMap<String, Option<f64>>,
+    /// Every device that has held a tensor, accelerators first.
+    pub devices: Vec<DeviceSample>,
+    /// The sites whose counts changed since the last sample that was sent; now and then, all of them.
+    pub sites: Vec<SiteCounts>,
+    /// A digest of the parameters that got a gradient in this step. Only lanes of a comparison take it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// Samples dropped so far because the viewer was behind.
+    pub dropped: u64,
+}
+
+/// The memory of one device, in bytes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceSample {
+    /// `cpu` or `cuda:0`.
+    pub name: String,
+    /// Distinct live storages.
+    pub tensor_bytes: u64,
+    /// What the program asked of the allocator.
+    pub requested: Option<u64>,
+    /// The same, rounded up to the allocator's blocks.
+    pub allocated: Option<u64>,
+    /// What the allocator holds, its cache included.
+    pub reserved: Option<u64>,
+    /// What all processes use of the device, from NVML.
+    pub used: Option<u64>,
+    /// The device's size, from NVML.
+    pub total: Option<u64>,
+    /// This process's share of `used`, from NVML.
+    pub process: Option<u64>,
+}
+
+impl DeviceSample {
+    /// What the allocator holds beyond the tensors: free blocks, rounding and workspaces.
+    pub fn cache(&self) -> Option<u64> {
+        Some(self.reserved?.saturating_sub(self.tensor_bytes))
+    }
+
+    /// What is used outside the allocator: the CUDA context and other processes.
+    pub fn other(&self) -> Option<u64> {
+        Some(self.used?.saturating_sub(self.reserved?))
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// The program came to its end.
+    #[default]
+    Finished,
+    /// The user, a scheduler or the demo's memory guard stopped it.
+    Stopped,
+    /// It panicked, raised an exception or exited with an error.
+    Failed,
+    /// A device ran out of memory.
+    OutOfMemory,
+    /// It vanished: SIGKILL or a crash.
+    Killed,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Finished => "finished",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+            Self::OutOfMemory => "out-of-memory",
+            Self::Killed => "killed",
+        })
+    }
+}
+
+/// The end of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    /// How it ended.
+    pub ended: Ending,
+    /// Why, in a few sentences: the panic, the signal, or what filled the device.
+    pub reason: Option<String>,
+}

@@ -1,0 +1,12 @@
+//! Events, history, diagnosis and recordings of leaktop: plain data, with no libtorch and no terminal.
+//!
+//! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
+
+pub mod board;
+pub mod command;
+pub mod comparison;
+pub mod event;
+pub mod finding;
+pub mod run;
+pub mod site;
+pub mod text;
