@@ -1,1 +1,10 @@
-//! The terminal interface of leaktop.
+//! The terminal interface of leaktop. It shows a board and sends commands; it knows nothing of libtorch.
+//!
+//! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
+
+mod output;
+mod screen;
+mod terminal;
+
+pub use output::{Capture, Output, Stream};
+pub use screen::{Exit, Mode, Screen, View};

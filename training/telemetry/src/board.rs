@@ -1,7 +1,9 @@
 //! Everything that one viewer shows.
 
 use crate::comparison::Comparison;
+use crate::history::Detail;
 use crate::run::Run;
+use crate::weight::Weight;
 
 /// The runs in view: one process, the ranks of a job, or the lanes of a comparison.
 #[derive(Debug, Default)]
@@ -16,6 +18,7 @@ pub struct Board {
     pub warnings: Vec<String>,
     /// No more events will come.
     pub done: bool,
+    detail: Detail,
 }
 
 impl Board {
@@ -26,17 +29,20 @@ impl Board {
 
     /// A board for a recording, which keeps more detail so that the user can zoom.
     pub fn recorded(title: String) -> Self {
-        Self { title, ..Self::default() }
+        Self { title, detail: Detail::Recorded, ..Self::default() }
     }
 
     /// Adds a run and gives its index.
     pub fn add_run(&mut self, name: String) -> usize {
-        self.runs.push(Run { name, ..Run::default() });
-        self.runs.len() - 1
+        self.runs.push(Run::new(name, self.detail));
+        let count = self.runs.len();
+        self.runs.iter_mut().for_each(|run| run.history.share_among(count));
+        count - 1
     }
 
     /// The heap that the board itself takes, so that a viewer inside the training process is not taken for a leak.
     pub fn heap_bytes(&self) -> usize {
-        self.runs.capacity() * size_of::<Run>()
+        let runs: usize = self.runs.iter().map(Run::heap_bytes).sum();
+        runs + self.runs.capacity() * size_of::<Run>() + self.warnings.weight()
     }
 }

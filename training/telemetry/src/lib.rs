@@ -5,8 +5,11 @@
 pub mod board;
 pub mod command;
 pub mod comparison;
+pub mod diagnosis;
 pub mod event;
 pub mod finding;
+pub mod history;
 pub mod run;
 pub mod site;
 pub mod text;
+mod weight;

@@ -3,10 +3,17 @@
 use std::collections::BTreeMap;
 
 use crate::event::{End, Event, Sample, Start};
-use crate::finding::Diagnosis;
-use crate::site::{Site, SiteId};
+use crate::finding::{Diagnosis, Growth};
+use crate::history::{Detail, Figure, History};
+use crate::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
+use crate::weight::Weight;
 
-/// The events of one process, folded into its present state.
+/// Older warnings make way for newer ones.
+const MAX_WARNINGS: usize = 200;
+/// The first steps pay for lazy set-up, so they do not count towards the time per step.
+const WARM_UP_SAMPLES: u64 = 5;
+
+/// The events of one process, folded into its present state and its history.
 #[derive(Debug, Default)]
 pub struct Run {
     /// The lane or rank, when there are several runs.
@@ -25,25 +32,128 @@ pub struct Run {
     pub warnings: Vec<String>,
     /// `None` while it runs.
     pub end: Option<End>,
+    /// The samples so far.
+    pub history: History,
+    /// The sites of each place, but for the adopted one.
+    places: BTreeMap<Place, Vec<SiteId>>,
+    /// The heap that `sites` and `places` take.
+    site_bytes: usize,
+    events: u64,
+    samples: u64,
+    /// The time of the steps after warm-up; during it, of those so far.
+    total_ms: f64,
 }
 
 impl Run {
+    pub(crate) fn new(name: String, detail: Detail) -> Self {
+        Self { name, history: History::new(detail), ..Self::default() }
+    }
+
     /// Takes in the next event.
     pub fn apply(&mut self, event: Event) {
+        self.events += 1;
         match event {
             Event::Start(start) => self.start = Some(start),
-            Event::Site(site) => drop(self.sites.insert(site.id, site)),
-            Event::Sample(sample) => self.last = Some(sample),
+            Event::Site(site) => self.define(site),
+            Event::Sample(sample) => {
+                self.total_ms = sample.ms + if self.samples == WARM_UP_SAMPLES { 0.0 } else { self.total_ms };
+                self.samples += 1;
+                self.history.record(&sample);
+                self.last = Some(sample);
+            }
             Event::Diagnosis(diagnosis) => self.diagnosis = *diagnosis,
             Event::Paused { paused } => self.paused = paused,
-            Event::Warning { text } => self.warnings.push(text),
+            Event::Warning { text } => {
+                if self.warnings.len() >= MAX_WARNINGS {
+                    self.warnings.remove(0);
+                }
+                self.warnings.push(text);
+            }
             Event::End(end) => self.end = Some(end),
             Event::Unknown => {}
         }
     }
 
+    /// A site keeps its first definition.
+    fn define(&mut self, site: Site) {
+        if site.id as usize >= MAX_SITES || self.sites.contains_key(&site.id) {
+            return;
+        }
+        // The nodes of a B-tree that is filled in order are about half empty.
+        self.site_bytes += site.weight() + 2 * size_of::<(SiteId, Site)>();
+        if site.id != ADOPTED {
+            let members = self.places.entry(site.place()).or_insert_with_key(|place| {
+                self.site_bytes += place.weight() + 2 * size_of::<(Place, Vec<SiteId>)>();
+                Vec::new()
+            });
+            self.site_bytes -= members.weight();
+            members.push(site.id);
+            self.site_bytes += members.weight();
+        }
+        self.sites.insert(site.id, site);
+    }
+
+    pub(crate) fn places(&self) -> &BTreeMap<Place, Vec<SiteId>> {
+        &self.places
+    }
+
     /// Steps completed.
     pub fn steps(&self) -> u64 {
         self.last.as_ref().map_or(0, |sample| sample.step)
+    }
+
+    /// Events taken in. A viewer redraws when this changes.
+    pub fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// The most bytes of tensors at any step's end.
+    pub fn peak_bytes(&self) -> Option<u64> {
+        Some(self.history.series(Figure::Bytes)?.extent(0, u64::MAX)?.max as u64)
+    }
+
+    /// The mean time of a step, without the first few.
+    pub fn ms_per_step(&self) -> Option<f64> {
+        let counted = if self.samples > WARM_UP_SAMPLES { self.samples - WARM_UP_SAMPLES } else { self.samples };
+        (counted > 0).then(|| self.total_ms / counted as f64)
+    }
+
+    /// How much the floors of the totals rise per step over `from..=to`. `None` for fewer than two steps of the run.
+    pub fn growth(&self, from: u64, to: u64) -> Option<Growth> {
+        self.history.growth(from, to.min(self.steps()))
+    }
+
+    /// The figures at a step, without its sites. What has no history, such as the size of a device, is the latest.
+    pub fn sample_at(&self, step: u64) -> Option<Sample> {
+        let last = self.last.as_ref()?;
+        let (scalars, devices) = (last.scalars.clone(), last.devices.clone());
+        let mut sample = Sample { scalars, devices, sites: Vec::new(), digest: None, ..*last };
+        if step >= last.step {
+            return Some(sample);
+        }
+        let value = |figure| self.history.series(figure)?.at(step);
+        let whole = |figure| value(figure).map(|value| value as u64);
+        (sample.step, sample.ms) = (step, value(Figure::Millis)?);
+        (sample.tensors, sample.bytes) = (whole(Figure::Tensors)?, whole(Figure::Bytes)?);
+        (sample.nodes, sample.backward_nodes) = (whole(Figure::Nodes)?, whole(Figure::BackwardNodes)?);
+        (sample.rss, sample.heap, sample.host_free) = (whole(Figure::Rss), whole(Figure::Heap), None);
+        for (name, scalar) in &mut sample.scalars {
+            *scalar = self.history.scalar(name).and_then(|number| value(Figure::Scalar(number)));
+        }
+        sample.devices.retain_mut(|device| {
+            let Some(number) = self.history.device(&device.name) else { return false };
+            let Some(tensor_bytes) = whole(Figure::DeviceTensors(number)) else { return false };
+            (device.tensor_bytes, device.requested, device.allocated) = (tensor_bytes, None, None);
+            device.reserved = whole(Figure::DeviceReserved(number));
+            device.used = whole(Figure::DeviceUsed(number));
+            device.process = whole(Figure::DeviceProcess(number));
+            true
+        });
+        Some(sample)
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let latest = self.last.weight() + self.diagnosis.weight() + self.warnings.weight();
+        self.history.heap_bytes() + self.site_bytes + latest
     }
 }

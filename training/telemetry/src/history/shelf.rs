@@ -1,0 +1,58 @@
+//! Many series under one budget of memory.
+
+use super::series::Series;
+
+/// With fewer buckets, thinning would have nothing to keep.
+const MIN_LIMIT: usize = 8;
+
+/// Numbered series. When together they outgrow the budget, the longest ones lose half their detail.
+#[derive(Debug)]
+pub(super) struct Shelf {
+    series: Vec<Series>,
+    /// The most buckets in one series: a power of two.
+    limit: usize,
+    /// In bytes.
+    budget: usize,
+    /// The buckets allocated, counted as they come so that the size is known at no cost.
+    buckets: usize,
+}
+
+impl Shelf {
+    pub(super) fn new(limit: usize, budget: usize) -> Self {
+        Self { series: Vec::new(), limit, budget, buckets: 0 }
+    }
+
+    pub(super) fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+        self.fit();
+    }
+
+    pub(super) fn get(&self, index: usize) -> Option<&Series> {
+        self.series.get(index)
+    }
+
+    pub(super) fn push(&mut self, index: usize, step: u64, value: f64) {
+        if index >= self.series.len() {
+            self.series.resize_with(index + 1, Series::default);
+        }
+        let series = &mut self.series[index];
+        let before = series.capacity();
+        series.push(step, value, self.limit);
+        if series.capacity() > before {
+            self.buckets += series.capacity() - before;
+            self.fit();
+        }
+    }
+
+    fn fit(&mut self) {
+        while self.buckets * Series::BUCKET_BYTES > self.budget && self.limit > MIN_LIMIT {
+            self.limit /= 2;
+            self.series.iter_mut().for_each(|series| series.shrink(self.limit));
+            self.buckets = self.series.iter().map(Series::capacity).sum();
+        }
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.buckets * Series::BUCKET_BYTES + self.series.capacity() * size_of::<Series>()
+    }
+}

@@ -1,0 +1,93 @@
+//! The watched program's own output: shown in a pane while the screen is up, and given back afterwards.
+
+mod capture;
+mod pane;
+mod spill;
+
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+
+pub use capture::Capture;
+use pane::Pane;
+use spill::Spill;
+
+/// Where the program wrote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    /// File descriptor 1.
+    Stdout,
+    /// File descriptor 2.
+    Stderr,
+}
+
+impl Stream {
+    fn fd(self) -> BorrowedFd<'static> {
+        match self {
+            Self::Stdout => rustix::stdio::stdout(),
+            Self::Stderr => rustix::stdio::stderr(),
+        }
+    }
+}
+
+/// Writes past Rust's lock on stdout, which the training thread may hold while it waits for the viewer.
+struct Unlocked<'a>(BorrowedFd<'a>);
+
+impl Write for Unlocked<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        loop {
+            match rustix::io::write(self.0, bytes) {
+                Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&self.0, PollFlags::OUT)], None)?),
+                written => return Ok(written?),
+            }
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The program's output. Clones share it. Its last lines are kept in memory and all of it in a temporary file.
+#[derive(Clone, Default)]
+pub struct Output {
+    pane: Arc<Mutex<Pane>>,
+    spill: Arc<Mutex<Spill>>,
+}
+
+impl Output {
+    /// Takes in whatever the program wrote, in pieces of any size and encoding.
+    pub fn push(&self, stream: Stream, bytes: &[u8]) {
+        self.spill.lock().keep(stream, bytes);
+        self.show(stream, bytes);
+    }
+
+    /// Shows output that has reached its destination already, and so is not given back.
+    pub fn show(&self, stream: Stream, bytes: &[u8]) {
+        self.pane.lock().feed(stream, bytes);
+    }
+
+    /// The heap that the pane takes.
+    pub fn heap_bytes(&self) -> usize {
+        self.pane.lock().heap_bytes()
+    }
+
+    /// Writes everything pushed since the last call, unchanged, to this process's stdout and stderr.
+    pub fn give_back(&self) {
+        self.spill.lock().drain(&mut Unlocked(Stream::Stdout.fd()), &mut Unlocked(Stream::Stderr.fd()));
+    }
+
+    /// Changes whenever the pane does.
+    pub(crate) fn revision(&self) -> u64 {
+        self.pane.lock().revision()
+    }
+
+    /// Up to `count` of the last lines, oldest first.
+    pub(crate) fn tail(&self, count: usize) -> Vec<String> {
+        self.pane.lock().tail(count)
+    }
+}
