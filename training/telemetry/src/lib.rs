@@ -9,6 +9,8 @@ pub mod diagnosis;
 pub mod event;
 pub mod finding;
 pub mod history;
+pub mod plot;
+pub mod rows;
 pub mod run;
 pub mod site;
 pub mod text;

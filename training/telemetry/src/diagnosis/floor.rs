@@ -1,0 +1,206 @@
+//! Decides whether one series of numbers is leaking.
+//!
+//! The *floor* is the part of a series that was never given back: a staircase of the levels that
+//! it has stayed at or above. A leak is a floor that keeps rising at a regular pace. Warm-up and
+//! one-off jumps make too few rises, and a sawtooth takes its own rises back.
+
+/// Rises that make growth suspect, and that confirm it. Four fit within five periods.
+const SUSPECT_RISES: u64 = 3;
+const CONFIRM_RISES: u64 = 4;
+/// So many regular rises are no accident, however noisy the series.
+const RISES_BEYOND_CHANCE: u64 = 32;
+/// Growth that pauses for this many steps has ended, unless it is known to come in periods.
+const QUIET_STEPS: u64 = 16;
+/// Stairs are merged while the merged stair spans at most this fraction of its age.
+const RESOLUTION: u64 = 12;
+
+/// Growth that is still going on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trend {
+    /// Units per step.
+    pub rate: f64,
+    /// The step of its first rise.
+    pub since: u64,
+    /// The usual longest wait between two rises.
+    pub period: u64,
+    /// The recent rate as a share of the earlier one. A cache that is filling up has a low one.
+    pub persistence: f64,
+    /// Whether it has lasted long enough to be called a leak.
+    pub lasting: bool,
+}
+
+/// The series has been at or above `level` ever since `step`.
+#[derive(Clone, Copy, Debug)]
+struct Stair {
+    step: u64,
+    level: i64,
+    /// How many rises were merged into this one, and the longest wait before any of them.
+    rises: u64,
+    wait: u64,
+}
+
+/// The floor of one series, in memory that grows with the logarithm of its length.
+#[derive(Clone, Debug, Default)]
+pub struct Floor {
+    stairs: Vec<Stair>,
+    thin_at: usize,
+    /// The value before the present descent began, while the series is falling.
+    peak: Option<i64>,
+    /// The highest trough that may yet be undercut.
+    trough: Option<i64>,
+    /// The most that was ever given back at once, and the longest that it had been held.
+    tooth_height: i64,
+    tooth_steps: u64,
+    /// The most by which a trough was later undercut: how far the floor wanders by itself.
+    noise: i64,
+}
+
+impl Floor {
+    /// Takes the value at `step`. Steps at which it did not change may be left out.
+    pub fn observe(&mut self, step: u64, value: i64) {
+        match self.stairs.last().copied() {
+            Some(top) if value == top.level => {}
+            Some(top) if value < top.level => self.fall(step, value, top.level),
+            top => {
+                if let (Some(_), Some(top)) = (self.peak.take(), top) {
+                    self.trough = self.trough.max(Some(top.level));
+                }
+                let wait = top.map_or(0, |top| step.saturating_sub(top.step));
+                self.stairs.push(Stair { step, level: value, rises: 1, wait });
+                if self.stairs.len() > self.thin_at {
+                    self.thin(step);
+                }
+            }
+        }
+    }
+
+    fn fall(&mut self, step: u64, value: i64, from: i64) {
+        let peak = *self.peak.get_or_insert(from);
+        self.tooth_height = self.tooth_height.max(peak - value);
+        if let Some(trough) = self.trough.filter(|&trough| trough > value) {
+            self.noise = self.noise.max(trough - value);
+        }
+        let kept = self.stairs.partition_point(|stair| stair.level < value);
+        let well_above = value + self.tooth_height / 4;
+        if let Some(held) = self.stairs[kept..].iter().find(|stair| stair.level > well_above) {
+            self.tooth_steps = self.tooth_steps.max(step.saturating_sub(held.step));
+        }
+        self.stairs.truncate(kept + 1);
+        self.stairs[kept].level = value;
+    }
+
+    fn thin(&mut self, now: u64) {
+        let mut thinned: Vec<Stair> = Vec::new();
+        for &stair in &self.stairs {
+            match thinned.as_mut_slice() {
+                [.., before, last] if (stair.step - before.step) * RESOLUTION <= now - stair.step => {
+                    *last = Stair { rises: last.rises + stair.rises, wait: last.wait.max(stair.wait), ..stair };
+                }
+                _ => thinned.push(stair),
+            }
+        }
+        self.thin_at = thinned.len() + 32;
+        self.stairs = thinned;
+    }
+
+    /// Whether there are enough rises for [`Floor::trend`] to find anything.
+    pub fn may_trend(&self) -> bool {
+        self.stairs.len() as u64 >= SUSPECT_RISES
+    }
+
+    /// Whether a trend could yet appear with no further change, once the latest rises have settled.
+    pub fn is_settling(&self, now: u64) -> bool {
+        self.may_trend() && self.settled(now).0.len() < self.stairs.len()
+    }
+
+    /// The growth going on at step `now`. It is `lasting` once it has spanned `span` steps.
+    pub fn trend(&self, now: u64, span: u64) -> Option<Trend> {
+        let (stairs, now) = self.settled(now);
+        let run = Run::longest_regular(stairs)?;
+        let (first, last) = (run.stairs.first()?, run.stairs.last()?);
+        let (steps, gain) = (last.step - first.step, last.level - first.level);
+        let has_ended = now - last.step > QUIET_STEPS.max(run.period * 2);
+        let stands_out = gain > 2 * self.noise || (run.rises >= RISES_BEYOND_CHANCE && steps > 8 * self.tooth_steps);
+        if has_ended || !stands_out || steps * 4 < span {
+            return None;
+        }
+        let [early, middle, late] = run.rates();
+        let persistence = late / middle.max(early / 2.0);
+        (persistence >= 0.25).then(|| Trend {
+            rate: run.recent_rate(),
+            since: first.step,
+            period: run.period,
+            persistence,
+            lasting: run.rises >= CONFIRM_RISES && steps >= span && run.longest_wait * 2 <= steps,
+        })
+    }
+
+    /// The stairs that no tooth like the earlier ones will take back, and the step up to which they tell.
+    fn settled(&self, now: u64) -> (&[Stair], u64) {
+        let Some(top) = self.stairs.last() else { return (&[], now) };
+        let patience = self.tooth_steps + self.tooth_steps / 4;
+        let out_of_reach = top.level - self.tooth_height - self.tooth_height / 2;
+        let settled = self.stairs.partition_point(|stair| stair.step + patience <= now || stair.level <= out_of_reach);
+        (&self.stairs[..settled], self.stairs.get(settled).map_or(now, |unsettled| unsettled.step))
+    }
+
+    /// The heap that this floor takes.
+    pub fn heap_bytes(&self) -> usize {
+        self.stairs.capacity() * size_of::<Stair>()
+    }
+}
+
+/// The latest rises, as far back as they come at a regular pace.
+struct Run<'a> {
+    stairs: &'a [Stair],
+    rises: u64,
+    longest_wait: u64,
+    period: u64,
+}
+
+impl<'a> Run<'a> {
+    fn longest_regular(stairs: &'a [Stair]) -> Option<Self> {
+        let end = stairs.last()?.step;
+        let (mut rises, mut longest_wait, mut second_wait) = (1, 0, 0);
+        let mut longest = None;
+        for start in (0..stairs.len() - 1).rev() {
+            let next = stairs[start + 1];
+            rises += next.rises;
+            second_wait = second_wait.max(next.wait.min(longest_wait));
+            if next.rises > 1 && next.step - stairs[start].step >= 2 * next.wait {
+                second_wait = second_wait.max(next.wait);
+            }
+            longest_wait = longest_wait.max(next.wait);
+            // One wait that dwarfs the others is the calm before the growth, and no part of it.
+            let steps = end - stairs[start].step;
+            let regular = longest_wait * 5 <= steps * 3 && longest_wait <= 3 * second_wait + QUIET_STEPS;
+            if rises >= SUSPECT_RISES && regular {
+                longest = Some(Self { stairs: &stairs[start..], rises, longest_wait, period: second_wait });
+            }
+        }
+        longest
+    }
+
+    /// The level at `step`, on straight lines between the stairs.
+    fn level_at(&self, step: f64) -> f64 {
+        let after = self.stairs.partition_point(|stair| (stair.step as f64) < step).clamp(1, self.stairs.len() - 1);
+        let (a, b) = (self.stairs[after - 1], self.stairs[after]);
+        a.level as f64 + (b.level - a.level) as f64 * (step - a.step as f64) / (b.step - a.step).max(1) as f64
+    }
+
+    /// The rate in each third of the run.
+    fn rates(&self) -> [f64; 3] {
+        let start = self.stairs[0].step as f64;
+        let third = (self.stairs[self.stairs.len() - 1].step as f64 - start) / 3.0;
+        let level = |thirds: f64| self.level_at(start + third * thirds);
+        [0.0, 1.0, 2.0].map(|index| (level(index + 1.0) - level(index)) / third)
+    }
+
+    /// The rate from rise to rise, without the first third, which may hold warm-up.
+    fn recent_rate(&self) -> f64 {
+        let (first, last) = (self.stairs[0], self.stairs[self.stairs.len() - 1]);
+        let warm = first.step + (last.step - first.step) / 3;
+        let from = self.stairs[self.stairs.partition_point(|stair| stair.step <= warm) - 1];
+        (last.level - from.level) as f64 / (last.step - from.step) as f64
+    }
+}

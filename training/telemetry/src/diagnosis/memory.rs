@@ -1,0 +1,130 @@
+//! Follows the memory of the whole process: the heap, fragmentation, and when it will be full.
+
+use std::collections::BTreeMap;
+
+use super::floor::{Floor, Trend};
+use crate::event::{DeviceSample, Sample};
+use crate::finding::{Forecast, Note, NoteKind};
+use crate::text::signed_bytes;
+
+/// More heap per step than a record of logged numbers takes.
+const HOST_BYTES_PER_STEP: f64 = 640.0;
+/// Heap growth is lasting only beyond this, since warm-up makes many small allocations.
+const HOST_BYTES: f64 = 48.0 * 1024.0;
+/// Caches of kernels and shapes fill ever more slowly; a leak keeps its pace.
+const HOST_PERSISTENCE: f64 = 0.7;
+/// A generous bound on the heap behind one node or tensor, apart from its storage.
+const OBJECT_BYTES: i64 = 2048;
+/// Memory is fragmenting when it grows this many times faster than what is in use, and this much in all.
+const FRAGMENTATION_RATIO: f64 = 8.0;
+const FRAGMENTATION_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
+
+#[derive(Debug, Default)]
+struct DeviceFloors {
+    tensors: Floor,
+    reserved: Floor,
+}
+
+/// The floors of the process's own figures.
+#[derive(Debug, Default)]
+pub struct Memory {
+    rss: Floor,
+    heap: Floor,
+    heap_beyond_storages: Floor,
+    heap_beyond_objects: Floor,
+    devices: BTreeMap<String, DeviceFloors>,
+    /// A running mean that favours recent steps.
+    seconds_per_step: Option<f64>,
+}
+
+impl Memory {
+    /// `program_heap` is a reading of this very step, without the monitor's own memory.
+    pub fn observe(&mut self, sample: &Sample, program_heap: Option<u64>) {
+        let step = sample.step;
+        let mean = self.seconds_per_step.filter(|_| step > 2).unwrap_or(sample.ms / 1000.0);
+        self.seconds_per_step = Some(mean + (sample.ms / 1000.0 - mean) / step.clamp(1, 64) as f64);
+        if let Some(rss) = sample.rss {
+            self.rss.observe(step, rss as i64);
+        }
+        for device in &sample.devices {
+            if !self.devices.contains_key(&device.name) {
+                self.devices.insert(device.name.clone(), DeviceFloors::default());
+            }
+            if let Some(floors) = self.devices.get_mut(&device.name) {
+                floors.tensors.observe(step, device.tensor_bytes as i64);
+                floors.reserved.observe(step, device.reserved.unwrap_or_default() as i64);
+            }
+        }
+        if let Some(heap) = program_heap {
+            let on_host = sample.devices.iter().find(|device| device.name == "cpu");
+            let beyond_storages = heap as i64 - on_host.map_or(0, |device| device.tensor_bytes) as i64;
+            self.heap.observe(step, heap as i64);
+            self.heap_beyond_storages.observe(step, beyond_storages);
+            self.heap_beyond_objects
+                .observe(step, beyond_storages - (sample.nodes + sample.tensors) as i64 * OBJECT_BYTES);
+        }
+    }
+
+    /// Growth of the heap that tensors and graphs do not explain.
+    pub fn host_growth(&self, now: u64, span: u64) -> Option<Trend> {
+        // Each estimate alone can be fooled: by objects that pile up, by objects that go, by storages off the heap.
+        let floors = [&self.heap_beyond_objects, &self.heap_beyond_storages, &self.heap];
+        let trends: Option<Vec<_>> = floors.iter().map(|floor| floor.trend(now, span)).collect();
+        let trend = trends?.into_iter().min_by(|a, b| a.rate.total_cmp(&b.rate))?;
+        let large = trend.rate * (now - trend.since) as f64 >= HOST_BYTES;
+        (trend.rate >= HOST_BYTES_PER_STEP && trend.persistence >= HOST_PERSISTENCE)
+            .then_some(Trend { lasting: trend.lasting && large, ..trend })
+    }
+
+    pub fn fragmentation(&self, now: u64, span: u64) -> Option<Note> {
+        let outgrows = |outer: &Floor, inner: &Floor| {
+            let outer = outer.trend(now, span).filter(|trend| trend.lasting)?;
+            let inner = inner.trend(now, span).map_or(0.0, |trend| trend.rate);
+            let large = outer.rate * (now - outer.since) as f64 >= FRAGMENTATION_BYTES;
+            (large && outer.rate > inner * FRAGMENTATION_RATIO).then(|| (signed_bytes(outer.rate), signed_bytes(inner)))
+        };
+        let on_device = self.devices.iter().find_map(|(name, floors)| {
+            let (reserved, live) = outgrows(&floors.reserved, &floors.tensors)?;
+            Some(format!(
+                "Reserved memory on {name} grows by {reserved} per step while its tensors grow by {live}. Fewer \
+                 distinct shapes, or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, let freed blocks be reused."
+            ))
+        });
+        let on_host = || {
+            let (rss, live) = outgrows(&self.rss, &self.heap)?;
+            Some(format!(
+                "Resident memory grows by {rss} per step while the heap in use grows by {live}. Small allocations \
+                 that last can split the holes that large tensors leave; mapped files also count as resident."
+            ))
+        };
+        on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text })
+    }
+
+    /// Whether tensors are growing on an accelerator.
+    pub fn accelerator_grows(&self, now: u64, span: u64) -> bool {
+        self.devices.iter().any(|(name, floors)| name != "cpu" && floors.tensors.trend(now, span).is_some())
+    }
+
+    /// Which memory fills first, given that the findings add `leaked` bytes per step.
+    pub fn forecast(&self, sample: &Sample, leaked: f64, span: u64) -> Option<Forecast> {
+        let rate = |floor: &Floor| floor.trend(sample.step, span).map_or(0.0, |trend| trend.rate);
+        let tensor_rate = |device: &DeviceSample| self.devices.get(&device.name).map_or(0.0, |all| rate(&all.tensors));
+        let accelerators = sample.devices.iter().filter(|device| device.name != "cpu");
+        let on_accelerators: f64 = accelerators.clone().map(tensor_rate).sum();
+        let host_rate = rate(&self.rss).max(rate(&self.heap)).max(leaked - on_accelerators);
+        let headroom = |device: &DeviceSample| {
+            Some(device.total?.saturating_sub(device.used?) + device.reserved?.saturating_sub(device.allocated?))
+        };
+        let devices = accelerators.map(|device| (device.name.as_str(), headroom(device), tensor_rate(device)));
+        let steps_left =
+            |(name, free, rate): (_, Option<u64>, f64)| (rate >= 1.0).then_some((name, free? as f64 / rate));
+        let candidates = devices.chain([("host", sample.host_free, host_rate)]).filter_map(steps_left);
+        let (memory, steps) = candidates.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Forecast { memory: memory.to_owned(), steps: steps.round(), seconds: steps * self.seconds_per_step? })
+    }
+
+    /// Forgets the past, so that what a fix gave back is not taken for a sawtooth.
+    pub fn restart(&mut self) {
+        *self = Self { seconds_per_step: self.seconds_per_step, ..Self::default() };
+    }
+}
