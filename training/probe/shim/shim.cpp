@@ -1,0 +1,158 @@
+// What the probe asks of libtorch, behind one C function table. The logic is in Rust.
+#include <ATen/core/Tensor.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <torch/csrc/api/include/torch/version.h>
+
+#include "observer.h"
+#include "saved.h"
+
+namespace leaktop {
+namespace {
+
+using torch::autograd::AutogradMeta;
+
+Device device_of(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
+
+void give(std::string_view text, void* sink, TakeText take) { take(sink, text.data(), text.size()); }
+
+// A weak reference keeps the StorageImpl's memory valid, so its fields can be read without owning it.
+bool storage_size(const Ref* ref, uint64_t* bytes, Device* device) noexcept {
+  return is_alive(Kind::Storage, ref) && guarded([&] {
+           auto* storage = static_cast<c10::StorageImpl*>(ref->object);
+           const c10::DataPtr& data = storage->_mutable_data_ptr_no_checks();
+           // Meta, fake and wrapper tensors report sizes of memory that does not exist.
+           *bytes = data.get() && !data.device().is_meta() ? storage->nbytes() : 0;
+           *device = device_of(data.device());
+           return true;
+         });
+}
+
+bool grad_fn(const Ref* ref, Ref* node) noexcept {
+  return guarded([&] {
+    const at::Tensor tensor = lock_tensor(ref);
+    const NodePtr* stored = tensor.defined() ? stored_grad_fn(tensor) : nullptr;
+    if (stored) *node = make_ref<WeakNode>(*stored);
+    return stored != nullptr;
+  });
+}
+
+void next_nodes(const Ref* ref, void* sink, TakeRef take) noexcept {
+  if (const NodePtr node = lock_node(ref)) {
+    for (const auto& edge : node->next_edges()) {
+      if (edge.function) take(sink, make_ref<WeakNode>(edge.function));
+    }
+  }
+}
+
+template <class Pointer>
+const void* identity(const Pointer& node) {
+  Ref ref = make_ref<WeakNode>(node);
+  const void* owner = ref.owner;
+  release(Kind::Node, &ref);
+  return owner;
+}
+
+bool tensor_facts(const Ref* ref, TensorFacts* facts, void* sink, TakeText take_dtype) noexcept {
+  return guarded([&] {
+    const at::Tensor tensor = lock_tensor(ref);
+    if (!tensor.defined()) return false;
+    c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+    facts->owners = tensor.use_count() - 1;
+    facts->storage = impl->unsafe_storage().unsafeGetStorageImpl();
+    if (auto* meta = static_cast<AutogradMeta*>(impl->autograd_meta())) {
+      facts->grad_fn = meta->grad_fn_ ? identity(meta->grad_fn_) : nullptr;
+      facts->grad = meta->grad_.unsafeGetTensorImpl();
+      facts->is_parameter = meta->requires_grad_ && !meta->grad_fn_;
+      facts->was_in_graph = identity(meta->grad_accumulator_) != nullptr;
+    }
+    if (auto* view = view_meta(tensor)) facts->base = view->get_backward_view().base_.unsafeGetTensorImpl();
+    give(c10::getDtypeNames(tensor.scalar_type()).first, sink, take_dtype);
+    // Nested and symbolic tensors have no plain sizes, and are described without them.
+    guarded([&] {
+      facts->device = device_of(tensor.device());
+      facts->element_bytes = tensor.numel() * tensor.element_size();
+      const auto sizes = tensor.sizes();
+      facts->dimensions = std::min(sizes.size(), std::size(facts->shape));
+      std::copy_n(sizes.begin(), facts->dimensions, facts->shape);
+      return true;
+    });
+    return true;
+  });
+}
+
+bool node_facts(const Ref* ref, NodeFacts* facts, void* sink, TakeText take_name, TakeWord take_saved) noexcept {
+  return guarded([&] {
+    const NodePtr node = lock_node(ref);
+    if (!node) return false;
+    auto* accumulator = dynamic_cast<torch::autograd::AccumulateGrad*>(node.get());
+    *facts = {accumulator ? accumulator->variable.unsafeGetTensorImpl() : nullptr, accumulator != nullptr};
+    give(node->name(), sink, take_name);
+    offer_saved(node, sink, take_saved);
+    return true;
+  });
+}
+
+bool digest(const Ref* ref, uint64_t* digest) noexcept {
+  return guarded([&] {
+    const at::Tensor tensor = lock_tensor(ref);
+    if (!tensor.defined()) return false;
+    const at::Tensor values = tensor.tensor_data().cpu().contiguous();
+    *digest = std::hash<std::string_view>{}({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
+    return true;
+  });
+}
+
+struct Bin {
+  std::vector<NodePtr> nodes;
+  std::vector<at::Tensor> bases;
+};
+
+// detach_() for any tensor. libtorch refuses it on a view, whose tie to its base has to go as well.
+bool cut(const Ref* ref, void** bin_pointer) noexcept {
+  return guarded([&] {
+    const at::Tensor tensor = lock_tensor(ref);
+    if (!tensor.defined() || !stored_grad_fn(tensor)) return false;
+    if (!*bin_pointer) *bin_pointer = new Bin;
+    auto* bin = static_cast<Bin*>(*bin_pointer);
+    auto* meta = static_cast<AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
+    bin->nodes.push_back(std::exchange(meta->grad_fn_, NodePtr()));
+    meta->requires_grad_ = false;
+    meta->output_nr_ = 0;
+    if (auto* view = view_meta(tensor)) {
+      bin->bases.push_back(view->get_backward_view().base_);
+      tensor.unsafeGetTensorImpl()->set_autograd_meta(nullptr);
+    }
+    return true;
+  });
+}
+
+void empty_bin(void* bin) noexcept { delete static_cast<Bin*>(bin); }
+
+void device_name(Device device, void* sink, TakeText take) noexcept {
+  guarded([&] {
+    give(c10::Device(static_cast<c10::DeviceType>(device.type), device.index).str(), sink, take);
+    return true;
+  });
+}
+
+bool allocator(Device device, AllocatorFacts* facts) noexcept {
+  return guarded([&] {
+    auto* allocator = c10::getDeviceAllocator(static_cast<c10::DeviceType>(device.type));
+    if (!allocator->initialized()) return false;
+    const auto stats = allocator->getDeviceStats(device.index);
+    const auto now = [](const auto& stat) { return static_cast<uint64_t>(stat[0].current); };
+    *facts = {now(stats.requested_bytes), now(stats.allocated_bytes), now(stats.reserved_bytes),
+              static_cast<uint64_t>(stats.num_ooms)};
+    return true;
+  });
+}
+
+constexpr Table kTable{
+    TORCH_VERSION, watch,        watch_inputs, silence_thread, is_alive, copy,      storage_size, release,   grad_fn,
+    next_nodes,    tensor_facts, node_facts,   digest,         cut,      empty_bin, device_name,  allocator,
+};
+
+}  // namespace
+}  // namespace leaktop
+
+extern "C" __attribute__((visibility("default"))) const leaktop::Table* leaktop_shim_table() { return &leaktop::kTable; }

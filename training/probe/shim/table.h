@@ -1,0 +1,98 @@
+// The C interface between the shim and the probe. src/shim/table.rs mirrors it field by field.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace leaktop {
+
+enum class Kind : uint8_t { Tensor, Storage, Node };
+
+// A weak reference. `owner` is unique for as long as the reference is held; `object` may be reused sooner.
+struct Ref {
+  void* object;
+  void* owner;
+};
+
+// An object that an operator touched. The receiver owns the reference.
+struct Sighting {
+  Ref ref;
+  Kind kind;
+  bool inner;        // The program never got this tensor: it lives inside an operator or behind a view.
+  bool maybe_older;  // The operator may have found it rather than made it.
+  bool carries_grad; // A tensor that could have had a history, but has none.
+};
+
+enum class Verdict : uint8_t { Ignore, Watch, WatchWithoutGrad };
+
+// The probe's callbacks. Only outermost operators begin and end.
+struct Hooks {
+  Verdict (*begin)(const char* name, uintptr_t stack_depth, bool grad_mode);
+  void (*inputs)(const Sighting* sightings, size_t count, bool any_requires_grad);
+  void (*outputs)(const Sighting* sightings, size_t count, bool outermost);
+  void (*end)(bool failed);
+  void (*begin_node)(Ref node, const void* leaf);
+  void (*end_node)();
+};
+
+// Gives a borrowed value to the probe. `sink` is the probe's own.
+using TakeText = void (*)(void* sink, const char* text, size_t length);
+using TakeRef = void (*)(void* sink, Ref ref);
+using TakeWord = void (*)(void* sink, uintptr_t word);
+
+struct Device {
+  int8_t type;
+  int8_t index;
+};
+
+struct TensorFacts {
+  int64_t shape[8];
+  uint32_t dimensions;
+  uint32_t owners;
+  uint64_t element_bytes;
+  const void* storage;
+  const void* grad_fn;
+  const void* grad;
+  const void* base;
+  Device device;
+  bool is_parameter;
+  bool was_in_graph;
+};
+
+struct NodeFacts {
+  const void* leaf;
+  bool is_accumulator;
+};
+
+struct AllocatorFacts {
+  uint64_t requested, allocated, reserved, failures;
+};
+
+// No function here throws. Those that return bool give false when the object is gone or libtorch refuses.
+struct Table {
+  const char* torch_version;
+  void (*watch)(const Hooks* hooks);
+  void (*watch_inputs)(bool on);
+  bool (*silence_thread)(bool silent);
+
+  // These never touch a strong reference, so they run no Python code.
+  bool (*is_alive)(Kind kind, const Ref* ref);
+  Ref (*copy)(Kind kind, const Ref* ref);
+  bool (*storage_size)(const Ref* storage, uint64_t* bytes, Device* device);
+
+  void (*release)(Kind kind, Ref* ref);
+  bool (*grad_fn)(const Ref* tensor, Ref* node);
+  void (*next_nodes)(const Ref* node, void* sink, TakeRef take);
+  bool (*tensor_facts)(const Ref* tensor, TensorFacts* facts, void* sink, TakeText take_dtype);
+  bool (*node_facts)(const Ref* node, NodeFacts* facts, void* sink, TakeText take_name, TakeWord take_saved);
+  bool (*digest)(const Ref* tensor, uint64_t* digest);
+
+  // `cut` moves a tensor's history into a bin, and `empty_bin` frees it.
+  bool (*cut)(const Ref* tensor, void** bin);
+  void (*empty_bin)(void* bin);
+
+  void (*device_name)(Device device, void* sink, TakeText take);
+  bool (*allocator)(Device device, AllocatorFacts* facts);
+};
+
+}  // namespace leaktop

@@ -1,0 +1,158 @@
+//! Weak references to libtorch's objects. They keep no tensor memory alive.
+
+use std::ffi::c_void;
+
+use super::table;
+use super::table::{Device, Kind, NodeFacts, Ref, TensorFacts};
+
+/// Tells objects apart. It cannot be reused while a weak reference to its object exists.
+pub type Id = usize;
+
+/// Owns one weak reference of kind `KIND`.
+pub struct Weak<const KIND: u8>(Ref);
+
+pub const TENSOR: u8 = Kind::Tensor as u8;
+pub const STORAGE: u8 = Kind::Storage as u8;
+pub const NODE: u8 = Kind::Node as u8;
+
+pub type WeakTensor = Weak<TENSOR>;
+pub type WeakStorage = Weak<STORAGE>;
+pub type WeakNode = Weak<NODE>;
+
+/// Buffers that the shim fills, reused from one object to the next.
+#[derive(Default)]
+pub struct Scratch {
+    /// A name.
+    pub text: String,
+    /// Words of a node's memory, some of which are the ids of its saved tensors.
+    pub words: Vec<usize>,
+}
+
+/// # Safety
+/// `sink` is an exclusive pointer to a [`Scratch`], and `text` is valid for `length` bytes.
+pub(super) unsafe extern "C" fn take_text(sink: *mut c_void, text: *const u8, length: usize) {
+    // SAFETY: as the caller promises.
+    let (scratch, text) = unsafe { (&mut *sink.cast::<Scratch>(), std::slice::from_raw_parts(text, length)) };
+    scratch.text.clear();
+    scratch.text.push_str(&String::from_utf8_lossy(text));
+}
+
+/// # Safety
+/// `sink` is an exclusive pointer to a [`Scratch`].
+unsafe extern "C" fn take_word(sink: *mut c_void, word: usize) {
+    // SAFETY: as the caller promises.
+    unsafe { &mut *sink.cast::<Scratch>() }.words.push(word);
+}
+
+/// # Safety
+/// `sink` is an exclusive pointer to a `Vec<WeakNode>`, and `node` is a node reference that nothing else owns.
+unsafe extern "C" fn take_node(sink: *mut c_void, node: Ref) {
+    // SAFETY: as the caller promises.
+    unsafe { &mut *sink.cast::<Vec<WeakNode>>() }.push(Weak(node));
+}
+
+impl<const KIND: u8> Weak<KIND> {
+    const KIND: Kind = [Kind::Tensor, Kind::Storage, Kind::Node][KIND as usize];
+
+    /// # Safety
+    /// `reference` comes from the shim, is of this kind, and nothing else owns it.
+    pub(super) unsafe fn own(reference: Ref) -> Self {
+        Self(reference)
+    }
+
+    pub fn id(&self) -> Id {
+        self.0.owner
+    }
+
+    pub fn is_alive(&self) -> bool {
+        // SAFETY: we own a reference of this kind.
+        unsafe { (table().is_alive)(Self::KIND, &self.0) }
+    }
+}
+
+impl<const KIND: u8> Clone for Weak<KIND> {
+    fn clone(&self) -> Self {
+        // SAFETY: we own a reference of this kind, and the copy is a new one.
+        Self(unsafe { (table().copy)(Self::KIND, &self.0) })
+    }
+}
+
+impl<const KIND: u8> Drop for Weak<KIND> {
+    /// The last reference to a dead object runs its destructor, which may need Python's lock.
+    fn drop(&mut self) {
+        // SAFETY: we own a reference of this kind, and do not use it again.
+        unsafe { (table().release)(Self::KIND, &mut self.0) }
+    }
+}
+
+impl WeakStorage {
+    /// Its present size and device, if it is alive.
+    pub fn size(&self) -> Option<(u64, Device)> {
+        let (mut bytes, mut device) = (0, Device::default());
+        // SAFETY: we own a storage reference.
+        unsafe { (table().storage_size)(&self.0, &mut bytes, &mut device) }.then_some((bytes, device))
+    }
+}
+
+/// These read or change what another thread's operator may be writing, so callers hold the gate.
+impl WeakTensor {
+    pub fn grad_fn(&self) -> Option<WeakNode> {
+        let mut node = Ref::default();
+        // SAFETY: we own a tensor reference. On success the shim gives us a new node reference.
+        unsafe { (table().grad_fn)(&self.0, &mut node) }.then(|| Weak(node))
+    }
+
+    /// Leaves the name of its dtype in `scratch`.
+    pub fn facts(&self, scratch: &mut Scratch) -> Option<TensorFacts> {
+        let mut facts = TensorFacts::default();
+        // SAFETY: we own a tensor reference, and the sink is what `take_text` expects.
+        unsafe { (table().tensor_facts)(&self.0, &mut facts, std::ptr::from_mut(scratch).cast(), take_text) }
+            .then_some(facts)
+    }
+
+    /// A hash of its values. It waits for the device.
+    pub fn digest(&self) -> Option<u64> {
+        let mut digest = 0;
+        // SAFETY: we own a tensor reference.
+        unsafe { (table().digest)(&self.0, &mut digest) }.then_some(digest)
+    }
+
+    /// Detaches it in place. Gives whether it had a history.
+    pub fn cut(&self, bin: &mut Bin) -> bool {
+        // SAFETY: we own a tensor reference, and the bin is null or one that the shim made.
+        unsafe { (table().cut)(&self.0, &mut bin.0) }
+    }
+}
+
+impl WeakNode {
+    /// Appends the nodes that it points to.
+    pub fn next_nodes(&self, next: &mut Vec<WeakNode>) {
+        // SAFETY: we own a node reference, and the sink is what `take_node` expects.
+        unsafe { (table().next_nodes)(&self.0, std::ptr::from_mut(next).cast(), take_node) }
+    }
+
+    /// Leaves its name, and the candidates for its saved tensors, in `scratch`.
+    pub fn facts(&self, scratch: &mut Scratch) -> Option<NodeFacts> {
+        let mut facts = NodeFacts::default();
+        scratch.words.clear();
+        let sink = std::ptr::from_mut(scratch).cast();
+        // SAFETY: we own a node reference, and the sink is what both callbacks expect.
+        unsafe { (table().node_facts)(&self.0, &mut facts, sink, take_text, take_word) }.then_some(facts)
+    }
+}
+
+/// Histories that were cut off. Dropping it frees them, which runs destructors, so that happens outside the gate.
+pub struct Bin(*mut c_void);
+
+impl Default for Bin {
+    fn default() -> Self {
+        Self(std::ptr::null_mut())
+    }
+}
+
+impl Drop for Bin {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is null or a bin that the shim made, and is not used again.
+        unsafe { (table().empty_bin)(self.0) }
+    }
+}

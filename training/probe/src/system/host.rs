@@ -1,0 +1,74 @@
+//! The process's resident memory, and how much more the host would give it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+/// The resident memory of this process.
+pub fn rss() -> Option<u64> {
+    // Read on every step, so the file stays open.
+    static STATM: LazyLock<Option<File>> = LazyLock::new(|| File::open("/proc/self/statm").ok());
+    let mut buffer = [0; 128];
+    let length = STATM.as_ref()?.read_at(&mut buffer, 0).ok()?;
+    let pages: u64 = str::from_utf8(&buffer[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
+    // SAFETY: sysconf only reads a setting.
+    Some(pages * u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok()?)
+}
+
+/// The memory that this process can still take: the host's, or less under a cgroup's limit.
+pub fn host_free() -> Option<u64> {
+    let available = field(&fs::read_to_string("/proc/meminfo").ok()?, "MemAvailable:")? * 1024;
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    Some(cgroup_free(Path::new("/sys/fs/cgroup"), &groups).map_or(available, |free| free.min(available)))
+}
+
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines()
+        .map(str::split_whitespace)
+        .find_map(|mut words| (words.next()? == name).then(|| words.next()?.parse().ok())?)
+}
+
+/// The least room in the process's memory cgroup and those above it. The kernel can drop file pages, so they are room.
+fn cgroup_free(mount: &Path, groups: &str) -> Option<u64> {
+    let rooms = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (root, [limit, usage, droppable]) = match controllers {
+            "" => (mount.to_owned(), ["memory.max", "memory.current", "inactive_file"]),
+            "memory" => {
+                (mount.join("memory"), ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"])
+            }
+            _ => return None,
+        };
+        let room = |group: &Path| {
+            let read = |file| fs::read_to_string(root.join(group).join(file)).ok();
+            let number = |file| read(file)?.trim().parse::<u64>().ok();
+            let droppable = read("memory.stat").and_then(|stat| field(&stat, droppable)).unwrap_or_default();
+            Some(number(limit)?.saturating_sub(number(usage)?.saturating_sub(droppable)))
+        };
+        Path::new(group.trim_start_matches('/')).ancestors().filter_map(room).min()
+    });
+    rooms.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_cgroup_above_the_process_sets_the_room() {
+        let mount = tempfile::tempdir().unwrap();
+        fs::create_dir_all(mount.path().join("job/task")).unwrap();
+        for (file, text) in [
+            ("job/memory.max", "1000\n"),
+            ("job/memory.current", "700\n"),
+            ("job/memory.stat", "anon 600\ninactive_file 100\n"),
+            ("job/task/memory.max", "max\n"),
+            ("job/task/memory.current", "500\n"),
+        ] {
+            fs::write(mount.path().join(file), text).unwrap();
+        }
+        assert_eq!(cgroup_free(mount.path(), "0::/job/task\n"), Some(400));
+        assert_eq!(cgroup_free(mount.path(), "0::/\n"), None);
+    }
+}

@@ -1,0 +1,131 @@
+//! Device memory as the driver sees it. NVML can be slow or hang, so only a thread of its own calls it.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use leaktop_telemetry::text::bytes;
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+use parking_lot::Mutex;
+
+/// Polling starts brisk, so that a short run gets figures, and slows to this.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Listing processes stalls the GPU's other users for milliseconds.
+const PROCESS_INTERVAL: Duration = Duration::from_secs(5);
+/// After this long without an answer, the figures are unknown again.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Bytes, each unknown if the driver would not say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    pub used: Option<u64>,
+    pub total: Option<u64>,
+    pub process: Option<u64>,
+}
+
+/// The latest reading of each CUDA ordinal that has been asked for.
+type Readings = Mutex<BTreeMap<i8, Option<(Instant, Reading)>>>;
+
+/// Polls for as long as it lives. Its thread is never joined, since it may hang.
+#[derive(Default)]
+pub struct Poller(Option<Arc<Readings>>);
+
+impl Poller {
+    /// The first call starts the thread, so call it only once CUDA is in use.
+    pub fn latest(&mut self, ordinal: i8) -> Reading {
+        let readings = self.0.get_or_insert_with(|| {
+            let readings = Arc::new(Mutex::new(BTreeMap::from([(ordinal, None)])));
+            let shared = Arc::downgrade(&readings);
+            // With no thread, the figures stay unknown.
+            let _ = thread::Builder::new().name("leaktop-nvml".into()).spawn(move || poll(|| shared.upgrade()));
+            readings
+        });
+        let latest = *readings.lock().entry(ordinal).or_default();
+        latest.filter(|(at, _)| at.elapsed() < PATIENCE).map(|(_, reading)| reading).unwrap_or_default()
+    }
+}
+
+fn poll(readings: impl Fn() -> Option<Arc<Readings>>) {
+    let Ok(nvml) = Nvml::init() else { return };
+    let started = Instant::now();
+    let mut devices = BTreeMap::new();
+    while let Some(readings) = readings() {
+        let ordinals: Vec<_> = readings.lock().keys().copied().collect();
+        for ordinal in ordinals {
+            let (device, listed, process) =
+                devices.entry(ordinal).or_insert_with(|| (find_device(&nvml, ordinal), None::<Instant>, None));
+            let Some(device) = device else { continue };
+            let memory = device.memory_info().ok();
+            if listed.is_none_or(|at| at.elapsed() >= PROCESS_INTERVAL.min(started.elapsed() / 4)) {
+                (*listed, *process) = (Some(Instant::now()), own_share(device));
+            }
+            let (used, total) = memory.map(|memory| (memory.used, memory.total)).unzip();
+            readings.lock().insert(ordinal, Some((Instant::now(), Reading { used, total, process: *process })));
+        }
+        drop(readings);
+        thread::sleep((started.elapsed() / 8).clamp(FIRST_POLL_INTERVAL, POLL_INTERVAL));
+    }
+}
+
+/// In a container the driver may list other pids, or ours with no bytes. Both mean unknown.
+fn own_share(device: &Device) -> Option<u64> {
+    let own = device.running_compute_processes().ok()?.into_iter().find(|process| process.pid == std::process::id())?;
+    match own.used_gpu_memory {
+        UsedGpuMemory::Used(bytes @ 1..) => Some(bytes),
+        _ => None,
+    }
+}
+
+/// CUDA and NVML number devices differently, so only the UUID matches them.
+fn find_device(nvml: &Nvml, ordinal: i8) -> Option<Device<'_>> {
+    let (mut device, mut uuid) = (0, [0_u8; 16]);
+    // SAFETY: libtorch has already loaded and initialised the driver, and these are its functions' types.
+    let found = unsafe {
+        let driver = libloading::Library::new("libcuda.so.1").ok()?;
+        let get = driver.get::<unsafe extern "C" fn(&mut c_int, c_int) -> c_int>(b"cuDeviceGet").ok()?;
+        let get_uuid = driver.get::<unsafe extern "C" fn(&mut [u8; 16], c_int) -> c_int>(b"cuDeviceGetUuid_v2").ok()?;
+        get(&mut device, ordinal.into()) == 0 && get_uuid(&mut uuid, device) == 0
+    };
+    let hex = format!("{:032x}", u128::from_be_bytes(uuid));
+    let uuid = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-");
+    ["GPU", "MIG"].iter().filter(|_| found).find_map(|kind| nvml.device_by_uuid(format!("{kind}-{uuid}")).ok())
+}
+
+/// A line per device that NVML knows, or why it cannot be asked.
+pub fn describe_gpus() -> Result<Vec<String>, String> {
+    let (answer, answered) = flume::bounded(1);
+    let ask = move || {
+        let describe =
+            |nvml: Nvml| (0..nvml.device_count()?).map(|index| describe(&nvml.device_by_index(index)?)).collect();
+        answer.send(Nvml::init().and_then(describe).map_err(|error| reason(&error)))
+    };
+    thread::Builder::new().spawn(ask).map_err(|error| error.to_string())?;
+    answered.recv_timeout(PATIENCE).unwrap_or_else(|_| Err("NVML does not answer; the driver may be stuck".to_owned()))
+}
+
+fn describe(device: &Device) -> Result<String, NvmlError> {
+    let memory = match device.memory_info() {
+        Ok(memory) => format!("{} of {} used", bytes(memory.used), bytes(memory.total)),
+        Err(error) => format!("used and total memory unknown ({})", reason(&error)),
+    };
+    let shares = match device.running_compute_processes() {
+        Ok(_) => String::new(),
+        Err(error) => format!(", a process's share unknown ({})", reason(&error)),
+    };
+    Ok(format!("{}, {memory}{shares}", device.name()?))
+}
+
+fn reason(error: &NvmlError) -> String {
+    match error {
+        NvmlError::LibloadingError(_) => "libnvidia-ml.so.1 was not found, so no NVIDIA driver is installed".to_owned(),
+        NvmlError::DriverNotLoaded => "the NVIDIA driver is installed but not loaded".to_owned(),
+        NvmlError::LibRmVersionMismatch => "the NVIDIA driver was updated and needs a reboot".to_owned(),
+        NvmlError::NotSupported => "this device does not support the query".to_owned(),
+        error => error.to_string(),
+    }
+}
