@@ -2,9 +2,12 @@
 //!
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 
+mod app;
+mod draw;
 mod output;
 mod screen;
 mod terminal;
 
+pub use app::App;
 pub use output::{Capture, Output, Stream};
 pub use screen::{Exit, Mode, Screen, View};

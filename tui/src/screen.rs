@@ -3,14 +3,26 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
+use crossterm::event::KeyEvent;
 use leaktop_telemetry::board::Board;
 use leaktop_telemetry::command::Command;
 use parking_lot::Mutex;
+use ratatui::buffer::Buffer;
+use rustix::io::Errno;
 
+use crate::app::App;
+use crate::app::keys::is_control;
 use crate::output::Output;
 use crate::terminal::Terminal;
+
+/// How often the loop looks for news, a resize or the interrupt. A key wakes it at once.
+const TICK: Duration = Duration::from_millis(100);
+/// After a frame of news the screen rests this many times as long as the frame took, up to `LONGEST_REST`.
+const REST_PER_WORK: u32 = 50;
+const LONGEST_REST: Duration = Duration::from_millis(750);
 
 /// What is being watched, which decides the keys and what quitting means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,11 +78,96 @@ impl Screen {
 
     /// Shows the board until the user quits, also after training has ended.
     pub fn run(&mut self, view: View) -> io::Result<Exit> {
+        match self.show(&view) {
+            Err(error) if is_hang_up(&error) => Ok(Exit::Interrupted),
+            exit => exit,
+        }
+    }
+
+    fn show(&mut self, view: &View) -> io::Result<Exit> {
+        let mut app = App::new(view.mode, view.output.clone());
+        let mut pace = Pace::new();
+        let mut pressed = false;
         while !view.interrupt.load(Ordering::Relaxed) {
-            if !self.terminal.keys(Duration::from_millis(100))?.is_empty() {
-                return Ok(Exit::StopTraining);
+            if !self.terminal.claim()? {
+                thread::sleep(TICK);
+                continue;
+            }
+            let board = view.board.lock();
+            let started = Instant::now();
+            let news = pace.is_due(stamp(&board, &view.output));
+            if news {
+                app.refresh(&board);
+            }
+            let frame = (news || pressed || self.terminal.needs_paint()).then(|| {
+                let mut frame = Buffer::empty(self.terminal.area());
+                app.draw(&board, &mut frame);
+                frame
+            });
+            drop(board);
+            if news {
+                pace.rest_after(started.elapsed());
+            }
+            if let Some(frame) = frame {
+                self.terminal.paint(frame)?;
+            }
+
+            let keys = self.terminal.keys(TICK)?;
+            pressed = !keys.is_empty();
+            let exit = keys.into_iter().find_map(|key| self.press(key, &mut app, view));
+            for (run, command) in app.take_commands() {
+                (view.send)(run, command);
+            }
+            if let Some(exit) = exit {
+                return Ok(exit);
             }
         }
         Ok(Exit::Interrupted)
+    }
+
+    fn press(&mut self, key: KeyEvent, app: &mut App, view: &View) -> Option<Exit> {
+        if is_control(key, 'z') {
+            self.terminal.suspend();
+        } else if is_control(key, 'l') {
+            self.terminal.wipe();
+        }
+        app.press(key, &view.board.lock())
+    }
+}
+
+fn is_hang_up(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::NXIO | Errno::NOTTY | Errno::PIPE))
+}
+
+/// Changes whenever there is something new to draw.
+fn stamp(board: &Board, output: &Output) -> u64 {
+    let events: u64 = board.runs.iter().map(|run| run.events() + 1).sum();
+    events + board.warnings.len() as u64 + u64::from(board.done) + output.revision()
+}
+
+/// Decides when to draw news, so that an idle screen costs nothing and a busy one a bounded share of a core.
+struct Pace {
+    drawn: Option<u64>,
+    /// The earliest time for the next frame.
+    next: Instant,
+}
+
+impl Pace {
+    fn new() -> Self {
+        Self { drawn: None, next: Instant::now() }
+    }
+
+    fn is_due(&mut self, stamp: u64) -> bool {
+        // The comparison and the title change without an event, so a frame is drawn now and then in any case.
+        let wait = if self.drawn == Some(stamp) { LONGEST_REST } else { Duration::ZERO };
+        let due = Instant::now() >= self.next + wait;
+        if due {
+            self.drawn = Some(stamp);
+        }
+        due
+    }
+
+    fn rest_after(&mut self, work: Duration) {
+        self.next = Instant::now() + (work * REST_PER_WORK).clamp(TICK / 2, LONGEST_REST);
     }
 }

@@ -117,7 +117,7 @@ impl Terminal {
         match poll(&mut tty, Timespec::try_from(timeout).ok().as_ref()) {
             Ok(0) | Err(Errno::INTR) => return Ok(Vec::new()),
             Ok(_) if tty[0].revents() == PollFlags::IN => {}
-            Ok(_) => return Err(io::ErrorKind::BrokenPipe.into()),
+            Ok(_) => return Err(Errno::IO.into()),
             Err(error) => return Err(error.into()),
         }
         let mut keys = Vec::new();

@@ -3,6 +3,7 @@
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 
 pub mod board;
+pub mod cells;
 pub mod command;
 pub mod comparison;
 pub mod diagnosis;

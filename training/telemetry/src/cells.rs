@@ -1,0 +1,158 @@
+//! The cells of the tables that the screen and the reports share: fixes tried, memory, ranks and lanes.
+
+use crate::board::Board;
+use crate::comparison::{Comparison, Lane};
+use crate::event::{DeviceSample, Sample};
+use crate::finding::{Outcome, Trial, Verdict};
+use crate::plot::Unit;
+use crate::run::Run;
+use crate::site::list_places;
+use crate::text;
+
+/// Stands for a figure that could not be measured.
+pub const UNKNOWN: &str = "unknown";
+
+/// What is and is not counted of the tensors that are older than the monitor.
+pub const ADOPTION: &str = "Tensors made before the monitor started are adopted only if they are used in the first \
+    3 steps. They are counted but never blamed; one that is not used by then is not counted.";
+
+fn size(bytes: u64) -> String {
+    Unit::Bytes.value(bytes as f64)
+}
+
+impl Trial {
+    /// `from step 181`, `steps 181-300`, or `at step 181` for a refusal.
+    pub fn steps(&self) -> String {
+        let from = text::count(self.step);
+        match self.until_step {
+            None => format!("from step {from}"),
+            Some(until) if until == self.step => format!("at step {from}"),
+            Some(until) => format!("steps {from}-{}", text::count(until)),
+        }
+    }
+
+    /// `+2.1 MiB/step → +10 KiB/step`, once there is growth to compare.
+    pub fn growth_change(&self) -> Option<String> {
+        let after = self.growth_after.filter(|_| self.outcome != Outcome::Refused)?.brief();
+        Some(format!("{} → {after}", self.growth_before.map_or(UNKNOWN.to_owned(), |before| before.brief())))
+    }
+
+    /// `reclaimed 378 MiB`, or the nodes when the bytes are few. `None` when it freed nothing.
+    pub fn reclaimed(&self) -> Option<String> {
+        match (self.reclaimed_bytes, self.reclaimed_nodes) {
+            (0, 0) => None,
+            (..1024, nodes @ 1..) => Some(format!("reclaimed {}", text::counted(nodes, "node"))),
+            (bytes, _) => Some(format!("reclaimed {}", size(bytes))),
+        }
+    }
+}
+
+impl DeviceSample {
+    /// `tensors 842 MiB + cache 29 MiB + other 400 MiB = 1.2 GiB of 24 GiB`.
+    fn sum(&self) -> String {
+        let known = |bytes: Option<u64>| bytes.map_or(UNKNOWN.to_owned(), size);
+        let mut sum = format!("tensors {} + cache {}", size(self.tensor_bytes), known(self.cache()));
+        sum += &format!(" + other {}", known(self.other()));
+        sum.extend(self.used.map(|used| format!(" = {}", size(used))));
+        sum.extend(self.used.and(self.total).map(|total| format!(" of {}", size(total))));
+        sum.extend(self.process.filter(|&own| Some(own) != self.used).map(|own| format!(", ours {}", size(own))));
+        sum
+    }
+}
+
+impl Sample {
+    /// How the memory of each accelerator, and then of the host, adds up: its name and the sum in words.
+    pub fn memory_sums(&self) -> Vec<(String, String)> {
+        let (host, accelerators): (Vec<_>, Vec<_>) = self.devices.iter().partition(|device| device.name == "cpu");
+        let mut sums: Vec<_> = accelerators.iter().map(|device| (device.name.clone(), device.sum())).collect();
+        let tensors = host.first().map_or(0, |device| device.tensor_bytes);
+        let mut sum = format!("tensors {}", size(tensors));
+        sum += &match self.rss {
+            Some(rss) if rss >= tensors => format!(" + other {} = RSS {}", size(rss - tensors), size(rss)),
+            // Pages that were never written to are not resident.
+            Some(rss) => format!(", RSS {}", size(rss)),
+            None => format!(", RSS {UNKNOWN}"),
+        };
+        sum.extend(self.host_free.map(|free| format!(", {} free", size(free))));
+        sums.push(("host".to_owned(), sum));
+        sums
+    }
+}
+
+impl Run {
+    /// The headings of [`Run::rank_cells`].
+    pub const RANK_HEADINGS: [&str; 5] = ["ranks", "step", "memory", "verdict", "at"];
+
+    /// This run's row in a table of ranks.
+    pub fn rank_cells(&self) -> [String; 5] {
+        let memory = self.last.as_ref().map_or(UNKNOWN.to_owned(), |sample| size(sample.bytes));
+        let verdict = match self.leaks().next() {
+            Some(finding) if self.diagnosis.verdict == Verdict::Leak && self.diagnosis.full_in.is_some() => {
+                format!("LEAK {}", finding.growth_per_step.brief())
+            }
+            _ => self.diagnosis.headline(),
+        };
+        let place = self.leaks().next().map(|finding| list_places(&finding.sites)).unwrap_or_default();
+        [self.name.clone(), text::count(self.steps()), memory, verdict, place]
+    }
+}
+
+impl Board {
+    /// The index of the run that most needs a look: the fastest leak, else a suspect, else one with no verdict yet.
+    pub fn worst_run(&self) -> Option<usize> {
+        let concern = |run: &Run| {
+            let diagnosis = &run.diagnosis;
+            let rate = (diagnosis.growth_per_step.bytes as u64, diagnosis.growth_per_step.nodes as u64);
+            let suspected = !diagnosis.suspects.is_empty();
+            (diagnosis.verdict == Verdict::Leak, rate, suspected, diagnosis.verdict == Verdict::TooEarly)
+        };
+        (0..self.runs.len()).rev().max_by_key(|&index| concern(&self.runs[index]))
+    }
+
+    /// The verdict on all the ranks together, which singles out one that leaks alone.
+    pub fn headline(&self) -> String {
+        let Some(worst) = self.worst_run().map(|index| &self.runs[index]) else {
+            return Run::default().diagnosis.headline();
+        };
+        let headline = worst.diagnosis.headline();
+        match (self.runs.iter().filter(|run| run.diagnosis.verdict == Verdict::Leak).count(), self.runs.len()) {
+            (0, _) | (_, 1) => headline,
+            (1, _) => format!("{} alone: {headline}", worst.name),
+            (leaking, all) if leaking == all => format!("all {all} ranks: {headline}"),
+            (leaking, all) => format!("{leaking} of {all} ranks: {headline}"),
+        }
+    }
+
+    /// The result of a comparison in a few words.
+    pub fn comparison_headline(&self) -> String {
+        let comparison = self.comparison.as_ref().filter(|comparison| !comparison.recommendation.is_empty());
+        let any = |verdict| self.runs.iter().any(|run| run.diagnosis.verdict == verdict);
+        match comparison.map(|comparison| &comparison.best) {
+            Some(Some(best)) => format!("BEST FIX: {best}"),
+            None if !self.done => "COMPARING".to_owned(),
+            Some(None) if any(Verdict::Leak) => "NO TOGGLE HELPS".to_owned(),
+            Some(None) if any(Verdict::Healthy) => "NO LEAK FOUND".to_owned(),
+            _ => "NO RESULT".to_owned(),
+        }
+    }
+}
+
+impl Comparison {
+    /// The headings of [`Lane::cells`].
+    pub const HEADINGS: [&str; 6] = ["lanes", "growth", "peak", "step time", "training", "result"];
+}
+
+impl Lane {
+    /// This lane's row in the table of a comparison.
+    pub fn cells(&self) -> [String; 6] {
+        let known = |cell: Option<String>| cell.unwrap_or(UNKNOWN.to_owned());
+        [
+            self.fix.clone(),
+            known(self.growth_per_step.map(|growth| growth.brief())),
+            known(self.peak_bytes.map(size)),
+            known(self.ms_per_step.map(|ms| Unit::Millis.value(ms))),
+            self.training.clone(),
+            self.result.clone(),
+        ]
+    }
+}

@@ -1,0 +1,66 @@
+//! What must be seen whatever the page: an ending, a refusal, a warning.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use leaktop_telemetry::board::Board;
+use leaktop_telemetry::event::Ending;
+use leaktop_telemetry::site::list_places;
+
+use super::App;
+use super::requests::refusal;
+
+#[derive(Hash)]
+pub(crate) struct Alert {
+    /// In capitals, so that it is loud without colour.
+    pub(crate) title: String,
+    pub(crate) text: String,
+    /// Whether training is over or harmed.
+    pub(crate) grave: bool,
+    /// Tells a second refusal from a first one that was dismissed.
+    serial: usize,
+}
+
+impl Alert {
+    pub(super) fn id(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
+    }
+}
+
+pub(crate) fn ending_title(ending: Ending) -> String {
+    ending.to_string().replace('-', " ").to_uppercase()
+}
+
+impl App {
+    /// Every alert, dismissed or not: endings, then the refusal, then warnings, the newest first.
+    pub(crate) fn all_alerts(&self, board: &Board) -> Vec<Alert> {
+        let whose = |name: &str| if board.runs.len() > 1 { format!("{name}: ") } else { String::new() };
+        let mut alerts = Vec::new();
+        for run in &board.runs {
+            let Some(end) = &run.end else { continue };
+            let grave = !matches!(end.ended, Ending::Finished | Ending::Stopped);
+            let reason = end.reason.clone().or_else(|| grave.then(|| format!("after step {}", run.steps())));
+            let text = reason.map(|reason| whose(&run.name) + &reason);
+            alerts.extend(text.map(|text| Alert { title: ending_title(end.ended), text, grave, serial: 0 }));
+        }
+        if let Some(run) = board.runs.get(self.focus)
+            && let Some(trial) = refusal(run).filter(|_| self.is_training(board))
+        {
+            let (places, reason) = (list_places(&trial.sites), trial.reason.as_deref().unwrap_or_default());
+            let text = format!("{}{} on {places} (press ! to insist): {reason}", whose(&run.name), trial.fix);
+            alerts.push(Alert { title: "REFUSED".to_owned(), text, grave: false, serial: run.diagnosis.fixes.len() });
+        }
+        let warning = |text| Alert { title: "WARNING".to_owned(), text, grave: true, serial: 0 };
+        for run in &board.runs {
+            alerts.extend(run.warnings.iter().rev().map(|text| warning(whose(&run.name) + text)));
+        }
+        alerts.extend(board.warnings.iter().rev().cloned().map(warning));
+        alerts
+    }
+
+    /// The alerts that the user has not dismissed.
+    pub(crate) fn alerts(&self, board: &Board) -> Vec<Alert> {
+        let mut alerts = self.all_alerts(board);
+        alerts.retain(|alert| !self.dismissed.contains(&alert.id()));
+        alerts
+    }
+}

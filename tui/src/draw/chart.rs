@@ -1,0 +1,139 @@
+//! A sparkline with its value, rate, scale and marks, and the axis of steps beneath.
+
+use leaktop_telemetry::history::{Extent, Figure};
+use leaktop_telemetry::plot::{Plot, Window};
+use leaktop_telemetry::run::Run;
+use leaktop_telemetry::text;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use ratatui::widgets::{Sparkline, Widget};
+
+use super::Scene;
+use super::ink::{self, ACCENT, BOLD, DOUBTFUL, FAINT, PLAIN};
+
+/// The width of a scale's labels, with the space after them.
+pub(super) const GUTTER: u16 = 9;
+
+/// The range to draw. It starts at the floor and not at zero, so that a slow leak on a large base shows.
+pub(super) fn scale(plot: &Plot, columns: &[Option<Extent>], starts_the_run: bool) -> Option<Extent> {
+    let all = columns.iter().flatten().copied().reduce(Extent::join)?;
+    // Warm-up would squash the rest: memory jumps from next to nothing, and the first step is slow.
+    let warm = columns.iter().skip(usize::from(starts_the_run)).flatten().copied().reduce(Extent::join).unwrap_or(all);
+    Some(Extent { min: warm.min, max: if plot.figure == Some(Figure::Millis) { warm.max } else { all.max } })
+}
+
+/// Writes a scale's bottom and top in the gutter.
+pub(super) fn draw_scale(buffer: &mut Buffer, mut gutter: Rect, plot: &Plot, scale: Option<Extent>) {
+    let Some((bottom, top)) = scale.map(|scale| plot.unit.labels(scale)) else { return };
+    ink::put_right(buffer, ink::take_bottom(&mut gutter, 1), &ink::line(bottom + " ", FAINT));
+    ink::put_right(buffer, gutter, &ink::line(top + " ", FAINT));
+}
+
+/// The height of a value in eighths of a row. A known value is never blank, which would mean unknown.
+pub(super) fn level(value: f64, scale: Extent, rows: u16) -> u64 {
+    let share =
+        if scale.max > scale.min { ((value - scale.min) / (scale.max - scale.min)).clamp(0.0, 1.0) } else { 0.0 };
+    1 + (share * f64::from((rows * 8).saturating_sub(1))).round() as u64
+}
+
+impl Scene<'_> {
+    /// Adds `2,069  +5/step` to a title.
+    pub(super) fn chart_title(&self, mut title: Line<'static>, run: &Run, plot: &Plot, width: u16) -> Line<'static> {
+        let step = self.app.step(run);
+        let value = plot.series.and_then(|series| series.at(step));
+        let missing = if plot.figure.is_none() { "not recorded" } else { "unknown" };
+        let value = value.map_or(missing.to_owned(), |value| plot.unit.value(value));
+        title.push_span(ink::span(value, PLAIN));
+        let growth = plot.series.and_then(|series| series.growth(run.segment_start(step), step));
+        if let Some((growth, rate)) = growth.and_then(|growth| Some((growth, plot.unit.change(growth)?))) {
+            let style = if growth > 0.0 { DOUBTFUL } else { FAINT };
+            let fits = |rate: &String| title.width() + rate.len() <= width.into();
+            let rate = [format!("  {rate}/step"), format!(" {rate}/step"), format!(" {rate}")].into_iter().find(fits);
+            title.extend(rate.map(|rate| ink::span(rate, style)));
+        }
+        ink::ruled(title, width)
+    }
+
+    pub(super) fn starts_the_run(&self) -> bool {
+        self.window.from == Window::over(&self.board.runs).from
+    }
+
+    /// A whole chart of one run: title, scale and bars.
+    pub(super) fn draw_chart(&self, buffer: &mut Buffer, mut area: Rect, run: &Run, plot: &Plot) {
+        let title = self.chart_title(ink::line(format!("{} ", plot.label), BOLD), run, plot, area.width);
+        ink::put(buffer, ink::take_top(&mut area, 1), [&title]);
+        let gutter = ink::take_left(&mut area, GUTTER);
+        let columns = run.columns(plot, self.window, area.width.into());
+        let scale = scale(plot, &columns, self.starts_the_run());
+        draw_scale(buffer, gutter, plot, scale);
+        self.draw_bars(buffer, area, run, &columns, scale);
+    }
+
+    /// Each column rises to its peak, and is faint above its floor, which is where a leak shows.
+    pub(super) fn draw_bars(
+        &self,
+        buffer: &mut Buffer,
+        area: Rect,
+        run: &Run,
+        columns: &[Option<Extent>],
+        scale: Option<Extent>,
+    ) {
+        let Some(scale) = scale.filter(|_| !area.is_empty()) else { return };
+        let peaks = columns.iter().map(|column| column.map(|column| level(column.max, scale, area.height)));
+        Sparkline::default().data(peaks).max(u64::from(area.height) * 8).style(ACCENT).render(area, buffer);
+        for (x, column) in (area.left()..area.right()).zip(columns) {
+            let solid = column.map_or(0, |column| level(column.min, scale, area.height).div_ceil(8) as u16 + 1);
+            buffer.set_style(Rect::new(x, area.y, 1, area.height.saturating_sub(solid)), FAINT);
+        }
+        for (step, glyph, _) in self.marks(run) {
+            let Some(column) = self.window.column_of(step, area.width.into()) else { continue };
+            for y in area.top()..area.bottom() {
+                let cell = &mut buffer[(area.x + column as u16, y)];
+                if cell.symbol() == " " {
+                    cell.set_char(if glyph == '▲' { '┊' } else { '│' }).set_style(DOUBTFUL.not_dim());
+                } else {
+                    cell.set_style(DOUBTFUL);
+                }
+            }
+        }
+    }
+
+    /// The steps to point out, each with a glyph and a label. Later ones are drawn over earlier ones.
+    fn marks(&self, run: &Run) -> Vec<(u64, char, String)> {
+        let timeline = &self.app.timeline;
+        let toggles = run.toggles().map(|toggle| (toggle.step.max(1), '▲', toggle.label()));
+        let cursor = timeline.cursor.map(|step| (step, '◆', String::new()));
+        let marks = timeline.marks.iter().zip(['A', 'B']).map(|(&step, name)| (step, name, String::new()));
+        toggles.chain(cursor).chain(marks).collect()
+    }
+
+    /// The axis under some bars: its first and last step, unless a mark needs the room.
+    pub(super) fn draw_axis(&self, buffer: &mut Buffer, area: Rect, run: &Run) {
+        let width = usize::from(area.width);
+        let mut cells: Vec<Option<(char, _)>> = vec![None; width];
+        let marks = self.marks(run);
+        let marks: Vec<_> =
+            marks.iter().filter_map(|mark| Some((self.window.column_of(mark.0, width)?, mark.1, &mark.2))).collect();
+        for &(column, glyph, _) in &marks {
+            cells[column] = Some((glyph, DOUBTFUL));
+        }
+        let mut write = |start: Option<usize>, label: &str, style| {
+            let room = start.and_then(|start| cells.get_mut(start..start + label.len()));
+            let Some(room) = room.filter(|room| room.iter().all(Option::is_none)) else { return false };
+            room.iter_mut().zip(label.chars()).for_each(|(cell, letter)| *cell = Some((letter, style)));
+            true
+        };
+        for &(column, _, label) in marks.iter().rev() {
+            if !write(Some(column + 1), label, DOUBTFUL) {
+                write(column.checked_sub(label.len()), label, DOUBTFUL);
+            }
+        }
+        let (first, last) =
+            (format!("{} ", text::count(self.window.from)), format!(" {}", text::count(self.window.to)));
+        write(width.checked_sub(last.len()), &last, FAINT);
+        write(Some(0), &first, FAINT);
+        let spans = cells.into_iter().map(|cell| cell.unwrap_or(('┈', FAINT)));
+        ink::put(buffer, area, [&spans.map(|(letter, style)| ink::span(letter.to_string(), style)).collect()]);
+    }
+}

@@ -1,0 +1,114 @@
+//! The top of every page: the verdict, the state of training, and alerts.
+
+use leaktop_telemetry::plot::Unit;
+use leaktop_telemetry::run::Run;
+use leaktop_telemetry::text;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use super::Scene;
+use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
+use crate::Mode;
+use crate::app::Page;
+use crate::app::alerts::{Alert, ending_title};
+
+fn chip(text: &str, style: Style) -> Line<'static> {
+    ink::line(format!(" {text} "), style.bold().reversed())
+}
+
+fn figure(name: &str, value: String) -> Line<'static> {
+    Line::from(vec![ink::span(format!("{name} "), FAINT), ink::span(value, PLAIN)])
+}
+
+pub(super) fn alert(alert: &Alert, width: u16) -> Vec<Line<'static>> {
+    let style = if alert.grave { BAD } else { DOUBTFUL };
+    // The text flows on under the title, since a post-mortem needs the whole width.
+    let mut lines = ink::prose(&format!("{}: {}", alert.title, alert.text), style.bold(), width);
+    if let Some(first) = lines.first_mut()
+        && let Some(rest) = first.to_string().strip_prefix(&alert.title)
+    {
+        *first = Line::from(vec![ink::span(&alert.title, style.bold().reversed()), ink::span(rest, style.bold())]);
+    }
+    lines
+}
+
+impl Scene<'_> {
+    /// Draws the header, and takes its rows off the area.
+    pub(super) fn draw_header(&self, buffer: &mut Buffer, area: &mut Rect) {
+        let (headline, style) = match self.run() {
+            _ if self.page == Page::Runs => self.joint_verdict(),
+            Some(run) if self.board.runs.len() > 1 => {
+                (format!("{}: {}", run.name, run.diagnosis.headline()), ink::verdict_style(&run.diagnosis))
+            }
+            Some(run) => (run.diagnosis.headline(), ink::verdict_style(&run.diagnosis)),
+            None => ("WAITING".to_owned(), PLAIN),
+        };
+        let verdict = chip(&headline, style);
+        let top = ink::take_top(area, 1);
+        ink::put(buffer, top, [&verdict]);
+        let room = usize::from(top.width).saturating_sub(verdict.width() + 1);
+        if let Some(room) = room.checked_sub("leaktop ".len()).filter(|&room| room >= 8) {
+            let title = ink::span(ink::keep_end(&self.board.title, room), BOLD);
+            ink::put_right(buffer, top, &Line::from(vec![ink::span("leaktop ", FAINT), title]));
+        }
+
+        let status = ink::flow(
+            self.states().into_iter().chain(self.run().into_iter().flat_map(|run| self.figures(run))),
+            area.width,
+        );
+        ink::put(buffer, ink::take_top(area, status.len().clamp(1, 2)), &status);
+
+        if self.page != Page::Diagnosis {
+            let alerts = self.app.alerts(self.board);
+            let room = usize::from(area.height / 3);
+            let mut lines: Vec<_> = alerts.iter().take(room + 1).flat_map(|one| alert(one, area.width)).collect();
+            if lines.len() > room && room > 1 {
+                lines.truncate(room - 1);
+                lines.push(ink::line("… the diagnosis page has the rest; esc dismisses this", FAINT));
+            }
+            ink::put(buffer, ink::take_top(area, lines.len().min(room)), &lines);
+        }
+    }
+
+    /// What training is doing, when that is not simply running.
+    fn states(&self) -> Vec<Line<'static>> {
+        let mut states = Vec::new();
+        match self.app.mode {
+            Mode::Replay { follow: true } if !self.board.done => states.push(chip("FOLLOWING", ACCENT)),
+            Mode::Replay { .. } => states.push(chip("REPLAY", ACCENT)),
+            _ => {}
+        }
+        let end = self.run().and_then(|run| run.end.as_ref());
+        match (end, self.app.requests.pause) {
+            (Some(end), _) => states.push(chip(&ending_title(end.ended), PLAIN)),
+            (None, Some(true)) => states.push(ink::line("pause requested", DOUBTFUL)),
+            (None, Some(false)) => states.push(ink::line("resume requested", DOUBTFUL)),
+            (None, None) if self.run().is_some_and(|run| run.paused) => states.push(chip("PAUSED", DOUBTFUL)),
+            (None, None) => {}
+        }
+        let waiting = self.app.waiting.map(|fix| format!("{fix} requested for the first site that grows"));
+        states.extend(waiting.map(|waiting| ink::line(waiting, DOUBTFUL)));
+        states
+    }
+
+    fn figures(&self, run: &Run) -> Vec<Line<'static>> {
+        let Some(sample) = run.sample_at(self.app.step(run)) else { return Vec::new() };
+        let of = if sample.step < run.steps() { format!(" of {}", text::count(run.steps())) } else { String::new() };
+        let mut figures = vec![figure("step", text::count(sample.step) + &of)];
+        if sample.dropped > 0 {
+            figures.push(ink::line(format!("{} dropped", text::counted(sample.dropped, "sample")), DOUBTFUL));
+        }
+        figures.push(Line::from(vec![ink::span(Unit::Millis.value(sample.ms), PLAIN), ink::span("/step", FAINT)]));
+        figures.push(figure("backward", text::counted(sample.backward_nodes, "node")));
+        figures.push(figure("RSS", sample.rss.map_or("unknown".to_owned(), |rss| Unit::Bytes.value(rss as f64))));
+        if self.page != Page::Runs {
+            let charted = run.loss_plot().label;
+            for (name, value) in sample.scalars.iter().filter(|(name, _)| **name != charted).take(64) {
+                figures.push(figure(name, value.map_or("not finite".to_owned(), |value| Unit::Plain.value(value))));
+            }
+        }
+        figures
+    }
+}

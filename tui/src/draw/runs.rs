@@ -1,0 +1,147 @@
+//! Lanes or ranks side by side, on shared axes, over their table.
+
+use leaktop_telemetry::comparison::{Comparison, Lane};
+use leaktop_telemetry::finding::Verdict;
+use leaktop_telemetry::history::Extent;
+use leaktop_telemetry::run::Run;
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::Style;
+use ratatui::text::Line;
+
+use super::chart::{self, GUTTER};
+use super::ink::{self, ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN};
+use super::table::{Table, visible};
+use super::{Scene, sites};
+use crate::app::alerts::ending_title;
+
+/// The least width of one run's charts.
+const NARROWEST: u16 = 17;
+
+impl Scene<'_> {
+    /// The verdict on all the runs together.
+    pub(super) fn joint_verdict(&self) -> (String, Style) {
+        let worst = self.board.worst_run().map_or(PLAIN, |index| ink::verdict_style(&self.board.runs[index].diagnosis));
+        if !self.app.is_comparison(self.board) {
+            return (self.board.headline(), worst);
+        }
+        let style = match &self.board.comparison {
+            Some(Comparison { best: Some(_), .. }) => GOOD,
+            Some(comparison) if !comparison.recommendation.is_empty() => worst,
+            _ => PLAIN,
+        };
+        (self.board.comparison_headline(), style)
+    }
+
+    pub(super) fn draw_runs(&self, buffer: &mut Buffer, mut area: Rect) {
+        let height = usize::from(area.height);
+        let gap = usize::from(height >= 32);
+        let shown = visible(self.board.runs.len(), self.app.focus, (height / 4).max(1));
+        let comparison = self.board.comparison.as_ref();
+        let advice = comparison.map(|comparison| match comparison.recommendation.as_str() {
+            "" => ink::prose("It comes once every lane has run with its fix for long enough.", FAINT, area.width),
+            recommendation => ink::prose(recommendation, PLAIN, area.width.min(120)),
+        });
+        let below = 1 + advice.as_ref().map_or(6 + 3 * gap, |advice| advice.len().max(4)).min(height / 3);
+        let bottom = ink::take_bottom(&mut area, below);
+        match (advice, self.run()) {
+            (Some(advice), _) => ink::panel(buffer, bottom, ink::line("recommendation", BOLD), &advice),
+            (None, Some(run)) => self.draw_reasons(buffer, bottom, run),
+            (None, None) => {}
+        }
+        ink::take_bottom(&mut area, gap);
+        let mut table = comparison.map_or_else(|| self.ranks_table(), lanes_table);
+        table.rows = table.rows.into_iter().take(shown.end).skip(shown.start).collect();
+        table.selected = self.app.focus.checked_sub(shown.start);
+        table.draw(buffer, ink::take_bottom(&mut area, 1 + shown.len()));
+        ink::take_bottom(&mut area, gap);
+        ink::take_top(&mut area, gap);
+        self.draw_side_by_side(buffer, area);
+    }
+
+    fn draw_side_by_side(&self, buffer: &mut Buffer, mut area: Rect) {
+        let mut gutter = ink::take_left(&mut area, GUTTER);
+        let shown = visible(self.board.runs.len(), self.app.focus, usize::from(area.width / NARROWEST).max(1));
+        let runs = &self.board.runs[shown.clone()];
+        // Equal widths put a step in the same column of every chart.
+        let width = ((area.width + 1) / runs.len().max(1) as u16).saturating_sub(1);
+        let mut areas = Layout::horizontal(vec![Constraint::Length(width); runs.len()]).spacing(1).split(area).to_vec();
+        for ((index, run), area) in shown.zip(runs).zip(&mut areas) {
+            ink::put(buffer, ink::take_top(area, 1), [&self.run_title(index, run)]);
+            self.draw_axis(buffer, ink::take_bottom(area, 1), run);
+        }
+        ink::take_top(&mut gutter, 1);
+        ink::put_right(buffer, ink::take_bottom(&mut gutter, 1), &ink::line("step ", FAINT));
+
+        let bands = usize::from(gutter.height / 5).clamp(2, 4);
+        let band = usize::from(gutter.height) / bands;
+        let plots: Vec<_> = runs.iter().map(Run::shared_plots).collect();
+        for figure in 0..bands {
+            let plots: Vec<_> = plots.iter().map(|plots| &plots[figure]).collect();
+            let columns: Vec<_> =
+                runs.iter().zip(&plots).map(|(run, plot)| run.columns(plot, self.window, width.into())).collect();
+            let scales = plots
+                .iter()
+                .zip(&columns)
+                .filter_map(|(plot, columns)| chart::scale(plot, columns, self.starts_the_run()));
+            let scale = scales.reduce(Extent::join);
+            let Some(first) = plots.first() else { return };
+            let mut labels = ink::take_top(&mut gutter, band);
+            ink::put(buffer, ink::take_top(&mut labels, 1), [&ink::line(&first.label, BOLD)]);
+            chart::draw_scale(buffer, labels, first, scale);
+            for (index, area) in areas.iter_mut().enumerate() {
+                let mut bars = ink::take_top(area, band);
+                let title = self.chart_title(Line::default(), &runs[index], plots[index], width);
+                ink::put(buffer, ink::take_top(&mut bars, 1), [&title]);
+                self.draw_bars(buffer, bars, &runs[index], &columns[index], scale);
+            }
+        }
+    }
+
+    /// A run's name, and the one thing to know about it.
+    fn run_title(&self, index: usize, run: &Run) -> Line<'static> {
+        let name = match index == self.app.focus {
+            true => ink::span(format!("▸{} ", run.name), ACCENT.bold()),
+            false => ink::span(format!("{} ", run.name), BOLD),
+        };
+        let switch = self.app.requests.switches(index, run).into_iter().next();
+        let mut title = match (&run.end, switch) {
+            (Some(end), _) => ink::line(ending_title(end.ended), FAINT),
+            // A lane is named after its fix already.
+            (None, Some(switch)) if run.name.starts_with(&switch.fix.to_string()) => {
+                sites::switch(&switch, switch.state())
+            }
+            (None, Some(switch)) => sites::switch(&switch, &switch.label()),
+            (None, None) if run.last.is_none() => ink::line("waiting", FAINT),
+            (None, None) if run.diagnosis.verdict == Verdict::Leak => ink::line("LEAK", BAD),
+            (None, None) => Line::default(),
+        };
+        title.spans.insert(0, name);
+        title
+    }
+
+    fn ranks_table(&self) -> Table {
+        let row = |run: &Run| {
+            let [name, step, memory, verdict, place] = run.rank_cells();
+            let verdict = ink::line(verdict, ink::verdict_style(&run.diagnosis));
+            vec![
+                ink::line(name, PLAIN),
+                ink::line(step, PLAIN),
+                ink::line(memory, PLAIN),
+                verdict,
+                ink::line(place, PLAIN),
+            ]
+        };
+        let headings = Run::RANK_HEADINGS.map(str::to_owned).into();
+        Table { headings, figures: 1..3, rows: self.board.runs.iter().map(row).collect(), selected: None }
+    }
+}
+
+fn lanes_table(comparison: &Comparison) -> Table {
+    let row = |lane: &Lane| {
+        let style = if comparison.best.as_ref() == Some(&lane.fix) { GOOD } else { PLAIN };
+        lane.cells().map(|cell| ink::line(cell, style)).into()
+    };
+    let headings = Comparison::HEADINGS.map(str::to_owned).into();
+    Table { headings, figures: 1..4, rows: comparison.lanes.iter().map(row).collect(), selected: None }
+}

@@ -1,0 +1,129 @@
+//! The table of sites.
+
+use leaktop_telemetry::finding::{Growth, Status};
+use leaktop_telemetry::history::Extent;
+use leaktop_telemetry::plot::Unit;
+use leaktop_telemetry::rows::{Measure, Row, RowKey};
+use leaktop_telemetry::run::Run;
+use leaktop_telemetry::text;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::symbols::bar::NINE_LEVELS;
+use ratatui::text::Line;
+
+use super::ink::{self, ACCENT, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::table::{Table, visible};
+use super::{Scene, chart};
+use crate::app::requests::Switch;
+
+/// From this width on, the table also shows what is alive.
+const WIDE: u16 = 120;
+/// A place is not cut shorter than this to make room for other columns.
+const NARROWEST_LABEL: usize = 18;
+
+impl Scene<'_> {
+    pub(super) fn draw_sites(&self, buffer: &mut Buffer, area: Rect, run: &Run) {
+        let (rows, measure) = (&self.app.rows, self.app.measure(run));
+        let shown = visible(rows.len(), self.app.selected, usize::from(area.height).saturating_sub(1));
+        let title = match measure {
+            Measure::Between(from, to) => format!("grew from step {} to {}", text::count(from), text::count(to)),
+            Measure::RateAt(_) if shown.len() < rows.len() => {
+                format!("sites {}/{}", text::count(self.app.selected as u64 + 1), text::count(rows.len() as u64))
+            }
+            Measure::RateAt(_) => "sites".to_owned(),
+        };
+        let wide = area.width >= WIDE;
+        let bytes = if matches!(measure, Measure::RateAt(_)) { "per step" } else { "bytes" };
+        let alive = if wide { &["alive", "tensors", "nodes", "trend"][..] } else { &[] };
+        let headings = [&[title.as_str(), "", bytes, "tensors", "nodes"], alive, &[""]].concat();
+        let switches = self.app.requests.switches(self.app.focus, run);
+        let cells = |row: &Row| {
+            let mut cells = vec![ink::line(row.label(run), PLAIN), state(run, row)];
+            cells.extend(growth(row.growth));
+            if wide {
+                let counts = row.counts;
+                let alive =
+                    [Unit::Bytes.value(counts.bytes as f64), text::count(counts.tensors), text::count(counts.nodes)];
+                cells.extend(alive.map(|figure| ink::line(figure, PLAIN)));
+                cells.push(self.trend(run, row, area.width.into()));
+            }
+            cells.push(fixes(run, row, &switches));
+            cells
+        };
+        let mut table = Table {
+            headings: headings.into_iter().map(str::to_owned).collect(),
+            figures: 2..if wide { 8 } else { 5 },
+            rows: rows[shown.clone()].iter().map(cells).collect(),
+            selected: self.app.selected.checked_sub(shown.start),
+        };
+        let excess = usize::from(table.width().saturating_sub(area.width));
+        let widest = table.rows.iter().map(|cells| cells[0].width()).max().unwrap_or(0);
+        let room = widest.saturating_sub(excess).max(NARROWEST_LABEL);
+        for (cells, row) in table.rows.iter_mut().zip(&rows[shown]) {
+            cells[0] = ink::line(ink::keep_end(&row.label(run), room), PLAIN);
+        }
+        table.draw(buffer, area);
+    }
+
+    /// The row's history over the steps in view: of its nodes if it leaks graphs, else of its bytes.
+    fn trend(&self, run: &Run, row: &Row, screen_width: usize) -> Line<'static> {
+        let graph = row.finding(run).map_or(row.growth.nodes > 0.0, |finding| finding.kind.is_graph());
+        let reached = self.window.columns(screen_width / 12).filter(|steps| steps.from <= run.steps());
+        let counts = reached.map(|steps| run.history.site_counts(&row.members, steps.to));
+        let values: Vec<_> = counts.map(|counts| if graph { counts.nodes } else { counts.bytes } as f64).collect();
+        let Some(scale) = values.iter().map(|&value| Extent { min: value, max: value }).reduce(Extent::join) else {
+            return Line::default();
+        };
+        let set = NINE_LEVELS;
+        let bars = [
+            set.one_eighth,
+            set.one_quarter,
+            set.three_eighths,
+            set.half,
+            set.five_eighths,
+            set.three_quarters,
+            set.seven_eighths,
+            set.full,
+        ];
+        let trend: String = values.iter().map(|&value| bars[chart::level(value, scale, 1) as usize - 1]).collect();
+        ink::line(trend, if scale.max > scale.min { ACCENT } else { FAINT })
+    }
+}
+
+fn state(run: &Run, row: &Row) -> Line<'static> {
+    match row.finding(run) {
+        Some(finding) => {
+            let mark = match finding.status {
+                Status::Growing => "",
+                Status::Suspected => "?",
+                Status::Stopped => " ✓",
+            };
+            ink::line(format!("{}{mark}", finding.kind), ink::status_style(finding.status))
+        }
+        None if row.key == RowKey::Adopted => ink::line("adopted", FAINT),
+        None if row.grows() => ink::line("rising", PLAIN),
+        None => ink::line("steady", FAINT),
+    }
+}
+
+fn growth(growth: Growth) -> [Line<'static>; 3] {
+    let figures =
+        [text::signed_bytes(growth.bytes), text::signed_count(growth.tensors), text::signed_count(growth.nodes)];
+    figures.map(|figure| match figure.as_str() {
+        "+0" | "+0 B" => ink::line("·", FAINT),
+        _ => ink::line(figure, PLAIN),
+    })
+}
+
+fn fixes(run: &Run, row: &Row, switches: &[Switch]) -> Line<'static> {
+    let here = switches.iter().filter(|switch| row.is_under(run, &switch.sites));
+    let mut items: Vec<_> = here.map(|one| switch(one, &one.label())).collect();
+    if items.is_empty() && row.feeds_loss(run) {
+        items.push(ink::line("feeds the loss", FAINT));
+    }
+    ink::flow(items, u16::MAX).pop().unwrap_or_default()
+}
+
+pub(super) fn switch(switch: &Switch, text: &str) -> Line<'static> {
+    ink::line(text, if switch.requested { DOUBTFUL } else { GOOD })
+}

@@ -1,0 +1,78 @@
+//! Columns of text with a selected row, shared by the tables of sites, lanes and ranks.
+
+use std::ops::Range;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::ink::{self, ACCENT, BOLD, FAINT};
+
+const GAP: u16 = 2;
+
+/// The rows to show of `count`, so that `selected` is among them.
+pub(super) fn visible(count: usize, selected: usize, room: usize) -> Range<usize> {
+    let start = selected.saturating_sub(room / 2).min(count.saturating_sub(room));
+    start..count.min(start + room)
+}
+
+pub(super) struct Table {
+    /// The first is the table's title.
+    pub(super) headings: Vec<String>,
+    /// The columns that hold figures, and so align to the right.
+    pub(super) figures: Range<usize>,
+    pub(super) rows: Vec<Vec<Line<'static>>>,
+    pub(super) selected: Option<usize>,
+}
+
+impl Table {
+    fn widths(&self) -> Vec<u16> {
+        let widest = |(column, heading): (usize, &String)| {
+            let cells = self.rows.iter().map(|row| row[column].width());
+            cells.fold(heading.chars().count(), usize::max).min(200) as u16
+        };
+        self.headings.iter().enumerate().map(widest).collect()
+    }
+
+    /// The width at which nothing is cut.
+    pub(super) fn width(&self) -> u16 {
+        self.widths().iter().map(|width| width + GAP).sum()
+    }
+
+    pub(super) fn draw(&self, buffer: &mut Buffer, mut area: Rect) {
+        let widths = self.widths();
+        let top = ink::take_top(&mut area, 1);
+        ink::put(buffer, top, [&ink::line("─".repeat(top.width.into()), FAINT)]);
+        let mut rest = top;
+        for (column, (heading, &width)) in self.headings.iter().zip(&widths).enumerate() {
+            let cell = ink::take_left(&mut rest, width + GAP);
+            match column {
+                0 => ink::put(buffer, cell, [&ink::line(format!("{heading} "), BOLD.not_dim())]),
+                _ if heading.is_empty() => {}
+                _ => {
+                    let shifted = Rect { x: cell.x + 1, ..cell }.intersection(top);
+                    self.put_cell(buffer, shifted, column, &ink::line(format!(" {heading} "), FAINT));
+                }
+            }
+        }
+        for (index, row) in self.rows.iter().enumerate() {
+            let mut rest = ink::take_top(&mut area, 1);
+            if self.selected == Some(index) {
+                buffer.set_style(rest, BOLD);
+                ink::put(buffer, rest, [&ink::line("▸", ACCENT)]);
+            }
+            for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
+                ink::take_left(&mut rest, GAP);
+                self.put_cell(buffer, ink::take_left(&mut rest, width), column, cell);
+            }
+        }
+    }
+
+    fn put_cell(&self, buffer: &mut Buffer, area: Rect, column: usize, cell: &Line) {
+        if self.figures.contains(&column) {
+            ink::put_right(buffer, area, cell);
+        } else {
+            ink::put(buffer, area, [cell]);
+        }
+    }
+}

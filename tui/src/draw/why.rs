@@ -1,0 +1,213 @@
+//! The diagnosis in words: why a row grows, the notes, and the fixes tried.
+
+use leaktop_telemetry::cells::ADOPTION;
+use leaktop_telemetry::finding::{Finding, Note, Outcome, Status, Trial, Verdict};
+use leaktop_telemetry::rows::{Row, RowKey};
+use leaktop_telemetry::run::Run;
+use leaktop_telemetry::site::{Line as SourceLine, list_places};
+use leaktop_telemetry::text;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::{Scene, header};
+
+type Lines = Vec<Line<'static>>;
+
+/// A finding in parts, so that a small panel can shorten the least needed.
+struct Account {
+    source: Lines,
+    explanation: Lines,
+    change: Lines,
+    evidence: Lines,
+}
+
+impl Account {
+    fn of(finding: &Finding, width: u16) -> Self {
+        let mut source = Vec::new();
+        for excerpt in &finding.source {
+            let place = SourceLine { file: excerpt.file.clone(), line: excerpt.line };
+            source.push(Line::from(vec![ink::span(format!("{place} │ "), FAINT), ink::span(&excerpt.text, ACCENT)]));
+        }
+        if let Some(holder) = &finding.holder {
+            let after_first = source.len().min(1);
+            source.splice(after_first..after_first, labelled("holder: ", holder, width));
+        }
+        let explanation = finding.advice.strip_suffix(&finding.change).unwrap_or(&finding.advice).trim_end();
+        let evidence =
+            finding.evidence.iter().flat_map(|line| ink::paragraph(ink::span("· ", FAINT), line, FAINT, width));
+        Self {
+            source,
+            explanation: ink::prose(explanation, PLAIN, width),
+            change: ink::paragraph(ink::span("→ ", GOOD), &finding.change, GOOD, width),
+            evidence: evidence.collect(),
+        }
+    }
+
+    /// The account in `height` lines. The change to make and the first source line give way last.
+    fn fit(mut self, height: usize) -> Lines {
+        let mut room = height.saturating_sub(self.change.len());
+        let source = self.source.len().min(room.saturating_sub(self.explanation.len()).max(2)).min(room.max(1));
+        self.source.truncate(source);
+        room = room.saturating_sub(source);
+        if self.explanation.len() > room {
+            self.explanation.truncate(room);
+            if let Some(last) = self.explanation.last_mut() {
+                last.push_span(ink::span("…", FAINT));
+            }
+        }
+        self.evidence.truncate(room - self.explanation.len());
+        [self.source, self.explanation, self.evidence, self.change].concat()
+    }
+}
+
+fn labelled(label: &str, text: &str, width: u16) -> Lines {
+    ink::paragraph(ink::span(label, BOLD), text, PLAIN, width)
+}
+
+fn title(lead: &str, finding: &Finding) -> Line<'static> {
+    let mut title = Line::from(vec![
+        ink::span(lead, BOLD),
+        ink::span(format!("{}, {}", finding.kind, finding.status), ink::status_style(finding.status)),
+    ]);
+    if finding.status == Status::Growing {
+        title.push_span(ink::span(format!(" since step {}", text::count(finding.since_step)), PLAIN));
+    }
+    title
+}
+
+fn outcome(trial: &Trial) -> Span<'static> {
+    match trial.outcome {
+        Outcome::TooEarly if trial.is_on() => ink::span("measuring", DOUBTFUL),
+        Outcome::Stopped => ink::span("stopped", GOOD),
+        Outcome::Refused | Outcome::NoEffect => ink::span(trial.outcome.to_string(), BAD),
+        Outcome::TooEarly | Outcome::Reduced => ink::span(trial.outcome.to_string(), DOUBTFUL),
+    }
+}
+
+/// `detach stopped  +2.1 MiB/step → +10 KiB/step  reclaimed 378 MiB`.
+fn result(trial: &Trial, width: u16) -> Lines {
+    let name = Line::from(vec![ink::span(format!("{} ", trial.fix), BOLD), outcome(trial)]);
+    let figures = [trial.growth_change(), trial.reclaimed()].into_iter().flatten();
+    ink::flow([name].into_iter().chain(figures.map(|figure| ink::line(figure, PLAIN))), width)
+}
+
+/// The fixes tried, the latest first.
+fn trials(run: &Run, width: u16) -> Lines {
+    let mut lines = Vec::new();
+    for trial in run.diagnosis.fixes.iter().rev() {
+        lines.extend(result(trial, width));
+        let details = [Some(format!("{}, {}", list_places(&trial.sites), trial.steps())), trial.reason.clone()];
+        lines.extend(details.iter().flatten().flat_map(|text| ink::paragraph("  ".into(), text, FAINT, width)));
+    }
+    lines
+}
+
+fn notes(run: &Run, width: u16) -> Lines {
+    let note = |note: &Note| ink::prose(&format!("{}: {}", note.kind, note.text), PLAIN, width);
+    run.diagnosis.notes.iter().flat_map(note).collect()
+}
+
+/// What there is to say of a row that is no finding.
+fn plain_row(run: &Run, row: Option<&Row>) -> String {
+    let verdict = match run.diagnosis.verdict {
+        _ if run.leaks().next().is_some() => "",
+        Verdict::TooEarly => "Too few steps have run to tell a leak from warm-up. ",
+        _ => "Nothing has grown for long enough to be a leak. ",
+    };
+    match row {
+        None => verdict.to_owned(),
+        Some(row) if row.key == RowKey::Adopted => format!("{verdict}{ADOPTION}"),
+        Some(row) => {
+            let (tensors, nodes) =
+                (text::counted(row.counts.tensors, "tensor"), text::counted(row.counts.nodes, "node"));
+            let alive = format!("{tensors}, {} and {nodes}", text::bytes(row.counts.bytes));
+            let risk =
+                if row.feeds_loss(run) { " It feeds the loss, so no_grad here would break training." } else { "" };
+            format!("{verdict}{} has {alive} alive.{risk}", row.label(run))
+        }
+    }
+}
+
+impl Scene<'_> {
+    /// Why the selected row grows. With `alone`, no panel beside it shows the notes and the fixes tried.
+    pub(super) fn draw_why(&self, buffer: &mut Buffer, area: Rect, run: &Run, alone: bool) {
+        let (width, height) = (area.width, usize::from(area.height).saturating_sub(1));
+        let row = self.app.rows.get(self.app.selected);
+        let finding = row.and_then(|row| row.finding(run));
+        let mut lines = Vec::new();
+        let concerns = |trial: &&Trial| {
+            trial.outcome != Outcome::Refused && row.is_some_and(|row| row.is_under(run, &trial.sites))
+        };
+        if let Some(trial) = run.diagnosis.fixes.iter().rfind(concerns).filter(|_| alone) {
+            lines = result(trial, width);
+            lines.extend(trial.reason.iter().flat_map(|reason| ink::paragraph("  ".into(), reason, DOUBTFUL, width)));
+        }
+        let mut heading = finding.map_or(ink::line("why", BOLD), |finding| title("why  ", finding));
+        match finding {
+            Some(finding) => lines.extend(Account::of(finding, width).fit(height.saturating_sub(lines.len()))),
+            None => lines.extend(ink::prose(&plain_row(run, row), PLAIN, width)),
+        }
+        if alone {
+            let notes = notes(run, width);
+            if lines.len() + notes.len() > height && !notes.is_empty() {
+                let count = text::counted(run.diagnosis.notes.len() as u64, "note");
+                heading.push_span(ink::span(format!("  (enter: {count})"), FAINT));
+            }
+            if finding.is_none() || lines.len() + notes.len() <= height {
+                lines.extend(notes);
+            }
+        }
+        ink::panel(buffer, area, heading, &lines);
+    }
+
+    /// The fixes tried and the notes, beside the why panel of a wide window.
+    pub(super) fn draw_trials(&self, buffer: &mut Buffer, mut area: Rect, run: &Run) {
+        let (mut trials, notes) = (trials(run, area.width), notes(run, area.width));
+        if trials.is_empty() {
+            trials.push(ink::line("none", FAINT));
+        }
+        if !notes.is_empty() {
+            let height = usize::from(area.height);
+            let share = height.saturating_sub(trials.len() + 1).max((notes.len() + 1).min(height / 2));
+            ink::panel(buffer, ink::take_bottom(&mut area, share), ink::line("notes", BOLD), &notes);
+        }
+        ink::panel(buffer, area, ink::line("fixes tried", BOLD), &trials);
+    }
+
+    /// The page that leaves nothing out.
+    pub(super) fn draw_diagnosis(&self, buffer: &mut Buffer, area: Rect, run: &Run) {
+        let width = area.width.min(120);
+        let mut sections = Vec::new();
+        let alerts = self.app.all_alerts(self.board);
+        let (warnings, news): (Vec<_>, Vec<_>) = alerts.iter().partition(|alert| alert.title == "WARNING");
+        sections.push((None, news.into_iter().flat_map(|alert| header::alert(alert, width)).collect()));
+        for finding in run.leaks() {
+            let mut lines = labelled("at: ", &list_places(&finding.sites), width);
+            lines.extend(labelled("growth: ", &finding.growth_per_step.to_string(), width));
+            lines.extend(Account::of(finding, width).fit(usize::MAX));
+            let fixes: Vec<_> = finding.fixes.iter().map(ToString::to_string).collect();
+            lines.extend(labelled(
+                "safe toggles: ",
+                &if fixes.is_empty() { "none".into() } else { fixes.join(", ") },
+                width,
+            ));
+            sections.push((Some(ink::ruled(title("", finding), width)), lines));
+        }
+        if run.leaks().next().is_none() {
+            sections.push((Some(ink::heading("no findings", width)), ink::prose(&plain_row(run, None), PLAIN, width)));
+        }
+        let warnings = warnings.into_iter().flat_map(|alert| ink::prose(&alert.text, BAD, width)).collect();
+        sections.push((Some(ink::heading("fixes tried", width)), trials(run, width)));
+        sections.push((Some(ink::heading("notes", width)), notes(run, width)));
+        sections.push((Some(ink::heading("warnings", width)), warnings));
+        sections.push((Some(ink::heading("before the monitor", width)), ink::prose(ADOPTION, FAINT, width)));
+
+        let mut lines = Vec::new();
+        for (heading, body) in sections.into_iter().filter(|(_, body): &(_, Lines)| !body.is_empty()) {
+            lines.extend([Line::default()].into_iter().chain(heading).chain(body));
+        }
+        ink::put(buffer, area, &lines[self.scrolled(lines.len(), area)..]);
+    }
+}
