@@ -1,9 +1,9 @@
-//! The cells of the tables that the screen and the reports share: fixes tried, memory, ranks and lanes.
+//! The words and table cells that the screen and the reports share: fixes tried, memory, ranks and lanes.
 
 use crate::board::Board;
 use crate::comparison::{Comparison, Lane};
-use crate::event::{DeviceSample, Sample};
-use crate::finding::{Outcome, Trial, Verdict};
+use crate::event::{DeviceSample, Ending, Sample};
+use crate::finding::{Diagnosis, Finding, Outcome, Status, Trial, Verdict};
 use crate::plot::Unit;
 use crate::run::Run;
 use crate::site::list_places;
@@ -18,6 +18,61 @@ pub const ADOPTION: &str = "Tensors made before the monitor started are adopted 
 
 fn size(bytes: u64) -> String {
     Unit::Bytes.value(bytes as f64)
+}
+
+/// How good a piece of news is, which decides its colour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    /// Nothing is known yet.
+    Plain,
+    /// Healthy, or mended.
+    Good,
+    /// Suspected.
+    Doubtful,
+    /// Leaking.
+    Bad,
+}
+
+impl From<Status> for Tone {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Growing => Self::Bad,
+            Status::Suspected => Self::Doubtful,
+            Status::Stopped => Self::Good,
+        }
+    }
+}
+
+impl From<&Diagnosis> for Tone {
+    fn from(diagnosis: &Diagnosis) -> Self {
+        match diagnosis.verdict {
+            Verdict::Leak if diagnosis.findings.iter().any(|finding| finding.status == Status::Growing) => Self::Bad,
+            Verdict::Leak => Self::Good,
+            _ if !diagnosis.suspects.is_empty() => Self::Doubtful,
+            Verdict::Healthy => Self::Good,
+            Verdict::TooEarly => Self::Plain,
+        }
+    }
+}
+
+impl Ending {
+    /// `OUT OF MEMORY`.
+    pub fn title(self) -> String {
+        self.to_string().replace('-', " ").to_uppercase()
+    }
+}
+
+impl Finding {
+    /// The advice without the change that ends it.
+    pub fn explanation(&self) -> &str {
+        self.advice.strip_suffix(&self.change).unwrap_or(&self.advice).trim_end()
+    }
+
+    /// `detach, no_grad`, or `none`.
+    pub fn safe_toggles(&self) -> String {
+        let fixes: Vec<_> = self.fixes.iter().map(ToString::to_string).collect();
+        if fixes.is_empty() { "none".to_owned() } else { fixes.join(", ") }
+    }
 }
 
 impl Trial {
@@ -109,31 +164,24 @@ impl Board {
         (0..self.runs.len()).rev().max_by_key(|&index| concern(&self.runs[index]))
     }
 
-    /// The verdict on all the ranks together, which singles out one that leaks alone.
-    pub fn headline(&self) -> String {
-        let Some(worst) = self.worst_run().map(|index| &self.runs[index]) else {
-            return Run::default().diagnosis.headline();
+    /// The verdict on all the runs together. It names the best fix of a comparison, or a rank that leaks alone.
+    pub fn headline(&self) -> (String, Tone) {
+        let unknown = Run::default();
+        let worst = self.worst_run().map_or(&unknown, |index| &self.runs[index]);
+        let (headline, tone) = (worst.diagnosis.headline(), Tone::from(&worst.diagnosis));
+        let with = |verdict| self.runs.iter().filter(|run| run.diagnosis.verdict == verdict).count();
+        let headline = match (&self.comparison, with(Verdict::Leak), self.runs.len()) {
+            (Some(Comparison { best: Some(best), .. }), ..) => return (format!("BEST FIX: {best}"), Tone::Good),
+            (Some(comparison), ..) if comparison.recommendation.is_empty() && !self.done => {
+                return ("COMPARING".to_owned(), Tone::Plain);
+            }
+            (Some(_), 1.., _) => "LEAK, no fix to recommend".to_owned(),
+            (_, 0, _) | (_, _, 1) => headline,
+            (_, 1, _) => format!("{} alone: {headline}", worst.name),
+            (_, leaking, all) if leaking == all => format!("all {all} ranks: {headline}"),
+            (_, leaking, all) => format!("{leaking} of {all} ranks: {headline}"),
         };
-        let headline = worst.diagnosis.headline();
-        match (self.runs.iter().filter(|run| run.diagnosis.verdict == Verdict::Leak).count(), self.runs.len()) {
-            (0, _) | (_, 1) => headline,
-            (1, _) => format!("{} alone: {headline}", worst.name),
-            (leaking, all) if leaking == all => format!("all {all} ranks: {headline}"),
-            (leaking, all) => format!("{leaking} of {all} ranks: {headline}"),
-        }
-    }
-
-    /// The result of a comparison in a few words.
-    pub fn comparison_headline(&self) -> String {
-        let comparison = self.comparison.as_ref().filter(|comparison| !comparison.recommendation.is_empty());
-        let any = |verdict| self.runs.iter().any(|run| run.diagnosis.verdict == verdict);
-        match comparison.map(|comparison| &comparison.best) {
-            Some(Some(best)) => format!("BEST FIX: {best}"),
-            None if !self.done => "COMPARING".to_owned(),
-            Some(None) if any(Verdict::Leak) => "NO TOGGLE HELPS".to_owned(),
-            Some(None) if any(Verdict::Healthy) => "NO LEAK FOUND".to_owned(),
-            _ => "NO RESULT".to_owned(),
-        }
+        (headline, tone)
     }
 }
 

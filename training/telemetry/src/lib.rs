@@ -10,6 +10,7 @@ pub mod diagnosis;
 pub mod event;
 pub mod finding;
 pub mod history;
+pub mod html;
 pub mod plot;
 pub mod rows;
 pub mod run;

@@ -1,5 +1,6 @@
 //! What the charts of the screen and of the HTML report show: which figures, over which steps, with which marks.
 
+use crate::cells::UNKNOWN;
 use crate::command::FixKind;
 use crate::history::{Extent, Figure, Series};
 use crate::run::Run;
@@ -37,7 +38,7 @@ impl Unit {
     }
 
     /// A change, for the units in which growth is a leak.
-    pub fn change(self, change: f64) -> Option<String> {
+    fn change(self, change: f64) -> Option<String> {
         match self {
             Self::Count => Some(text::signed_count(change)),
             Self::Bytes => Some(text::signed_bytes(change)),
@@ -80,6 +81,27 @@ pub struct Plot<'a> {
     pub series: Option<&'a Series>,
     /// How its values are written.
     pub unit: Unit,
+}
+
+impl Plot<'_> {
+    /// Its value at a step, in words.
+    pub fn value(&self, step: u64) -> String {
+        let missing = if self.figure.is_none() { "not recorded" } else { UNKNOWN };
+        self.series.and_then(|series| series.at(step)).map_or(missing.to_owned(), |value| self.unit.value(value))
+    }
+
+    /// The range to draw. It starts at the floor and not at zero, so that a slow leak on a large base shows.
+    pub fn scale(&self, columns: &[Option<Extent>], starts_the_run: bool) -> Option<Extent> {
+        let from = |first: usize| columns.iter().skip(first).flatten().copied().reduce(Extent::join);
+        let all = from(0)?;
+        // Warm-up would squash the rest: memory jumps from next to nothing, and the first step is slow.
+        let warm = from(usize::from(starts_the_run)).unwrap_or(all);
+        Some(match self.unit {
+            Unit::Plain => all,
+            Unit::Millis => warm,
+            Unit::Count | Unit::Bytes => Extent { min: warm.min, max: all.max },
+        })
+    }
 }
 
 /// The steps that a chart spans, both ends included.
@@ -194,6 +216,12 @@ impl Run {
     pub fn columns(&self, plot: &Plot, window: Window, count: usize) -> Vec<Option<Extent>> {
         let column = |steps: Window| plot.series.filter(|_| steps.from <= self.steps())?.extent(steps.from, steps.to);
         window.columns(count).map(column).collect()
+    }
+
+    /// How fast a chart's floor rises at a step, as a number and in words. `None` where growth is no leak.
+    pub fn rate(&self, plot: &Plot, step: u64) -> Option<(f64, String)> {
+        let growth = plot.series?.growth(self.segment_start(step), step)?;
+        Some((growth, plot.unit.change(growth)?))
     }
 
     /// Each time that a fix went on or off. A refusal changed nothing and is left out.

@@ -65,6 +65,17 @@ impl Row {
         }
     }
 
+    /// Its finding's kind, with `?` if suspected and `✓` if stopped; else `rising`, `steady` or `adopted`.
+    pub fn state(&self, run: &Run) -> String {
+        match self.finding(run) {
+            Some(Finding { kind, status: Status::Growing, .. }) => kind.to_string(),
+            Some(Finding { kind, status: Status::Suspected, .. }) => format!("{kind}?"),
+            Some(Finding { kind, status: Status::Stopped, .. }) => format!("{kind} ✓"),
+            None if self.key == RowKey::Adopted => "adopted".to_owned(),
+            None => if self.grows() { "rising" } else { "steady" }.to_owned(),
+        }
+    }
+
     /// The members on the row's own lines. A finding's other members are innocent lines whose memory it keeps.
     fn own_sites<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Site> {
         let places = self.places(run);

@@ -26,10 +26,6 @@ impl Alert {
     }
 }
 
-pub(crate) fn ending_title(ending: Ending) -> String {
-    ending.to_string().replace('-', " ").to_uppercase()
-}
-
 impl App {
     /// Every alert, dismissed or not: endings, then the refusal, then warnings, the newest first.
     pub(crate) fn all_alerts(&self, board: &Board) -> Vec<Alert> {
@@ -40,7 +36,7 @@ impl App {
             let grave = !matches!(end.ended, Ending::Finished | Ending::Stopped);
             let reason = end.reason.clone().or_else(|| grave.then(|| format!("after step {}", run.steps())));
             let text = reason.map(|reason| whose(&run.name) + &reason);
-            alerts.extend(text.map(|text| Alert { title: ending_title(end.ended), text, grave, serial: 0 }));
+            alerts.extend(text.map(|text| Alert { title: end.ended.title(), text, grave, serial: 0 }));
         }
         if let Some(run) = board.runs.get(self.focus)
             && let Some(trial) = refusal(run).filter(|_| self.is_training(board))

@@ -1,6 +1,6 @@
 //! A sparkline with its value, rate, scale and marks, and the axis of steps beneath.
 
-use leaktop_telemetry::history::{Extent, Figure};
+use leaktop_telemetry::history::Extent;
 use leaktop_telemetry::plot::{Plot, Window};
 use leaktop_telemetry::run::Run;
 use leaktop_telemetry::text;
@@ -15,14 +15,6 @@ use super::ink::{self, ACCENT, BOLD, DOUBTFUL, FAINT, PLAIN};
 /// The width of a scale's labels, with the space after them.
 pub(super) const GUTTER: u16 = 9;
 
-/// The range to draw. It starts at the floor and not at zero, so that a slow leak on a large base shows.
-pub(super) fn scale(plot: &Plot, columns: &[Option<Extent>], starts_the_run: bool) -> Option<Extent> {
-    let all = columns.iter().flatten().copied().reduce(Extent::join)?;
-    // Warm-up would squash the rest: memory jumps from next to nothing, and the first step is slow.
-    let warm = columns.iter().skip(usize::from(starts_the_run)).flatten().copied().reduce(Extent::join).unwrap_or(all);
-    Some(Extent { min: warm.min, max: if plot.figure == Some(Figure::Millis) { warm.max } else { all.max } })
-}
-
 /// Writes a scale's bottom and top in the gutter.
 pub(super) fn draw_scale(buffer: &mut Buffer, mut gutter: Rect, plot: &Plot, scale: Option<Extent>) {
     let Some((bottom, top)) = scale.map(|scale| plot.unit.labels(scale)) else { return };
@@ -32,21 +24,15 @@ pub(super) fn draw_scale(buffer: &mut Buffer, mut gutter: Rect, plot: &Plot, sca
 
 /// The height of a value in eighths of a row. A known value is never blank, which would mean unknown.
 pub(super) fn level(value: f64, scale: Extent, rows: u16) -> u64 {
-    let share =
-        if scale.max > scale.min { ((value - scale.min) / (scale.max - scale.min)).clamp(0.0, 1.0) } else { 0.0 };
-    1 + (share * f64::from((rows * 8).saturating_sub(1))).round() as u64
+    1 + (scale.share(value) * f64::from((rows * 8).saturating_sub(1))).round() as u64
 }
 
 impl Scene<'_> {
     /// Adds `2,069  +5/step` to a title.
     pub(super) fn chart_title(&self, mut title: Line<'static>, run: &Run, plot: &Plot, width: u16) -> Line<'static> {
         let step = self.app.step(run);
-        let value = plot.series.and_then(|series| series.at(step));
-        let missing = if plot.figure.is_none() { "not recorded" } else { "unknown" };
-        let value = value.map_or(missing.to_owned(), |value| plot.unit.value(value));
-        title.push_span(ink::span(value, PLAIN));
-        let growth = plot.series.and_then(|series| series.growth(run.segment_start(step), step));
-        if let Some((growth, rate)) = growth.and_then(|growth| Some((growth, plot.unit.change(growth)?))) {
+        title.push_span(ink::span(plot.value(step), PLAIN));
+        if let Some((growth, rate)) = run.rate(plot, step) {
             let style = if growth > 0.0 { DOUBTFUL } else { FAINT };
             let fits = |rate: &String| title.width() + rate.len() <= width.into();
             let rate = [format!("  {rate}/step"), format!(" {rate}/step"), format!(" {rate}")].into_iter().find(fits);
@@ -65,7 +51,7 @@ impl Scene<'_> {
         ink::put(buffer, ink::take_top(&mut area, 1), [&title]);
         let gutter = ink::take_left(&mut area, GUTTER);
         let columns = run.columns(plot, self.window, area.width.into());
-        let scale = scale(plot, &columns, self.starts_the_run());
+        let scale = plot.scale(&columns, self.starts_the_run());
         draw_scale(buffer, gutter, plot, scale);
         self.draw_bars(buffer, area, run, &columns, scale);
     }

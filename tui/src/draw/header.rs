@@ -1,5 +1,6 @@
 //! The top of every page: the verdict, the state of training, and alerts.
 
+use leaktop_telemetry::cells::Tone;
 use leaktop_telemetry::plot::Unit;
 use leaktop_telemetry::run::Run;
 use leaktop_telemetry::text;
@@ -12,7 +13,7 @@ use super::Scene;
 use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
 use crate::Mode;
 use crate::app::Page;
-use crate::app::alerts::{Alert, ending_title};
+use crate::app::alerts::Alert;
 
 fn chip(text: &str, style: Style) -> Line<'static> {
     ink::line(format!(" {text} "), style.bold().reversed())
@@ -37,15 +38,14 @@ pub(super) fn alert(alert: &Alert, width: u16) -> Vec<Line<'static>> {
 impl Scene<'_> {
     /// Draws the header, and takes its rows off the area.
     pub(super) fn draw_header(&self, buffer: &mut Buffer, area: &mut Rect) {
-        let (headline, style) = match self.run() {
-            _ if self.page == Page::Runs => self.joint_verdict(),
-            Some(run) if self.board.runs.len() > 1 => {
-                (format!("{}: {}", run.name, run.diagnosis.headline()), ink::verdict_style(&run.diagnosis))
+        let (headline, tone) = match self.run() {
+            Some(run) if self.page != Page::Runs && self.board.runs.len() > 1 => {
+                (format!("{}: {}", run.name, run.diagnosis.headline()), Tone::from(&run.diagnosis))
             }
-            Some(run) => (run.diagnosis.headline(), ink::verdict_style(&run.diagnosis)),
-            None => ("WAITING".to_owned(), PLAIN),
+            Some(_) => self.board.headline(),
+            None => ("WAITING".to_owned(), Tone::Plain),
         };
-        let verdict = chip(&headline, style);
+        let verdict = chip(&headline, ink::tone(tone));
         let top = ink::take_top(area, 1);
         ink::put(buffer, top, [&verdict]);
         let room = usize::from(top.width).saturating_sub(verdict.width() + 1);
@@ -82,7 +82,7 @@ impl Scene<'_> {
         }
         let end = self.run().and_then(|run| run.end.as_ref());
         match (end, self.app.requests.pause) {
-            (Some(end), _) => states.push(chip(&ending_title(end.ended), PLAIN)),
+            (Some(end), _) => states.push(chip(&end.ended.title(), PLAIN)),
             (None, Some(true)) => states.push(ink::line("pause requested", DOUBTFUL)),
             (None, Some(false)) => states.push(ink::line("resume requested", DOUBTFUL)),
             (None, None) if self.run().is_some_and(|run| run.paused) => states.push(chip("PAUSED", DOUBTFUL)),

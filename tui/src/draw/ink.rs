@@ -1,6 +1,6 @@
 //! The few ways in which text reaches a frame. All of it passes through here, so none can steer the terminal.
 
-use leaktop_telemetry::finding::{Diagnosis, Status, Verdict};
+use leaktop_telemetry::cells::Tone;
 use leaktop_telemetry::text::printable;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -140,20 +140,11 @@ pub(super) fn panel(buffer: &mut Buffer, mut area: Rect, title: Line<'static>, l
     put(buffer, area, lines);
 }
 
-pub(super) fn status_style(status: Status) -> Style {
-    match status {
-        Status::Growing => BAD,
-        Status::Suspected => DOUBTFUL,
-        Status::Stopped => GOOD,
-    }
-}
-
-pub(super) fn verdict_style(diagnosis: &Diagnosis) -> Style {
-    match diagnosis.verdict {
-        Verdict::Leak if diagnosis.findings.iter().any(|finding| finding.status == Status::Growing) => BAD,
-        Verdict::Leak => GOOD,
-        _ if !diagnosis.suspects.is_empty() => DOUBTFUL,
-        Verdict::Healthy => GOOD,
-        Verdict::TooEarly => PLAIN,
+pub(super) fn tone(tone: impl Into<Tone>) -> Style {
+    match tone.into() {
+        Tone::Plain => PLAIN,
+        Tone::Good => GOOD,
+        Tone::Doubtful => DOUBTFUL,
+        Tone::Bad => BAD,
     }
 }

@@ -6,33 +6,17 @@ use leaktop_telemetry::history::Extent;
 use leaktop_telemetry::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
-use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::chart::{self, GUTTER};
 use super::ink::{self, ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
 use super::{Scene, sites};
-use crate::app::alerts::ending_title;
 
 /// The least width of one run's charts.
 const NARROWEST: u16 = 17;
 
 impl Scene<'_> {
-    /// The verdict on all the runs together.
-    pub(super) fn joint_verdict(&self) -> (String, Style) {
-        let worst = self.board.worst_run().map_or(PLAIN, |index| ink::verdict_style(&self.board.runs[index].diagnosis));
-        if !self.app.is_comparison(self.board) {
-            return (self.board.headline(), worst);
-        }
-        let style = match &self.board.comparison {
-            Some(Comparison { best: Some(_), .. }) => GOOD,
-            Some(comparison) if !comparison.recommendation.is_empty() => worst,
-            _ => PLAIN,
-        };
-        (self.board.comparison_headline(), style)
-    }
-
     pub(super) fn draw_runs(&self, buffer: &mut Buffer, mut area: Rect) {
         let height = usize::from(area.height);
         let gap = usize::from(height >= 32);
@@ -80,10 +64,8 @@ impl Scene<'_> {
             let plots: Vec<_> = plots.iter().map(|plots| &plots[figure]).collect();
             let columns: Vec<_> =
                 runs.iter().zip(&plots).map(|(run, plot)| run.columns(plot, self.window, width.into())).collect();
-            let scales = plots
-                .iter()
-                .zip(&columns)
-                .filter_map(|(plot, columns)| chart::scale(plot, columns, self.starts_the_run()));
+            let scales =
+                plots.iter().zip(&columns).filter_map(|(plot, columns)| plot.scale(columns, self.starts_the_run()));
             let scale = scales.reduce(Extent::join);
             let Some(first) = plots.first() else { return };
             let mut labels = ink::take_top(&mut gutter, band);
@@ -106,7 +88,7 @@ impl Scene<'_> {
         };
         let switch = self.app.requests.switches(index, run).into_iter().next();
         let mut title = match (&run.end, switch) {
-            (Some(end), _) => ink::line(ending_title(end.ended), FAINT),
+            (Some(end), _) => ink::line(end.ended.title(), FAINT),
             // A lane is named after its fix already.
             (None, Some(switch)) if run.name.starts_with(&switch.fix.to_string()) => {
                 sites::switch(&switch, switch.state())
@@ -123,7 +105,7 @@ impl Scene<'_> {
     fn ranks_table(&self) -> Table {
         let row = |run: &Run| {
             let [name, step, memory, verdict, place] = run.rank_cells();
-            let verdict = ink::line(verdict, ink::verdict_style(&run.diagnosis));
+            let verdict = ink::line(verdict, ink::tone(&run.diagnosis));
             vec![
                 ink::line(name, PLAIN),
                 ink::line(step, PLAIN),

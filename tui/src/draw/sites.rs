@@ -1,9 +1,9 @@
 //! The table of sites.
 
-use leaktop_telemetry::finding::{Growth, Status};
+use leaktop_telemetry::finding::Growth;
 use leaktop_telemetry::history::Extent;
 use leaktop_telemetry::plot::Unit;
-use leaktop_telemetry::rows::{Measure, Row, RowKey};
+use leaktop_telemetry::rows::{Measure, Row};
 use leaktop_telemetry::run::Run;
 use leaktop_telemetry::text;
 use ratatui::buffer::Buffer;
@@ -91,19 +91,8 @@ impl Scene<'_> {
 }
 
 fn state(run: &Run, row: &Row) -> Line<'static> {
-    match row.finding(run) {
-        Some(finding) => {
-            let mark = match finding.status {
-                Status::Growing => "",
-                Status::Suspected => "?",
-                Status::Stopped => " ✓",
-            };
-            ink::line(format!("{}{mark}", finding.kind), ink::status_style(finding.status))
-        }
-        None if row.key == RowKey::Adopted => ink::line("adopted", FAINT),
-        None if row.grows() => ink::line("rising", PLAIN),
-        None => ink::line("steady", FAINT),
-    }
+    let plain = if row.grows() { PLAIN } else { FAINT };
+    ink::line(row.state(run), row.finding(run).map_or(plain, |finding| ink::tone(finding.status)))
 }
 
 fn growth(growth: Growth) -> [Line<'static>; 3] {

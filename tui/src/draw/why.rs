@@ -34,12 +34,11 @@ impl Account {
             let after_first = source.len().min(1);
             source.splice(after_first..after_first, labelled("holder: ", holder, width));
         }
-        let explanation = finding.advice.strip_suffix(&finding.change).unwrap_or(&finding.advice).trim_end();
         let evidence =
             finding.evidence.iter().flat_map(|line| ink::paragraph(ink::span("· ", FAINT), line, FAINT, width));
         Self {
             source,
-            explanation: ink::prose(explanation, PLAIN, width),
+            explanation: ink::prose(finding.explanation(), PLAIN, width),
             change: ink::paragraph(ink::span("→ ", GOOD), &finding.change, GOOD, width),
             evidence: evidence.collect(),
         }
@@ -69,7 +68,7 @@ fn labelled(label: &str, text: &str, width: u16) -> Lines {
 fn title(lead: &str, finding: &Finding) -> Line<'static> {
     let mut title = Line::from(vec![
         ink::span(lead, BOLD),
-        ink::span(format!("{}, {}", finding.kind, finding.status), ink::status_style(finding.status)),
+        ink::span(format!("{}, {}", finding.kind, finding.status), ink::tone(finding.status)),
     ]);
     if finding.status == Status::Growing {
         title.push_span(ink::span(format!(" since step {}", text::count(finding.since_step)), PLAIN));
@@ -187,12 +186,7 @@ impl Scene<'_> {
             let mut lines = labelled("at: ", &list_places(&finding.sites), width);
             lines.extend(labelled("growth: ", &finding.growth_per_step.to_string(), width));
             lines.extend(Account::of(finding, width).fit(usize::MAX));
-            let fixes: Vec<_> = finding.fixes.iter().map(ToString::to_string).collect();
-            lines.extend(labelled(
-                "safe toggles: ",
-                &if fixes.is_empty() { "none".into() } else { fixes.join(", ") },
-                width,
-            ));
+            lines.extend(labelled("safe toggles: ", &finding.safe_toggles(), width));
             sections.push((Some(ink::ruled(title("", finding), width)), lines));
         }
         if run.leaks().next().is_none() {

@@ -14,6 +14,13 @@ impl Extent {
     pub fn join(self, other: Self) -> Self {
         Self { min: self.min.min(other.min), max: self.max.max(other.max) }
     }
+
+    /// How far up a value is, from 0 at the floor to 1 at the peak.
+    pub fn share(self, value: f64) -> f64 {
+        // Halved, since the range of a diverging loss may itself overflow.
+        let range = self.max / 2.0 - self.min / 2.0;
+        if range > 0.0 { ((value / 2.0 - self.min / 2.0) / range).clamp(0.0, 1.0) } else { 0.0 }
+    }
 }
 
 /// The changes from step `first` to step `last`. NaN is unknown, which `min` and `max` pass over.
