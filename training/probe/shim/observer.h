@@ -44,12 +44,16 @@ class Sightings {
  private:
   void add(const at::Tensor& tensor) {
     if (!tensor.defined() || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return;
-    const bool has_history = add_with_node(tensor, inner_);
+    // A new result has two owners here: the caller and libtorch's record of the call.
+    const bool is_found = in_place_ || tensor.use_count() > 2;
+    const bool has_history = add_with_node(tensor, inner_, is_found);
+    // A node shares the storage of the results that it saves, so there sharing is no sign of age.
+    may_be_saved_ = may_be_saved_ || (has_history && !view_meta(tensor));
     any_requires_grad = any_requires_grad || tensor.unsafeGetTensorImpl()->requires_grad();
-    add_storages(tensor);
+    add_storages(tensor, is_found);
     if (auto* view = view_meta(tensor)) {
       // Writing through a view changes the history of its base.
-      if (has_history) add_with_node(view->get_backward_view().base_, true);
+      if (has_history) add_with_node(view->get_backward_view().base_, true, in_place_);
       // libtorch would refuse a later write to a view made under no_grad, which the program did not ask for.
       using torch::autograd::CreationMeta;
       if (this_thread.grad_suspended && view->get_creation_meta() == CreationMeta::NO_GRAD_MODE) {
@@ -58,33 +62,35 @@ class Sightings {
     }
   }
 
-  bool add_with_node(const at::Tensor& tensor, bool inner) {
+  bool add_with_node(const at::Tensor& tensor, bool inner, bool is_found) {
     const NodePtr* node = stored_grad_fn(tensor);
     const bool carries_grad = !node && (tensor.is_floating_point() || tensor.is_complex());
-    all.push_back({make_ref<WeakTensor>(tensor.getIntrusivePtr()), Kind::Tensor, inner, in_place_, carries_grad});
+    all.push_back({make_ref<WeakTensor>(tensor.getIntrusivePtr()), Kind::Tensor, inner, is_found, carries_grad});
     if (node) all.push_back({make_ref<WeakNode>(*node), Kind::Node, inner, false, false});
     return node != nullptr;
   }
 
-  void add_storages(const at::Tensor& tensor) {
+  void add_storages(const at::Tensor& tensor, bool is_found) {
     c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
     if (impl->key_set().has_all(c10::DispatchKeySet(c10::DispatchKey::Sparse))) {
       if (auto* coo = dynamic_cast<at::SparseTensorImpl*>(impl)) {
-        for (const auto& part : {coo->indices(), coo->values()}) add_storages(part);
+        for (const auto& part : {coo->indices(), coo->values()}) add_storages(part, is_found);
       }
     } else if (impl->key_set().has_all(c10::DispatchKeySet(c10::DispatchKey::SparseCsr))) {
       if (auto* csr = dynamic_cast<at::SparseCsrTensorImpl*>(impl)) {
-        for (const auto& part : {csr->compressed_indices(), csr->plain_indices(), csr->values()}) add_storages(part);
+        for (const auto& part : {csr->compressed_indices(), csr->plain_indices(), csr->values()}) add_storages(part, is_found);
       }
     } else if (const c10::Storage& storage = impl->unsafe_storage()) {
       // A weak reference made from a borrowed strong one: a real copy could wake the storage's Python object.
       auto borrowed = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage.unsafeGetStorageImpl());
-      all.push_back({make_ref<WeakStorage>(borrowed), Kind::Storage, inner_, in_place_ || !storage.unique(), false});
+      const bool maybe_older = is_found || (!storage.unique() && !may_be_saved_);
+      all.push_back({make_ref<WeakStorage>(borrowed), Kind::Storage, inner_, maybe_older, false});
       borrowed.release();
     }
   }
 
   bool inner_, in_place_;
+  bool may_be_saved_ = false;
 };
 
 inline bool is_backward_node(std::string_view name) { return name.starts_with("autograd::engine::evaluate_function"); }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use leaktop_telemetry::event::{Language, Sample};
 
-use crate::system::{heap, host};
+use crate::system::{heap, host, python};
 
 const HOST_FREE_EVERY: Duration = Duration::from_secs(1);
 /// The heap is read every few steps at first, and then so that it takes at most this share of the time.
@@ -55,7 +55,7 @@ impl Gauges {
 
     fn read_heap(&mut self, step: u64, step_seconds: f64) -> Option<u64> {
         let start = Instant::now();
-        let objects = (self.language == Language::Python).then(heap::python_object_bytes).flatten();
+        let objects = (self.language == Language::Python).then(python::object_bytes).flatten();
         self.heap = heap::malloc_bytes().map(|bytes| bytes + objects.unwrap_or_default());
         let affordable = (start.elapsed().as_secs_f64() / (step_seconds * HEAP_TIME_SHARE)) as u64;
         self.next_heap_step = step + affordable.min(step / HEAP_READINGS_PER_RUN).max(FEWEST_HEAP_STEPS);

@@ -13,7 +13,7 @@ use super::nursery::Batch;
 use super::{Observer, muted, scope, taint};
 use crate::shim::{Id, Object, Seen, Verdict, WeakNode};
 use crate::sites::{FixId, Origin, Stack};
-use crate::system::stack;
+use crate::system::{python, stack};
 
 /// With this many sightings and no step in sight, the ledger takes them early.
 const CROWDED: usize = 1 << 15;
@@ -26,7 +26,7 @@ pub struct Thread {
     site: Cell<SiteId>,
     /// How many operators and backward nodes this thread is inside.
     depth: Cell<u32>,
-    /// The engine's device threads run nothing but backward, and have no stack of the user's.
+    /// Whether it has a stack of the user's. The engine's device threads and libtorch's pools have none.
     runs_forward: Cell<bool>,
     passes_gradients: Cell<bool>,
     /// The fix that has turned grad mode off for the running operator.
@@ -73,10 +73,12 @@ impl Thread {
 
     pub fn begin(&self, op: &CStr, stack_depth: usize, grad_mode: bool) -> Verdict {
         let is_forward = !self.is_busy();
-        self.runs_forward.set(self.runs_forward.get() || is_forward);
+        if is_forward && !self.runs_forward.get() {
+            self.runs_forward.set(self.observer.runtime.interpreter.is_none() || python::runs_on_this_thread());
+        }
         let site = self.find_site(op, stack_depth);
         self.site.set(site);
-        if is_forward {
+        if is_forward && self.runs_forward.get() {
             self.observer.last_forward_site.store(site, Relaxed);
         }
         self.enter();

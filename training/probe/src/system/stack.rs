@@ -55,7 +55,7 @@ enum Owner {
 fn owner(file: &str) -> Owner {
     let in_crate = |name: &str| file.split('/').any(|folder| folder.strip_prefix(name).is_some_and(is_version));
     let is_tch = in_crate("tch-") || in_crate("torch-sys-") || file.contains("/tch-rs");
-    let is_probe = file.starts_with(concat!(env!("CARGO_MANIFEST_DIR"), "/src/"));
+    let is_probe = file.starts_with(concat!(env!("CARGO_MANIFEST_DIR"), "/src/")) || in_crate("backtrace-");
     let is_std = file.starts_with("/rustc/")
         || file.starts_with("/rust/deps/")
         || file.contains("/rustlib/")

@@ -101,6 +101,10 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit]) -> Leak {
         let made = |tensor: &usize| snapshot.tensors[*tensor].grad_fn.map(|node| snapshot.nodes[node].born);
         let newest = kept.iter().map(made).max().flatten();
         kept.retain(|tensor| made(tensor) == newest);
+        let saved: FxHashSet<_> = snapshot.nodes.iter().flat_map(|node| &node.saved).collect();
+        if !kept.iter().all(|tensor| saved.contains(tensor)) {
+            kept.retain(|tensor| !saved.contains(tensor));
+        }
         (Mechanism::Chain, cycles::repeating_link(snapshot, &first.roots).into_iter().collect())
     } else {
         let heads: FxHashSet<_> = first.roots.iter().collect();
