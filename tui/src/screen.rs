@@ -12,6 +12,7 @@ use leaktop_telemetry::command::Command;
 use parking_lot::Mutex;
 use ratatui::buffer::Buffer;
 use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::app::App;
 use crate::app::keys::is_control;
@@ -21,7 +22,7 @@ use crate::terminal::Terminal;
 /// How often the loop looks for news, a resize or the interrupt. A key wakes it at once.
 const TICK: Duration = Duration::from_millis(100);
 /// After a frame of news the screen rests this many times as long as the frame took, up to `LONGEST_REST`.
-const REST_PER_WORK: u32 = 50;
+const REST_PER_WORK: u32 = 70;
 const LONGEST_REST: Duration = Duration::from_millis(750);
 
 /// What is being watched, which decides the keys and what quitting means.
@@ -94,7 +95,7 @@ impl Screen {
                 continue;
             }
             let board = view.board.lock();
-            let started = Instant::now();
+            let started = work_done();
             let news = pace.is_due(stamp(&board, &view.output));
             if news {
                 app.refresh(&board);
@@ -105,17 +106,18 @@ impl Screen {
                 frame
             });
             drop(board);
-            if news {
-                pace.rest_after(started.elapsed());
-            }
             if let Some(frame) = frame {
                 self.terminal.paint(frame)?;
+            }
+            if news {
+                pace.rest_after(work_done().saturating_sub(started));
             }
 
             let keys = self.terminal.keys(TICK)?;
             pressed = !keys.is_empty();
             let exit = keys.into_iter().find_map(|key| self.press(key, &mut app, view));
             for (run, command) in app.take_commands() {
+                pace.expect_answer();
                 (view.send)(run, command);
             }
             if let Some(exit) = exit {
@@ -137,6 +139,11 @@ impl Screen {
 
 fn is_hang_up(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::NXIO | Errno::NOTTY | Errno::PIPE))
+}
+
+/// This thread's CPU time. The wall clock would take a busy machine for a costly frame.
+fn work_done() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 /// Changes whenever there is something new to draw.
@@ -165,6 +172,11 @@ impl Pace {
             self.drawn = Some(stamp);
         }
         due
+    }
+
+    /// Cuts a long rest short, so that training's answer to a key shows soon.
+    fn expect_answer(&mut self) {
+        self.next = self.next.min(Instant::now() + TICK / 2);
     }
 
     fn rest_after(&mut self, work: Duration) {

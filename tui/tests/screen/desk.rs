@@ -1,0 +1,70 @@
+//! A user at the screen.
+
+use crossterm::event::KeyCode;
+use leaktop_telemetry::board::Board;
+use leaktop_telemetry::command::Command;
+use leaktop_telemetry::run::Run;
+use leaktop_tui::{App, Exit, Mode, Output};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+
+pub const REPLAY: Mode = Mode::Replay { follow: false };
+
+pub struct Desk {
+    pub app: App,
+    pub board: Board,
+    pub output: Output,
+}
+
+impl Desk {
+    pub fn new(mode: Mode, board: Board) -> Self {
+        let output = Output::default();
+        Self { app: App::new(mode, output.clone()), board, output }
+    }
+
+    pub fn run(&mut self) -> &mut Run {
+        &mut self.board.runs[0]
+    }
+
+    pub fn press(&mut self, code: KeyCode) -> Option<Exit> {
+        self.app.refresh(&self.board);
+        self.app.press(code.into(), &self.board)
+    }
+
+    /// Presses a key for each character, and gives the commands that have been sent since the last call.
+    pub fn keys(&mut self, keys: &str) -> Vec<(usize, Command)> {
+        self.app.refresh(&self.board);
+        for key in keys.chars() {
+            assert_eq!(self.press(if key == '\t' { KeyCode::Tab } else { KeyCode::Char(key) }), None);
+        }
+        self.app.take_commands()
+    }
+
+    pub fn frame(&mut self, width: u16, height: u16) -> TestBackend {
+        self.app.refresh(&self.board);
+        let Ok(mut terminal) = Terminal::new(TestBackend::new(width, height));
+        let Ok(_) = terminal.draw(|frame| self.app.draw(&self.board, frame.buffer_mut()));
+        terminal.backend().clone()
+    }
+
+    pub fn text(&mut self) -> String {
+        self.frame(80, 24).to_string()
+    }
+
+    /// The line of the selected row.
+    pub fn selected(&mut self) -> String {
+        self.text().lines().find(|line| line.starts_with("\"▸")).unwrap_or_default().to_owned()
+    }
+
+    #[track_caller]
+    pub fn shows(&mut self, wanted: &str) {
+        let text = self.text();
+        assert!(text.contains(wanted), "no {wanted:?} in\n{text}");
+    }
+
+    #[track_caller]
+    pub fn hides(&mut self, unwanted: &str) {
+        let text = self.text();
+        assert!(!text.contains(unwanted), "{unwanted:?} in\n{text}");
+    }
+}

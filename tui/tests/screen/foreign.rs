@@ -1,0 +1,97 @@
+//! Whatever a program or a recording holds, it neither steers the terminal nor breaks the screen.
+
+use leaktop_telemetry::command::FixKind;
+use leaktop_telemetry::event::{Ending, Event, Sample, SiteCounts};
+use leaktop_telemetry::finding::{Excerpt, Note};
+use leaktop_telemetry::html;
+use leaktop_telemetry::site::{Place, Site};
+use leaktop_tui::{Mode, Stream};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::desk::Desk;
+use crate::script;
+
+const HOSTILE: &str = "\x1b]0;\x07\u{9b}2J\r\u{202e}<script>\"界";
+
+/// A comparison with that text wherever a program can put any.
+fn hostile() -> Desk {
+    let mut desk = Desk::new(Mode::Compare, script::lanes());
+    let text = || HOSTILE.to_owned();
+    desk.board.title = text();
+    desk.board.warnings.push(text());
+    desk.output.push(Stream::Stdout, HOSTILE.as_bytes());
+    if let Some(comparison) = &mut desk.board.comparison {
+        (comparison.best, comparison.recommendation, comparison.lanes[0].result) = (Some(text()), text(), text());
+    }
+    let run = desk.run();
+    run.name = text();
+    run.apply(Event::Site(Site { id: 3, scopes: vec![text()], ..Site::default() }));
+    let mut sample = Sample { scalars: [(text(), Some(1.0))].into(), ..script::sample(201, 201) };
+    sample.devices[0].name = text();
+    run.apply(Event::Sample(sample));
+    script::refuse(run, FixKind::Detach, vec![Place::parse(HOSTILE)]);
+    script::diagnose(run, |diagnosis| {
+        let finding = &mut diagnosis.findings[0];
+        (finding.holder, finding.advice, finding.change, finding.evidence) =
+            (Some(text()), text(), text(), vec![text()]);
+        finding.source = vec![Excerpt { file: text(), line: 1, text: text() }];
+        diagnosis.notes.push(Note { text: text(), ..Note::default() });
+    });
+    script::end(run, Ending::Failed, Some(HOSTILE));
+    desk
+}
+
+fn steers(text: &str) -> bool {
+    text.contains(|c: char| c.is_control() && c != '\n' || c == '\u{202e}')
+}
+
+#[test]
+fn foreign_text_is_shown_and_not_obeyed_on_every_page() {
+    let mut desk = hostile();
+    for _ in 0..5 {
+        let frame = desk.frame(200, 60);
+        assert!(!frame.buffer().content.iter().any(|cell| steers(cell.symbol())), "{frame}");
+        assert!(frame.to_string().contains("\\u{1b}]0;"), "{frame}");
+        desk.keys("\t");
+    }
+}
+
+#[test]
+fn foreign_text_is_escaped_in_the_html_report() {
+    let page = html::page(&hostile().board);
+    assert!(!steers(&page) && !page.contains("<script") && !page.contains("\"界"));
+    assert!(page.matches("&lt;script&gt;&quot;界").count() > 15);
+}
+
+fn any_size() -> impl Strategy<Value = u64> {
+    prop_oneof![(any::<u64>(), 0..64u32).prop_map(|(bits, shift)| bits >> shift), Just(0), Just(u64::MAX)]
+}
+
+fn any_sample() -> impl Strategy<Value = Sample> {
+    (any_size(), any_size(), any::<f64>(), 0..5u32).prop_map(|(step, size, number, site)| {
+        let mut sample = Sample { step, ms: number, tensors: size, bytes: size, nodes: size, ..script::sample(1, 1) };
+        sample.scalars.insert("loss".into(), Some(number));
+        sample.sites = vec![SiteCounts { site, tensors: size, bytes: size, nodes: size }];
+        sample
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 96, ..ProptestConfig::default() })]
+
+    #[test]
+    fn no_figures_and_no_keys_break_the_screen_or_the_report(
+        moves in prop::collection::vec((any_sample(), 0..2usize, "[\thjklgGm,.+nds! \\[\\]-]{0,4}"), 1..12),
+        (width, height) in (0..140u16, 0..45u16),
+    ) {
+        let mut desk = Desk::new(Mode::Attached, script::board(&["rank 0", "rank 1"]));
+        for (sample, rank, keys) in moves {
+            desk.board.runs[rank].apply(Event::Sample(sample));
+            desk.keys(&keys);
+            desk.frame(width, height);
+        }
+        let page = html::page(&desk.board);
+        prop_assert!(page.ends_with("</html>") && !page.contains("NaN "));
+    }
+}

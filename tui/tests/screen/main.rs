@@ -1,0 +1,8 @@
+//! The screen, driven by keys over scripted boards.
+
+mod desk;
+mod fixes;
+mod foreign;
+mod frames;
+mod navigation;
+mod script;
