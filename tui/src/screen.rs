@@ -98,7 +98,7 @@ impl Screen {
             let started = work_done();
             let news = pace.is_due(stamp(&board, &view.output));
             if news {
-                app.refresh(&board);
+                app.refresh(&board, Instant::now());
             }
             let frame = (news || pressed || self.terminal.needs_paint()).then(|| {
                 let mut frame = Buffer::empty(self.terminal.area());

@@ -135,20 +135,26 @@ impl Sample {
 }
 
 impl Run {
+    /// The verdict in a few words, without a forecast for memory that has run out already.
+    pub fn headline(&self) -> String {
+        match self.end.as_ref().map(|end| end.ended) {
+            Some(Ending::OutOfMemory | Ending::Killed) => self.headline_without_forecast(),
+            _ => self.diagnosis.headline(),
+        }
+    }
+
+    fn headline_without_forecast(&self) -> String {
+        Diagnosis { full_in: None, ..self.diagnosis.clone() }.headline()
+    }
+
     /// The headings of [`Run::rank_cells`].
     pub const RANK_HEADINGS: [&str; 5] = ["ranks", "step", "memory", "verdict", "at"];
 
     /// This run's row in a table of ranks.
     pub fn rank_cells(&self) -> [String; 5] {
         let memory = self.last.as_ref().map_or(UNKNOWN.to_owned(), |sample| size(sample.bytes));
-        let verdict = match self.leaks().next() {
-            Some(finding) if self.diagnosis.verdict == Verdict::Leak && self.diagnosis.full_in.is_some() => {
-                format!("LEAK {}", finding.growth_per_step.brief())
-            }
-            _ => self.diagnosis.headline(),
-        };
         let place = self.leaks().next().map(|finding| list_places(&finding.sites)).unwrap_or_default();
-        [self.name.clone(), text::count(self.steps()), memory, verdict, place]
+        [self.name.clone(), text::count(self.steps()), memory, self.headline_without_forecast(), place]
     }
 }
 
@@ -168,7 +174,7 @@ impl Board {
     pub fn headline(&self) -> (String, Tone) {
         let unknown = Run::default();
         let worst = self.worst_run().map_or(&unknown, |index| &self.runs[index]);
-        let (headline, tone) = (worst.diagnosis.headline(), Tone::from(&worst.diagnosis));
+        let (headline, tone) = (worst.headline(), Tone::from(&worst.diagnosis));
         let with = |verdict| self.runs.iter().filter(|run| run.diagnosis.verdict == verdict).count();
         let headline = match (&self.comparison, with(Verdict::Leak), self.runs.len()) {
             (Some(Comparison { best: Some(best), .. }), ..) => return (format!("BEST FIX: {best}"), Tone::Good),

@@ -52,8 +52,11 @@ impl Unit {
         if top != bottom {
             return (bottom, top);
         }
-        let rise = scale.max - scale.min;
-        (bottom, if rise > 0.0 { format!("+{}", self.value(rise)) } else { String::new() })
+        let rise = match scale.max - scale.min {
+            0.0 => String::new(),
+            rise => format!("+{}", self.value(rise)),
+        };
+        (bottom, if rise.len() > 8 { rise.replace(' ', "") } else { rise })
     }
 }
 
@@ -96,10 +99,11 @@ impl Plot<'_> {
         let all = from(0)?;
         // Warm-up would squash the rest: memory jumps from next to nothing, and the first step is slow.
         let warm = from(usize::from(starts_the_run)).unwrap_or(all);
+        let squashed = all.max - all.min > 2.0 * (warm.max - warm.min);
         Some(match self.unit {
-            Unit::Plain => all,
-            Unit::Millis => warm,
-            Unit::Count | Unit::Bytes => Extent { min: warm.min, max: all.max },
+            Unit::Millis if squashed => warm,
+            Unit::Count | Unit::Bytes if squashed => Extent { min: warm.min, max: all.max },
+            _ => all,
         })
     }
 }

@@ -65,14 +65,16 @@ impl Row {
         }
     }
 
-    /// Its finding's kind, with `?` if suspected and `✓` if stopped; else `rising`, `steady` or `adopted`.
+    /// Its finding's kind, with `?` if suspected and `✓` if stopped; else how the row behaves.
     pub fn state(&self, run: &Run) -> String {
         match self.finding(run) {
             Some(Finding { kind, status: Status::Growing, .. }) => kind.to_string(),
             Some(Finding { kind, status: Status::Suspected, .. }) => format!("{kind}?"),
             Some(Finding { kind, status: Status::Stopped, .. }) => format!("{kind} ✓"),
             None if self.key == RowKey::Adopted => "adopted".to_owned(),
-            None => if self.grows() { "rising" } else { "steady" }.to_owned(),
+            None if self.grows() => "rising".to_owned(),
+            None if self.feeds_loss(run) => "feeds the loss".to_owned(),
+            None => "steady".to_owned(),
         }
     }
 

@@ -163,6 +163,11 @@ pub(crate) fn action(key: KeyEvent) -> Option<Action> {
     keys.find(|(code, _)| plain && *code == key.code).map(|&(_, action)| action)
 }
 
+/// The key that does this.
+pub(crate) fn label(action: Action) -> Option<&'static str> {
+    BINDINGS.iter().find(|binding| binding.keys.iter().any(|key| key.1 == action)).map(|binding| binding.label)
+}
+
 pub(crate) fn is_control(key: KeyEvent, letter: char) -> bool {
     key.modifiers.contains(KeyModifiers::CONTROL) && key.code == KeyCode::Char(letter)
 }

@@ -8,6 +8,7 @@ mod toggle;
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use crossterm::event::{KeyCode, KeyEvent};
 use leaktop_telemetry::board::Board;
@@ -70,6 +71,10 @@ pub struct App {
     /// Why the last key did nothing.
     pub(crate) notice: Option<String>,
     dismissed: HashSet<u64>,
+    /// The steps of all runs together, and when that number was first seen.
+    progress: Option<(u64, Instant)>,
+    /// How long training has gone without a step, unless it is paused.
+    pub(crate) silence: Duration,
 }
 
 impl App {
@@ -91,11 +96,20 @@ impl App {
             waiting: None,
             notice: None,
             dismissed: HashSet::new(),
+            progress: None,
+            silence: Duration::ZERO,
         }
     }
 
     /// Catches up with the board. Call it before drawing a board that has changed.
-    pub fn refresh(&mut self, board: &Board) {
+    pub fn refresh(&mut self, board: &Board, now: Instant) {
+        let steps = board.runs.iter().map(Run::steps).fold(0, u64::wrapping_add);
+        self.progress.take_if(|(known, _)| *known != steps || board.runs.iter().any(|run| run.paused));
+        self.silence = now - self.progress.get_or_insert((steps, now)).1;
+        self.measure_rows(board);
+    }
+
+    fn measure_rows(&mut self, board: &Board) {
         self.requests.settle(board);
         if !self.focus_chosen && !self.is_comparison(board) {
             // Ranks that leak alike would take turns at being the worst, so a leaking rank keeps the focus.
@@ -176,7 +190,7 @@ impl App {
         }
         // Moving among ten thousand rows must not measure them all again.
         if !matches!(action, Action::Move(_)) || self.page(board) == Page::Runs {
-            self.refresh(board);
+            self.measure_rows(board);
         }
         None
     }

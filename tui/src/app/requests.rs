@@ -17,6 +17,10 @@ pub(crate) struct Switch {
 }
 
 impl Switch {
+    pub(crate) fn confirmed(trial: &Trial) -> Self {
+        Self { fix: trial.fix, sites: trial.sites.clone(), on: true, requested: false }
+    }
+
     pub(crate) fn state(&self) -> &'static str {
         match (self.requested, self.on) {
             (true, true) => "requested",
@@ -79,7 +83,7 @@ impl Requests {
         let mut switches: Vec<_> = pending.map(|pending| pending.switch.clone()).collect();
         for trial in run.diagnosis.fixes.iter().filter(|trial| trial.is_on()) {
             if !switches.iter().any(|switch| switch.fix == trial.fix && switch.sites == trial.sites) {
-                switches.push(Switch { fix: trial.fix, sites: trial.sites.clone(), on: true, requested: false });
+                switches.push(Switch::confirmed(trial));
             }
         }
         switches

@@ -33,7 +33,11 @@ impl Scene<'_> {
         let step = self.app.step(run);
         title.push_span(ink::span(plot.value(step), PLAIN));
         if let Some((growth, rate)) = run.rate(plot, step) {
-            let style = if growth > 0.0 { DOUBTFUL } else { FAINT };
+            let style = match growth > 0.0 {
+                true if run.leaks().next().is_some() => DOUBTFUL,
+                true => PLAIN,
+                false => FAINT,
+            };
             let fits = |rate: &String| title.width() + rate.len() <= width.into();
             let rate = [format!("  {rate}/step"), format!(" {rate}/step"), format!(" {rate}")].into_iter().find(fits);
             title.extend(rate.map(|rate| ink::span(rate, style)));

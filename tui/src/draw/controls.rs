@@ -12,7 +12,7 @@ use crate::Mode;
 use crate::app::keys::{BINDINGS, Binding, Offer};
 use crate::app::{Dialog, Page};
 
-fn key(label: &str, meaning: &str, style: Style) -> Line<'static> {
+pub(super) fn key(label: &str, meaning: &str, style: Style) -> Line<'static> {
     Line::from(vec![ink::span(label, ACCENT.bold()), ink::span(format!(" {meaning}"), style)])
 }
 
@@ -28,15 +28,17 @@ impl Scene<'_> {
             Offer::History => !training || area.width >= 120,
             Offer::Always | Offer::HelpOnly => true,
         };
-        let next_page = match self.app.page_after(1, self.board) {
-            Page::Runs if self.app.is_comparison(self.board) => "lanes",
-            Page::Runs => "ranks",
-            Page::Overview => "overview",
-            Page::Diagnosis => "diagnosis",
-            Page::Sites => "sites",
-            Page::Output => "output",
+        let runs = if self.app.is_comparison(self.board) { ("lanes", "lane") } else { ("ranks", "rank") };
+        let name_and_item = |page| match page {
+            Page::Runs => runs,
+            Page::Overview => ("overview", "site"),
+            Page::Diagnosis => ("diagnosis", "scroll"),
+            Page::Sites => ("sites", "site"),
+            Page::Output => ("output", "scroll"),
         };
+        let (next_page, moved) = (name_and_item(self.app.page_after(1, self.board)).0, name_and_item(self.page).1);
         let hint = |binding: &Binding| match binding.label {
+            "↑↓" => key(binding.label, moved, FAINT),
             "tab" => key(binding.label, next_page, FAINT),
             "space" if self.run().is_some_and(|run| run.paused) => key(binding.label, "resume", FAINT),
             _ => key(binding.label, binding.hint, FAINT),
@@ -59,6 +61,7 @@ impl Scene<'_> {
                 lines.push(Line::default());
                 lines.push(ink::line("Charts start at their floor, not at zero. ▲ marks a toggle.", FAINT));
                 lines.push(ink::line("After a kind, ? means suspected and ✓ means stopped by a fix.", FAINT));
+                lines.push(ink::line("Tensors older than the monitor count only if used in the first 3 steps.", FAINT));
                 (" Help ", lines)
             }
             Dialog::Quit => (

@@ -1,5 +1,7 @@
 //! The top of every page: the verdict, the state of training, and alerts.
 
+use std::time::Duration;
+
 use leaktop_telemetry::cells::Tone;
 use leaktop_telemetry::plot::Unit;
 use leaktop_telemetry::run::Run;
@@ -14,6 +16,8 @@ use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
 use crate::Mode;
 use crate::app::Page;
 use crate::app::alerts::Alert;
+
+const NOTABLE_SILENCE: Duration = Duration::from_secs(5);
 
 fn chip(text: &str, style: Style) -> Line<'static> {
     ink::line(format!(" {text} "), style.bold().reversed())
@@ -40,7 +44,7 @@ impl Scene<'_> {
     pub(super) fn draw_header(&self, buffer: &mut Buffer, area: &mut Rect) {
         let (headline, tone) = match self.run() {
             Some(run) if self.page != Page::Runs && self.board.runs.len() > 1 => {
-                (format!("{}: {}", run.name, run.diagnosis.headline()), Tone::from(&run.diagnosis))
+                (format!("{}: {}", run.name, run.headline()), Tone::from(&run.diagnosis))
             }
             Some(_) => self.board.headline(),
             None => ("WAITING".to_owned(), Tone::Plain),
@@ -86,6 +90,10 @@ impl Scene<'_> {
             (None, Some(true)) => states.push(ink::line("pause requested", DOUBTFUL)),
             (None, Some(false)) => states.push(ink::line("resume requested", DOUBTFUL)),
             (None, None) if self.run().is_some_and(|run| run.paused) => states.push(chip("PAUSED", DOUBTFUL)),
+            (None, None) if !self.board.done && self.app.silence >= NOTABLE_SILENCE => {
+                let silence = text::duration(self.app.silence.as_secs_f64());
+                states.push(ink::line(format!("no step for {silence}"), DOUBTFUL));
+            }
             (None, None) => {}
         }
         let waiting = self.app.waiting.map(|fix| format!("{fix} requested for the first site that grows"));

@@ -24,14 +24,15 @@ impl Scene<'_> {
         if output > 0 && height >= 14 {
             self.draw_output_tail(buffer, ink::take_bottom(&mut area, output + gap));
         }
-        let memory = self.memory(run, area.width);
-        let memory_height = memory.len().min(if roomy { 4 } else { 2 });
+        let memory = self.memory(run, area.width, roomy);
+        let memory_height = memory.len().min(if roomy { 4 } else { 2 }).min(height / 10);
         let sites_height = 1 + self.app.rows.len().clamp(1, (height / 6).max(2));
         let rest = usize::from(area.height).saturating_sub(memory_height + sites_height + 3 * gap);
-        // Two bands of charts, each a title over its bars, and one axis.
-        let band = if roomy { (rest - rest.min(11)).max(rest / 2) / 2 } else { (rest * 9 / 16).saturating_sub(1) / 2 };
-        if rest >= 5 {
-            self.draw_charts(buffer, ink::take_top(&mut area, 2 * band.max(2) + 1), run);
+        let charts = if roomy { rest.saturating_sub(11).max(rest / 2 + 1) } else { rest * 5 / 8 };
+        // A band of charts is a title over its bars, and one axis serves them all.
+        let bands = if charts >= 5 { 2 } else { 1 };
+        if charts >= 3 {
+            self.draw_charts(buffer, ink::take_top(&mut area, charts - (charts - 1) % bands), run, bands);
         }
         ink::put(buffer, ink::take_top(&mut area, memory_height), &memory);
         ink::take_top(&mut area, gap);
@@ -50,30 +51,37 @@ impl Scene<'_> {
         }
     }
 
-    fn draw_charts(&self, buffer: &mut Buffer, area: Rect, run: &Run) {
+    fn draw_charts(&self, buffer: &mut Buffer, area: Rect, run: &Run, bands: usize) {
         let mut plots = run.plots();
         let across = usize::from(area.width / 42).clamp(2, 4);
+        // With room for two charts only, they are those of the graph and of memory.
+        if bands * across < 3 {
+            plots.remove(0);
+        }
         // When the heap is what leaks, its chart matters more than the loss.
         if let Some(heap) = plots.iter().position(|plot| plot.figure == Some(Figure::Heap))
             && run.diagnosis.findings.iter().any(|finding| finding.kind == Kind::HostGrowth)
         {
-            plots.swap(heap, 2 * across - 1);
+            plots.swap(heap, bands * across - 1);
         }
         let columns = Layout::horizontal(vec![Constraint::Fill(1); across]).spacing(2).split(area);
         for (index, mut column) in columns.iter().copied().enumerate() {
             let mut axis = ink::take_bottom(&mut column, 1);
             ink::put_right(buffer, ink::take_left(&mut axis, GUTTER), &ink::line("step ", ink::FAINT));
             self.draw_axis(buffer, axis, run);
-            let band = usize::from(column.height / 2);
-            for plot in plots.iter().skip(index).step_by(across).take(2) {
+            let band = usize::from(column.height) / bands;
+            for plot in plots.iter().skip(index).step_by(across).take(bands) {
                 self.draw_chart(buffer, ink::take_top(&mut column, band), run, plot);
             }
         }
     }
 
-    /// How each device's memory adds up.
-    fn memory(&self, run: &Run, width: u16) -> Vec<Line<'static>> {
-        let sums = run.sample_at(self.app.step(run)).map(|sample| sample.memory_sums()).unwrap_or_default();
+    /// How each device's memory adds up. Beside an accelerator, the host's needs a roomy window.
+    fn memory(&self, run: &Run, width: u16, roomy: bool) -> Vec<Line<'static>> {
+        let mut sums = run.sample_at(self.app.step(run)).map(|sample| sample.memory_sums()).unwrap_or_default();
+        if !roomy && sums.len() > 1 {
+            sums.pop();
+        }
         let lines =
             |(name, sum): &(String, String)| ink::paragraph(ink::span(format!("{name} "), BOLD), sum, PLAIN, width);
         sums.iter().take(16).flat_map(lines).collect()

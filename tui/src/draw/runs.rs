@@ -37,6 +37,7 @@ impl Scene<'_> {
         let mut table = comparison.map_or_else(|| self.ranks_table(), lanes_table);
         table.rows = table.rows.into_iter().take(shown.end).skip(shown.start).collect();
         table.selected = self.app.focus.checked_sub(shown.start);
+        table.shed(if comparison.is_some() { &[3, 2] } else { &[1, 2] }, area.width);
         table.draw(buffer, ink::take_bottom(&mut area, 1 + shown.len()));
         ink::take_bottom(&mut area, gap);
         ink::take_top(&mut area, gap);
@@ -58,9 +59,9 @@ impl Scene<'_> {
         ink::put_right(buffer, ink::take_bottom(&mut gutter, 1), &ink::line("step ", FAINT));
 
         let bands = usize::from(gutter.height / 5).clamp(2, 4);
-        let band = usize::from(gutter.height) / bands;
         let plots: Vec<_> = runs.iter().map(Run::shared_plots).collect();
         for figure in 0..bands {
+            let band = usize::from(gutter.height).div_ceil(bands - figure);
             let plots: Vec<_> = plots.iter().map(|plots| &plots[figure]).collect();
             let columns: Vec<_> =
                 runs.iter().zip(&plots).map(|(run, plot)| run.columns(plot, self.window, width.into())).collect();
@@ -86,7 +87,7 @@ impl Scene<'_> {
             true => ink::span(format!("▸{} ", run.name), ACCENT.bold()),
             false => ink::span(format!("{} ", run.name), BOLD),
         };
-        let switch = self.app.requests.switches(index, run).into_iter().next();
+        let switch = self.switches(index, run).into_iter().next();
         let mut title = match (&run.end, switch) {
             (Some(end), _) => ink::line(end.ended.title(), FAINT),
             // A lane is named after its fix already.

@@ -1,6 +1,7 @@
 //! The table of sites.
 
-use leaktop_telemetry::finding::Growth;
+use leaktop_telemetry::event::Counts;
+use leaktop_telemetry::finding::{Growth, Trial};
 use leaktop_telemetry::history::Extent;
 use leaktop_telemetry::plot::Unit;
 use leaktop_telemetry::rows::{Measure, Row};
@@ -8,16 +9,18 @@ use leaktop_telemetry::run::Run;
 use leaktop_telemetry::text;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
-use ratatui::symbols::bar::NINE_LEVELS;
 use ratatui::text::Line;
 
 use super::ink::{self, ACCENT, DOUBTFUL, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
 use super::{Scene, chart};
+use crate::app::Page;
 use crate::app::requests::Switch;
 
-/// From this width on, the table also shows what is alive.
-const WIDE: u16 = 120;
+/// The columns that give way in a narrow window, the least needed first: of what is alive, or of what grows.
+const SPARE_FOR_GROWTH: [usize; 6] = [8, 7, 6, 5, 3, 4];
+const SPARE_FOR_ALIVE: [usize; 5] = [8, 3, 4, 1, 7];
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// A place is not cut shorter than this to make room for other columns.
 const NARROWEST_LABEL: usize = 18;
 
@@ -26,36 +29,32 @@ impl Scene<'_> {
         let (rows, measure) = (&self.app.rows, self.app.measure(run));
         let shown = visible(rows.len(), self.app.selected, usize::from(area.height).saturating_sub(1));
         let title = match measure {
-            Measure::Between(from, to) => format!("grew from step {} to {}", text::count(from), text::count(to)),
+            Measure::Between(from, to) => format!("grew in steps {}-{}", text::count(from), text::count(to)),
             Measure::RateAt(_) if shown.len() < rows.len() => {
                 format!("sites {}/{}", text::count(self.app.selected as u64 + 1), text::count(rows.len() as u64))
             }
             Measure::RateAt(_) => "sites".to_owned(),
         };
-        let wide = area.width >= WIDE;
-        let bytes = if matches!(measure, Measure::RateAt(_)) { "per step" } else { "bytes" };
-        let alive = if wide { &["alive", "tensors", "nodes", "trend"][..] } else { &[] };
-        let headings = [&[title.as_str(), "", bytes, "tensors", "nodes"], alive, &[""]].concat();
-        let switches = self.app.requests.switches(self.app.focus, run);
+        let rates = matches!(measure, Measure::RateAt(_));
+        let bytes = if rates { "per step" } else { "bytes" };
+        let headings = [title.as_str(), "", bytes, "tensors", "nodes", "alive", "tensors", "nodes", "trend", ""];
+        let switches = self.switches(self.app.focus, run);
         let cells = |row: &Row| {
+            let Counts { tensors, bytes, nodes } = row.counts;
+            let alive = [Unit::Bytes.value(bytes as f64), text::count(tensors), text::count(nodes)];
             let mut cells = vec![ink::line(row.label(run), PLAIN), state(run, row)];
             cells.extend(growth(row.growth));
-            if wide {
-                let counts = row.counts;
-                let alive =
-                    [Unit::Bytes.value(counts.bytes as f64), text::count(counts.tensors), text::count(counts.nodes)];
-                cells.extend(alive.map(|figure| ink::line(figure, PLAIN)));
-                cells.push(self.trend(run, row, area.width.into()));
-            }
-            cells.push(fixes(run, row, &switches));
+            cells.extend(alive.map(|figure| ink::line(figure, PLAIN)));
+            cells.extend([self.trend(run, row, area.width.into()), fixes(run, row, &switches)]);
             cells
         };
         let mut table = Table {
-            headings: headings.into_iter().map(str::to_owned).collect(),
-            figures: 2..if wide { 8 } else { 5 },
+            headings: headings.map(str::to_owned).into(),
+            figures: 2..8,
             rows: rows[shown.clone()].iter().map(cells).collect(),
             selected: self.app.selected.checked_sub(shown.start),
         };
+        table.shed(if self.page == Page::Sites && rates { &SPARE_FOR_ALIVE } else { &SPARE_FOR_GROWTH }, area.width);
         let excess = usize::from(table.width().saturating_sub(area.width));
         let widest = table.rows.iter().map(|cells| cells[0].width()).max().unwrap_or(0);
         let room = widest.saturating_sub(excess).max(NARROWEST_LABEL);
@@ -63,6 +62,13 @@ impl Scene<'_> {
             cells[0] = ink::line(ink::keep_end(&row.label(run), room), PLAIN);
         }
         table.draw(buffer, area);
+    }
+
+    /// The fixes of a run that are on at the step on show, or on their way.
+    pub(super) fn switches(&self, index: usize, run: &Run) -> Vec<Switch> {
+        let Some(step) = self.app.timeline.cursor else { return self.app.requests.switches(index, run) };
+        let was_on = |trial: &&Trial| trial.step < step && trial.until_step.is_none_or(|until| step <= until);
+        run.diagnosis.fixes.iter().filter(was_on).map(Switch::confirmed).collect()
     }
 
     /// The row's history over the steps in view: of its nodes if it leaks graphs, else of its bytes.
@@ -74,18 +80,7 @@ impl Scene<'_> {
         let Some(scale) = values.iter().map(|&value| Extent { min: value, max: value }).reduce(Extent::join) else {
             return Line::default();
         };
-        let set = NINE_LEVELS;
-        let bars = [
-            set.one_eighth,
-            set.one_quarter,
-            set.three_eighths,
-            set.half,
-            set.five_eighths,
-            set.three_quarters,
-            set.seven_eighths,
-            set.full,
-        ];
-        let trend: String = values.iter().map(|&value| bars[chart::level(value, scale, 1) as usize - 1]).collect();
+        let trend: String = values.iter().map(|&value| BARS[chart::level(value, scale, 1) as usize - 1]).collect();
         ink::line(trend, if scale.max > scale.min { ACCENT } else { FAINT })
     }
 }
@@ -106,11 +101,7 @@ fn growth(growth: Growth) -> [Line<'static>; 3] {
 
 fn fixes(run: &Run, row: &Row, switches: &[Switch]) -> Line<'static> {
     let here = switches.iter().filter(|switch| row.is_under(run, &switch.sites));
-    let mut items: Vec<_> = here.map(|one| switch(one, &one.label())).collect();
-    if items.is_empty() && row.feeds_loss(run) {
-        items.push(ink::line("feeds the loss", FAINT));
-    }
-    ink::flow(items, u16::MAX).pop().unwrap_or_default()
+    ink::flow(here.map(|one| switch(one, &one.label())), u16::MAX).pop().unwrap_or_default()
 }
 
 pub(super) fn switch(switch: &Switch, text: &str) -> Line<'static> {

@@ -36,7 +36,27 @@ impl Table {
 
     /// The width at which nothing is cut.
     pub(super) fn width(&self) -> u16 {
-        self.widths().iter().map(|width| width + GAP).sum()
+        self.widths().iter().filter(|&&width| width > 0).map(|width| width + GAP).sum()
+    }
+
+    /// Leaves out the `spare` columns, in that order, until the rest fits.
+    pub(super) fn shed(&mut self, spare: &[usize], width: u16) {
+        let widths = self.widths();
+        let mut excess = self.width().saturating_sub(width);
+        let mut gone = Vec::new();
+        for &column in spare {
+            if excess > 0 {
+                excess = excess.saturating_sub(widths[column] + GAP);
+                gone.push(column);
+            }
+        }
+        gone.sort_unstable();
+        for &column in gone.iter().rev() {
+            self.headings.remove(column);
+            self.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+            self.figures.start -= usize::from(column < self.figures.start);
+            self.figures.end -= usize::from(column < self.figures.end);
+        }
     }
 
     pub(super) fn draw(&self, buffer: &mut Buffer, mut area: Rect) {

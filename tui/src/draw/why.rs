@@ -11,7 +11,8 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
-use super::{Scene, header};
+use super::{Scene, controls, header};
+use crate::app::keys::{self, Action};
 
 type Lines = Vec<Line<'static>>;
 
@@ -148,6 +149,11 @@ impl Scene<'_> {
             Some(finding) => lines.extend(Account::of(finding, width).fit(height.saturating_sub(lines.len()))),
             None => lines.extend(ink::prose(&plain_row(run, row), PLAIN, width)),
         }
+        if let Some(offer) = finding.and_then(|finding| self.offer(run, finding))
+            && heading.width() + offer.width() <= width.into()
+        {
+            heading.extend(offer.spans);
+        }
         if alone {
             let notes = notes(run, width);
             if lines.len() + notes.len() > height && !notes.is_empty() {
@@ -159,6 +165,17 @@ impl Scene<'_> {
             }
         }
         ink::panel(buffer, area, heading, &lines);
+    }
+
+    /// The key to press for the best safe fix that is not on yet.
+    fn offer(&self, run: &Run, finding: &Finding) -> Option<Line<'static>> {
+        let switches = self.app.requests.switches(self.app.focus, run);
+        let is_off = |fix| !switches.iter().any(|switch| switch.fix == fix && switch.sites == finding.sites);
+        let open = finding.status != Status::Stopped && run.end.is_none() && self.app.is_training(self.board);
+        let fix = *finding.fixes.iter().find(|&&fix| open && is_off(fix))?;
+        let mut offer = controls::key(keys::label(Action::Toggle(fix))?, &format!("to try {fix}"), PLAIN);
+        offer.spans.insert(0, ink::span("  press ", PLAIN));
+        Some(offer)
     }
 
     /// The fixes tried and the notes, beside the why panel of a wide window.

@@ -1,5 +1,7 @@
 //! A user at the screen.
 
+use std::time::Instant;
+
 use crossterm::event::KeyCode;
 use leaktop_telemetry::board::Board;
 use leaktop_telemetry::command::Command;
@@ -14,12 +16,13 @@ pub struct Desk {
     pub app: App,
     pub board: Board,
     pub output: Output,
+    pub now: Instant,
 }
 
 impl Desk {
     pub fn new(mode: Mode, board: Board) -> Self {
         let output = Output::default();
-        Self { app: App::new(mode, output.clone()), board, output }
+        Self { app: App::new(mode, output.clone()), board, output, now: Instant::now() }
     }
 
     pub fn run(&mut self) -> &mut Run {
@@ -27,13 +30,13 @@ impl Desk {
     }
 
     pub fn press(&mut self, code: KeyCode) -> Option<Exit> {
-        self.app.refresh(&self.board);
+        self.app.refresh(&self.board, self.now);
         self.app.press(code.into(), &self.board)
     }
 
     /// Presses a key for each character, and gives the commands that have been sent since the last call.
     pub fn keys(&mut self, keys: &str) -> Vec<(usize, Command)> {
-        self.app.refresh(&self.board);
+        self.app.refresh(&self.board, self.now);
         for key in keys.chars() {
             assert_eq!(self.press(if key == '\t' { KeyCode::Tab } else { KeyCode::Char(key) }), None);
         }
@@ -41,7 +44,7 @@ impl Desk {
     }
 
     pub fn frame(&mut self, width: u16, height: u16) -> TestBackend {
-        self.app.refresh(&self.board);
+        self.app.refresh(&self.board, self.now);
         let Ok(mut terminal) = Terminal::new(TestBackend::new(width, height));
         let Ok(_) = terminal.draw(|frame| self.app.draw(&self.board, frame.buffer_mut()));
         terminal.backend().clone()

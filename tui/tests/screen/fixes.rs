@@ -17,6 +17,7 @@ fn switch(fix: FixKind, sites: Vec<Place>, on: bool) -> Command {
 #[test]
 fn a_fix_is_requested_until_training_confirms_it() {
     let mut desk = Desk::new(Mode::Demo, script::leaking());
+    desk.shows("press d to try detach");
     assert_eq!(desk.keys("d"), [(0, switch(Detach, validate(), true))]);
     desk.shows("detach requested");
     script::switch_on(desk.run(), Detach, validate());

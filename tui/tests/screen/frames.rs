@@ -1,5 +1,7 @@
 //! Snapshots of whole frames. They have no colours, so what they show does not rely on any.
 
+use std::time::Duration;
+
 use crossterm::event::KeyCode;
 use insta::assert_snapshot;
 use leaktop_telemetry::board::Board;
@@ -82,6 +84,8 @@ fn a_slow_first_step_shows_the_program_and_its_output() {
     desk.output.push(Stream::Stdout, b"downloading the data\n");
     desk.shows("classifier (pid 4242, libtorch 2.15.0)");
     desk.shows("downloading the data");
+    desk.now += Duration::from_secs(40);
+    desk.shows("no step for 40 s");
     script::end(desk.run(), Ending::Failed, Some("FileNotFoundError: data.csv"));
     desk.shows("FAILED: FileNotFoundError: data.csv");
     desk.hides("Waiting");
@@ -96,7 +100,7 @@ fn a_slow_leak_on_a_large_base_fills_its_chart() {
         desk.run().apply(Event::Sample(sample));
     }
     desk.shows("19.5 GiB  +64 B/step");
-    desk.shows("+18.1 KiB");
+    desk.shows("+18.7KiB");
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn zooming_narrows_the_axis_and_escape_undoes_it() {
 fn two_marks_give_what_each_site_gained_in_either_order() {
     let mut desk = Desk::new(REPLAY, script::leaking());
     desk.keys("m,,,,,,,,,,m");
-    desk.shows("grew from step 170 to 180");
+    desk.shows("grew in steps 170-180");
     let row = desk.selected();
     assert_eq!(row.split_whitespace().skip(4).take(4).collect::<Vec<_>>(), ["+20", "MiB", "+30", "+50"], "{row}");
 }

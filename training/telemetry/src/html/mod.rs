@@ -75,7 +75,7 @@ fn side_by_side(board: &Board) -> Markup {
         @for (index, run) in runs.iter().take(MOST_DETAILED).enumerate() {
             details open[index == 0] {
                 summary {
-                    b { (printable(&run.name)) } " " span class=(class(&run.diagnosis)) { (printable(&run.diagnosis.headline())) }
+                    b { (printable(&run.name)) } " " span class=(class(&run.diagnosis)) { (printable(&run.headline())) }
                 }
                 (run::section(run))
             }

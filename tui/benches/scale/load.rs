@@ -1,0 +1,60 @@
+//! Generated training, in which no figure stays the same for long, since history keeps only changes.
+
+use leaktop_telemetry::event::{DeviceSample, Event, Sample, SiteCounts};
+use leaktop_telemetry::finding::{Diagnosis, Finding, Status, Verdict};
+use leaktop_telemetry::run::Run;
+use leaktop_telemetry::site::{Line, Site};
+
+/// The one step at which memory spikes, and how high.
+pub const SPIKE: (u64, u64) = (31_337, 1 << 36);
+const SITES_CHANGED_PER_STEP: u64 = 10;
+
+/// Defines sites on as many different lines, and a finding that keeps a tenth of them alive.
+pub fn define(run: &mut Run, sites: u32) {
+    for id in 1..=sites {
+        let stack = vec![Line { file: format!("src/layer_{}.py", id / 100), line: id % 100 + 1 }];
+        run.apply(Event::Site(Site { id, op: "aten::linear".into(), stack, ..Site::default() }));
+    }
+    let places = run.sites.values().take(1).map(Site::place).collect();
+    let members = (1..=sites / 10).collect();
+    let findings = vec![Finding { status: Status::Growing, sites: places, members, ..Finding::default() }];
+    let feeds_loss = (sites / 2..=sites).collect();
+    run.apply(Event::Diagnosis(Box::new(Diagnosis {
+        verdict: Verdict::Leak,
+        findings,
+        feeds_loss,
+        ..Diagnosis::default()
+    })));
+}
+
+pub fn sample(step: u64, sites: u32) -> Event {
+    let noise = |salt: u64| (step ^ salt).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48;
+    let bytes = if step == SPIKE.0 { SPIKE.1 } else { (1 << 30) + noise(1) };
+    let site = |index| SiteCounts {
+        site: ((step * SITES_CHANGED_PER_STEP + index) % u64::from(sites)) as u32 + 1,
+        tensors: noise(index),
+        bytes: noise(index) << 8,
+        nodes: noise(index + 1),
+    };
+    let (reserved, used) = (Some(bytes + noise(2)), Some(2 * bytes));
+    Event::Sample(Sample {
+        step,
+        ms: noise(3) as f64 / 1e3,
+        tensors: noise(4),
+        bytes,
+        nodes: noise(5),
+        backward_nodes: noise(6),
+        rss: Some(noise(7)),
+        heap: Some(noise(8)),
+        scalars: [("loss".to_owned(), Some(noise(9) as f64))].into(),
+        devices: vec![DeviceSample {
+            name: "cuda:0".into(),
+            tensor_bytes: bytes,
+            reserved,
+            used,
+            ..Default::default()
+        }],
+        sites: (0..SITES_CHANGED_PER_STEP).map(site).collect(),
+        ..Sample::default()
+    })
+}
