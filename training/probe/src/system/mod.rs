@@ -6,6 +6,7 @@ pub mod host;
 pub mod nvml;
 pub mod process;
 pub mod python;
+pub mod signals;
 pub mod stack;
 
 use std::ffi::{CStr, c_void};
