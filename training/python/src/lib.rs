@@ -1,1 +1,38 @@
-//! The native module of the leaktop Python package.
+//! The native half of the Python package: the command line, and the session that the agent drives.
+
+mod frames;
+mod interpreter;
+mod session;
+mod steps;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use std::ffi::OsString;
+    use std::path::PathBuf;
+
+    use leaktop::internal::{self, Host};
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::session::{OpenScope, Session};
+
+    /// Runs the `leaktop` command and gives its exit code.
+    #[pyfunction]
+    fn main(py: Python<'_>, args: Vec<OsString>, python: PathBuf, demo_script: PathBuf) -> i32 {
+        py.detach(|| internal::main(args, Host::Wheel { python, demo_script }))
+    }
+
+    /// The name and text of each of the shim's files. The first is the one to compile.
+    #[pyfunction]
+    fn shim_sources() -> Vec<(&'static str, &'static str)> {
+        leaktop_probe::SHIM_SOURCES.to_vec()
+    }
+
+    /// The host memory that this process can still take, and what it has resident.
+    #[pyfunction]
+    fn host_memory() -> (Option<u64>, Option<u64>) {
+        (leaktop_probe::host_free(), leaktop_probe::rss())
+    }
+}

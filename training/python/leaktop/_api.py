@@ -1,0 +1,87 @@
+"""The functions that a program may call."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, SupportsFloat
+
+from leaktop import _state
+
+
+def step() -> None:
+    """Marks the end of a step. From the first call on, leaktop no longer looks for steps by itself."""
+    if _state.session is not None:
+        _state.session.step()
+
+
+def scalar(name: str, value: SupportsFloat) -> None:
+    """Records a number for this step and, until it is recorded again, for later ones."""
+    if _state.session is not None:
+        _state.session.scalar(name, float(value))
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Names what this thread runs inside the block, for the screen and for fixes."""
+    opened = _state.session.scope(name) if _state.session is not None else None
+    try:
+        yield
+    finally:
+        if opened is not None:
+            opened.close()
+
+
+class Run:
+    """What `watch` found. It has its results once the block has ended."""
+
+    def __init__(self) -> None:
+        self._report: dict[str, Any] | None = None
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """The JSON report."""
+        if self._report is None:
+            raise RuntimeError("the report is made when the `with leaktop.watch()` block ends; read it after the block")
+        return self._report
+
+    @property
+    def verdict(self) -> str:
+        """`leak`, `healthy` or `too-early`."""
+        return str(self.report["verdict"])
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """The report's findings, the most important first."""
+        return list(self.report["findings"])
+
+    def assert_no_leak(self) -> None:
+        """Raises AssertionError, with the diagnosis, unless the verdict is `healthy`."""
+        __tracebackhide__ = True
+        if self.verdict == "too-early":
+            raise AssertionError(f"{self.report['steps']} steps are too few to rule out a leak; run about 100")
+        if self.verdict == "leak":
+            raise AssertionError("\n".join(_describe(finding) for finding in self.findings))
+
+
+def _describe(finding: dict[str, Any]) -> str:
+    places = ", ".join(f"{site['file']}:{site['line']}" for site in finding["sites"]) or "an unknown line"
+    holder = f" ({finding['holder']})" if finding["holder"] else ""
+    return f"{finding['kind']} at {places}{holder}: {finding['advice']}"
+
+
+@contextmanager
+def watch() -> Iterator[Run]:
+    """Watches the block. It reads the same LEAKTOP_* variables as the command, and never takes the terminal."""
+    from leaktop import _agent
+
+    run = Run()
+    _agent.start_embedded()
+    error = None
+    try:
+        yield run
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        report = _agent.finish(error)
+        run._report = json.loads(report) if report else None
