@@ -201,7 +201,7 @@ impl Lane {
     pub fn cells(&self) -> [String; 6] {
         let known = |cell: Option<String>| cell.unwrap_or(UNKNOWN.to_owned());
         [
-            self.fix.clone(),
+            self.name.clone(),
             known(self.growth_per_step.map(|growth| growth.brief())),
             known(self.peak_bytes.map(size)),
             known(self.ms_per_step.map(|ms| Unit::Millis.value(ms))),

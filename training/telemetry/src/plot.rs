@@ -16,7 +16,7 @@ pub enum Unit {
     /// Time.
     Millis,
     /// A scalar of the user's.
-    Plain,
+    Scalar,
 }
 
 impl Unit {
@@ -33,7 +33,7 @@ impl Unit {
                 }
             }
             Self::Millis => format!("{} ms", short_number(value)),
-            Self::Plain => short_number(value),
+            Self::Scalar => short_number(value),
         }
     }
 
@@ -42,7 +42,7 @@ impl Unit {
         match self {
             Self::Count => Some(text::signed_count(change)),
             Self::Bytes => Some(text::signed_bytes(change)),
-            Self::Millis | Self::Plain => None,
+            Self::Millis | Self::Scalar => None,
         }
     }
 
@@ -170,7 +170,7 @@ impl Run {
     pub fn loss_plot(&self) -> Plot<'_> {
         let first = self.last.as_ref().and_then(|sample| sample.scalars.keys().next());
         let name = first.filter(|_| self.history.scalar("loss").is_none()).map_or("loss", String::as_str);
-        self.plot(name, self.history.scalar(name).map(Figure::Scalar), Unit::Plain)
+        self.plot(name, self.history.scalar(name).map(Figure::Scalar), Unit::Scalar)
     }
 
     /// The charts that the same step of different runs can be compared by.
@@ -212,7 +212,7 @@ impl Run {
         plots.extend(memories);
         let names = self.last.iter().flat_map(|sample| sample.scalars.keys()).filter(|name| **name != loss.label);
         let scalars = names.filter_map(|name| Some((name, Figure::Scalar(self.history.scalar(name)?))));
-        plots.extend(scalars.map(|(name, figure)| self.plot(name, Some(figure), Unit::Plain)));
+        plots.extend(scalars.map(|(name, figure)| self.plot(name, Some(figure), Unit::Scalar)));
         plots
     }
 

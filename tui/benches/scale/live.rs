@@ -78,7 +78,7 @@ fn watch(sites: u64, rate: u64) -> Outcome<(f64, f64)> {
             let _ = sender.send(buffer[..length].to_vec());
         }
     });
-    let mut terminal = vt100::Parser::new(SIZE.rows, SIZE.cols, 0);
+    let mut terminal = vt100::Parser::new(SIZE.rows.try_into()?, SIZE.cols.try_into()?, 0);
     let mut wait_for = |text: &str, shown: bool| -> Outcome<()> {
         painted.try_iter().for_each(|bytes| terminal.process(&bytes));
         while terminal.screen().contents().contains(text) != shown {

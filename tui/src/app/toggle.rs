@@ -94,7 +94,7 @@ impl App {
     /// Switches the fix of the lane that tries this kind, so that the unfixed lane stays unfixed.
     fn toggle_lane(&mut self, fix: FixKind, board: &Board) {
         let lanes = board.comparison.iter().flat_map(|comparison| &comparison.lanes);
-        let tries: Vec<_> = lanes.map(|lane| lane.fix.parse().ok() == Some(fix)).collect();
+        let tries: Vec<_> = lanes.map(|lane| lane.fix == "auto" || lane.fix.parse().ok() == Some(fix)).collect();
         let candidates = training(board).filter(|&(index, _)| tries.get(index) == Some(&true));
         let Some((index, run)) = candidates.min_by_key(|&(index, _)| index != self.focus) else {
             self.notice = Some(format!("no lane with {fix} is running"));

@@ -114,7 +114,7 @@ impl Scene<'_> {
         if self.page != Page::Runs {
             let charted = run.loss_plot().label;
             for (name, value) in sample.scalars.iter().filter(|(name, _)| **name != charted).take(64) {
-                figures.push(figure(name, value.map_or("not finite".to_owned(), |value| Unit::Plain.value(value))));
+                figures.push(figure(name, value.map_or("not finite".to_owned(), |value| Unit::Scalar.value(value))));
             }
         }
         figures

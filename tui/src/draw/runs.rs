@@ -121,10 +121,10 @@ impl Scene<'_> {
 }
 
 fn lanes_table(comparison: &Comparison) -> Table {
-    let row = |lane: &Lane| {
-        let style = if comparison.best.as_ref() == Some(&lane.fix) { GOOD } else { PLAIN };
+    let row = |(index, lane): (usize, &Lane)| {
+        let style = if comparison.best_lane == Some(index) { GOOD } else { PLAIN };
         lane.cells().map(|cell| ink::line(cell, style)).into()
     };
     let headings = Comparison::HEADINGS.map(str::to_owned).into();
-    Table { headings, figures: 1..4, rows: comparison.lanes.iter().map(row).collect(), selected: None }
+    Table { headings, figures: 1..4, rows: comparison.lanes.iter().enumerate().map(row).collect(), selected: None }
 }

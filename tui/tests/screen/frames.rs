@@ -8,6 +8,7 @@ use leaktop_telemetry::board::Board;
 use leaktop_telemetry::command::FixKind;
 use leaktop_telemetry::event::{Ending, Event, Sample};
 use leaktop_tui::{Mode, Stream};
+use ratatui::buffer::Cell;
 use ratatui::style::{Color, Modifier};
 
 use crate::desk::{Desk, REPLAY};
@@ -126,4 +127,22 @@ fn every_page_draws_at_every_size_with_the_verdict_first() {
             }
         }
     }
+}
+
+#[test]
+fn the_manual_shows_a_true_frame_and_every_key_of_the_help() {
+    let manual = include_str!("../../../docs/screen.md");
+    let mut desk = cured();
+    for line in desk.text().lines() {
+        assert!(manual.contains(line.trim_matches('"').trim_end()), "the manual lacks {line}");
+    }
+    desk.keys("?");
+    let help = desk.frame(80, 24);
+    let is_key = |cell: &&Cell| cell.fg == Color::Cyan && cell.modifier.contains(Modifier::BOLD);
+    let rows = help.buffer().content.chunks(80).take(23);
+    let keys =
+        rows.map(|row| row.iter().skip(1).filter(is_key).map(Cell::symbol).collect::<String>().trim().to_owned());
+    let in_help: Vec<_> = keys.filter(|key| !key.is_empty()).collect();
+    let in_manual: Vec<_> = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(in_help, in_manual);
 }

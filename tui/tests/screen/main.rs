@@ -5,4 +5,5 @@ mod fixes;
 mod foreign;
 mod frames;
 mod navigation;
+mod report;
 mod script;

@@ -192,7 +192,9 @@ pub fn lanes() -> Board {
         cure(&mut board.runs[index], fix, to);
     }
     let lane = |run: &Run| Lane {
+        name: run.name.clone(),
         fix: run.name.clone(),
+        first_different_step: None,
         growth_per_step: Some(run.diagnosis.growth_per_step),
         peak_bytes: run.peak_bytes(),
         ms_per_step: run.ms_per_step(),
@@ -202,6 +204,6 @@ pub fn lanes() -> Board {
     };
     let recommendation = "Commit no_grad at train.rs:88: it stops the leak and trains the same.".into();
     let lanes = board.runs.iter().map(lane).collect();
-    board.comparison = Some(Comparison { best: Some("no_grad".into()), recommendation, lanes });
+    board.comparison = Some(Comparison { best: Some("no_grad".into()), best_lane: Some(1), recommendation, lanes });
     board
 }
