@@ -157,3 +157,48 @@ impl Run {
         self.history.heap_bytes() + self.site_bytes + latest
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::event::SiteCounts;
+
+    fn run(samples: impl IntoIterator<Item = Sample>) -> Run {
+        let mut run = Run::default();
+        samples.into_iter().for_each(|sample| run.apply(Event::Sample(sample)));
+        run
+    }
+
+    #[test]
+    fn dropped_samples_leave_the_rate_as_it_is() {
+        let run = run((10..=1_000).step_by(10).map(|step| Sample { step, nodes: 5 * step, ..Sample::default() }));
+        assert_eq!(run.growth(200, 799).map(|growth| growth.nodes), Some(5.0));
+        assert_eq!(run.sample_at(205).map(|sample| sample.nodes), Some(1_000));
+    }
+
+    #[test]
+    fn a_site_keeps_its_counts_until_a_sample_mentions_it_again() {
+        let sites = |step| {
+            Vec::from_iter((step % 10 == 0).then_some(SiteCounts { site: 1, bytes: step, ..Default::default() }))
+        };
+        let run = run((1..=25).map(|step| Sample { step, sites: sites(step), ..Sample::default() }));
+        assert_eq!([9, 10, 19, 25].map(|step| run.history.site_counts(&[1], step).bytes), [0, 10, 10, 20]);
+    }
+
+    #[test]
+    fn the_time_per_step_leaves_out_the_warm_up() {
+        let sample = |step| Sample { step, ms: if step == 1 { 900.0 } else { 10.0 }, ..Sample::default() };
+        assert_eq!([0, 1, 20].map(|steps| run((1..=steps).map(sample)).ms_per_step()), [None, Some(900.0), Some(10.0)]);
+    }
+
+    #[test]
+    fn memory_stops_growing_even_with_a_new_scalar_on_every_step() {
+        let sample = |step| Sample {
+            step,
+            bytes: step,
+            scalars: [(format!("{step:9}"), Some(1.0))].into(),
+            ..Sample::default()
+        };
+        assert_eq!(run((1..=5_000).map(sample)).heap_bytes(), run((1..=30_000).map(sample)).heap_bytes());
+    }
+}

@@ -46,10 +46,10 @@ pub fn be_the_viewer(load: &str) -> Outcome<()> {
 
 pub fn measure() -> Outcome<Vec<Figure>> {
     let mut figures = Vec::new();
-    for (sites, rate, most_percent) in [(200, 0, 2.0), (200, 5_000, 2.0), (10_000, 0, 2.0), (10_000, 5_000, 5.0)] {
+    for (sites, rate) in [(200, 0), (200, 5_000), (10_000, 0), (10_000, 5_000)] {
         let (share, delay) = watch(sites, rate)?;
         let name = |what| format!("screen, {} sites, {} steps a second: {what}", count(sites), count(rate));
-        figures.push(Figure { name: name("share of a core"), value: 100.0 * share, limit: most_percent, unit: "%" });
+        figures.push(Figure { name: name("share of a core"), value: 100.0 * share, limit: 2.0, unit: "%" });
         figures.push(Figure { name: name("median key to screen"), value: 1e3 * delay, limit: 100.0, unit: "ms" });
     }
     Ok(figures)

@@ -56,3 +56,22 @@ impl Shelf {
         self.buckets * Series::BUCKET_BYTES + self.series.capacity() * size_of::<Series>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn busy_series_share_the_budget_and_keep_their_peaks() {
+        let budget = 64 << 10;
+        let mut shelf = Shelf::new(1_024, budget);
+        for step in 1..=5_000 {
+            for index in 0..20 {
+                shelf.push(index, step, if step == 100 * index as u64 + 1 { 1e9 } else { (step % 7) as f64 });
+                assert!(shelf.buckets * Series::BUCKET_BYTES <= budget);
+            }
+        }
+        assert_eq!(shelf.buckets, shelf.series.iter().map(Series::capacity).sum());
+        assert!(shelf.series.iter().all(|series| series.extent(0, 5_000).unwrap().max == 1e9));
+    }
+}
