@@ -71,7 +71,7 @@ mod tests {
                 assert!(shelf.buckets * Series::BUCKET_BYTES <= budget);
             }
         }
-        assert_eq!(shelf.buckets, shelf.series.iter().map(Series::capacity).sum());
+        assert_eq!(shelf.buckets, shelf.series.iter().map(Series::capacity).sum::<usize>());
         assert!(shelf.series.iter().all(|series| series.extent(0, 5_000).unwrap().max == 1e9));
     }
 }
