@@ -4,6 +4,7 @@
 
 mod app;
 mod draw;
+mod keyboard;
 mod output;
 mod screen;
 mod terminal;

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossterm::cursor::{Hide, Show};
-use crossterm::event::{self, KeyEvent};
+use crossterm::event::KeyEvent;
 use crossterm::execute;
 use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::backend::{Backend, CrosstermBackend};
@@ -19,6 +19,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Signal, getpgrp, kill_current_process_group};
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr};
+
+use crate::keyboard;
 
 /// For a terminal that does not know its size.
 const USUAL_SIZE: Rect = Rect::new(0, 0, 80, 24);
@@ -112,23 +114,17 @@ impl Terminal {
 
     /// Waits for keys. An error means that the terminal is gone.
     pub(crate) fn keys(&self, timeout: Duration) -> io::Result<Vec<KeyEvent>> {
-        // crossterm spins for ever on a terminal that has hung up, so it reads only once there is input.
-        let mut tty = [PollFd::new(&self.tty, PollFlags::IN)];
-        match poll(&mut tty, Timespec::try_from(timeout).ok().as_ref()) {
-            Ok(0) | Err(Errno::INTR) => return Ok(Vec::new()),
-            Ok(_) if tty[0].revents() == PollFlags::IN => {}
-            Ok(_) => return Err(Errno::IO.into()),
-            Err(error) => return Err(error.into()),
+        let mut bytes = [0; 4096];
+        let read = match poll(&mut [PollFd::new(&self.tty, PollFlags::IN)], Timespec::try_from(timeout).ok().as_ref()) {
+            Ok(0) => return Ok(Vec::new()),
+            ready => ready.and_then(|_| rustix::io::read(&self.tty, &mut bytes)),
+        };
+        match read {
+            Ok(0) => Err(Errno::IO.into()),
+            Ok(length) => Ok(keyboard::decode(&bytes[..length])),
+            Err(Errno::INTR | Errno::AGAIN) => Ok(Vec::new()),
+            Err(error) => Err(error.into()),
         }
-        let mut keys = Vec::new();
-        while event::poll(Duration::ZERO)? {
-            keys.extend(event::read()?.as_key_press_event());
-        }
-        if keys.is_empty() {
-            // Input that crossterm leaves unread, such as the rest of a long paste, must not become a busy loop.
-            thread::sleep(timeout);
-        }
-        Ok(keys)
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::board::Board;
 use crate::comparison::{Comparison, Lane};
 use crate::event::{DeviceSample, Ending, Sample};
-use crate::finding::{Diagnosis, Finding, Outcome, Status, Trial, Verdict};
+use crate::finding::{Diagnosis, Finding, Growth, Outcome, Status, Trial, Verdict};
 use crate::plot::Unit;
 use crate::run::Run;
 use crate::site::list_places;
@@ -88,7 +88,8 @@ impl Trial {
 
     /// `+2.1 MiB/step → +10 KiB/step`, once there is growth to compare.
     pub fn growth_change(&self) -> Option<String> {
-        let after = self.growth_after.filter(|_| self.outcome != Outcome::Refused)?.brief();
+        let after = self.growth_after.filter(|_| self.outcome != Outcome::Refused)?;
+        let after = if after == Growth::default() { after.to_string() } else { after.brief() };
         Some(format!("{} → {after}", self.growth_before.map_or(UNKNOWN.to_owned(), |before| before.brief())))
     }
 

@@ -84,6 +84,9 @@ impl Scene<'_> {
             Mode::Replay { .. } => states.push(chip("REPLAY", ACCENT)),
             _ => {}
         }
+        if self.page == Page::Runs {
+            states.extend(self.run().map(|run| ink::line(format!("{}:", run.name), BOLD)));
+        }
         let end = self.run().and_then(|run| run.end.as_ref());
         match (end, self.app.requests.pause) {
             (Some(end), _) => states.push(chip(&end.ended.title(), PLAIN)),

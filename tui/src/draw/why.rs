@@ -1,7 +1,7 @@
 //! The diagnosis in words: why a row grows, the notes, and the fixes tried.
 
 use leaktop_telemetry::cells::ADOPTION;
-use leaktop_telemetry::finding::{Finding, Note, Outcome, Status, Trial, Verdict};
+use leaktop_telemetry::finding::{Excerpt, Finding, Note, Outcome, Status, Trial, Verdict};
 use leaktop_telemetry::rows::{Row, RowKey};
 use leaktop_telemetry::run::Run;
 use leaktop_telemetry::site::{Line as SourceLine, list_places};
@@ -25,20 +25,20 @@ struct Account {
 }
 
 impl Account {
-    fn of(finding: &Finding, width: u16) -> Self {
-        let mut source = Vec::new();
-        for excerpt in &finding.source {
+    /// Source lines break at `source_width`, so a greater one keeps each on a line of its own.
+    fn of(finding: &Finding, width: u16, source_width: u16) -> Self {
+        let excerpt = |excerpt: &Excerpt| {
             let place = SourceLine { file: excerpt.file.clone(), line: excerpt.line };
-            source.push(Line::from(vec![ink::span(format!("{place} │ "), FAINT), ink::span(&excerpt.text, ACCENT)]));
-        }
+            ink::paragraph(ink::span(format!("{place} │ "), FAINT), &excerpt.text, ACCENT, source_width)
+        };
+        let mut source: Vec<_> = finding.source.iter().map(excerpt).collect();
         if let Some(holder) = &finding.holder {
-            let after_first = source.len().min(1);
-            source.splice(after_first..after_first, labelled("holder: ", holder, width));
+            source.insert(source.len().min(1), labelled("holder: ", holder, width));
         }
         let evidence =
             finding.evidence.iter().flat_map(|line| ink::paragraph(ink::span("· ", FAINT), line, FAINT, width));
         Self {
-            source,
+            source: source.concat(),
             explanation: ink::prose(finding.explanation(), PLAIN, width),
             change: ink::paragraph(ink::span("→ ", GOOD), &finding.change, GOOD, width),
             evidence: evidence.collect(),
@@ -146,7 +146,9 @@ impl Scene<'_> {
         }
         let mut heading = finding.map_or(ink::line("why", BOLD), |finding| title("why  ", finding));
         match finding {
-            Some(finding) => lines.extend(Account::of(finding, width).fit(height.saturating_sub(lines.len()))),
+            Some(finding) => {
+                lines.extend(Account::of(finding, width, u16::MAX).fit(height.saturating_sub(lines.len())))
+            }
             None => lines.extend(ink::prose(&plain_row(run, row), PLAIN, width)),
         }
         if let Some(offer) = finding.and_then(|finding| self.offer(run, finding))
@@ -171,7 +173,9 @@ impl Scene<'_> {
     fn offer(&self, run: &Run, finding: &Finding) -> Option<Line<'static>> {
         let switches = self.app.requests.switches(self.app.focus, run);
         let is_off = |fix| !switches.iter().any(|switch| switch.fix == fix && switch.sites == finding.sites);
-        let open = finding.status != Status::Stopped && run.end.is_none() && self.app.is_training(self.board);
+        let measuring = |trial: &Trial| trial.is_on() && trial.outcome == Outcome::TooEarly;
+        let busy = switches.iter().any(|switch| switch.requested) || run.diagnosis.fixes.iter().any(measuring);
+        let open = !busy && finding.status != Status::Stopped && run.end.is_none() && self.app.is_training(self.board);
         let fix = *finding.fixes.iter().find(|&&fix| open && is_off(fix))?;
         let mut offer = controls::key(keys::label(Action::Toggle(fix))?, &format!("to try {fix}"), PLAIN);
         offer.spans.insert(0, ink::span("  press ", PLAIN));
@@ -202,7 +206,7 @@ impl Scene<'_> {
         for finding in run.leaks() {
             let mut lines = labelled("at: ", &list_places(&finding.sites), width);
             lines.extend(labelled("growth: ", &finding.growth_per_step.to_string(), width));
-            lines.extend(Account::of(finding, width).fit(usize::MAX));
+            lines.extend(Account::of(finding, width, width).fit(usize::MAX));
             lines.extend(labelled("safe toggles: ", &finding.safe_toggles(), width));
             sections.push((Some(ink::ruled(title("", finding), width)), lines));
         }
