@@ -188,12 +188,16 @@ impl<'a> Run<'a> {
         a.level as f64 + (b.level - a.level) as f64 * (step - a.step as f64) / (b.step - a.step).max(1) as f64
     }
 
-    /// The rate in each third of the run.
+    /// The rate in each third of the run: the median of three slices, which a one-off jump does not move.
     fn rates(&self) -> [f64; 3] {
         let start = self.stairs[0].step as f64;
-        let third = (self.stairs[self.stairs.len() - 1].step as f64 - start) / 3.0;
-        let level = |thirds: f64| self.level_at(start + third * thirds);
-        [0.0, 1.0, 2.0].map(|index| (level(index + 1.0) - level(index)) / third)
+        let slice = (self.stairs[self.stairs.len() - 1].step as f64 - start) / 9.0;
+        let level = |slices: f64| self.level_at(start + slice * slices);
+        [0.0, 3.0, 6.0].map(|first| {
+            let mut rates = [0.0, 1.0, 2.0].map(|index| (level(first + index + 1.0) - level(first + index)) / slice);
+            rates.sort_by(f64::total_cmp);
+            rates[1]
+        })
     }
 
     /// The rate from rise to rise, without the first third, which may hold warm-up.
@@ -204,3 +208,6 @@ impl<'a> Run<'a> {
         (last.level - from.level) as f64 / (last.step - from.step) as f64
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,87 @@
+# `make demo` and `make test` need Rust, a C++ compiler and Python 3. They find or install the rest.
+
+PYTHON ?= python3
+# The torch that the Python tests run against: make test-python TORCH=2.9.1
+TORCH ?= 2.15.0
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.ONESHELL:
+.SILENT:
+.PHONY: demo build libtorch test test-rust test-python test-ecosystem test-gpu test-memory test-install bench lint
+
+find_libtorch = LIBTORCH=$$($(PYTHON) scripts/environment.py libtorch); export LIBTORCH
+find_python = python=$$($(PYTHON) scripts/environment.py python $(TORCH) $(1)); export PATH="$${python%/*}:$$PATH"
+
+define install_package
+$(call find_python,test $(1))
+python -m pip install --quiet --no-build-isolation --no-deps --force-reinstall .
+python -m leaktop._shim
+endef
+
+# make demo ARGS="loss-sum --device cpu"
+demo: build
+	exec "$${CARGO_TARGET_DIR:-target}/release/leaktop" demo $(ARGS)
+
+build:
+	$(find_libtorch)
+	cargo build --release
+
+libtorch:
+	$(PYTHON) scripts/environment.py libtorch
+
+test: test-rust test-python
+
+test-rust:
+	$(find_libtorch)
+	cargo test --workspace
+
+test-python:
+	$(install_package)
+	pytest -n 2 -m "not ecosystem and not gpu" $(ARGS)
+
+# Lightning, Hugging Face, torchmetrics and torch.compile. It downloads distilgpt2.
+test-ecosystem:
+	$(call install_package,ecosystem)
+	pytest -m ecosystem $(ARGS)
+
+# What only a real card can answer.
+test-gpu:
+	$(find_libtorch)
+	cargo test --test probe -- --ignored cuda::
+	$(install_package)
+	pytest -m gpu
+	python benches/overhead.py --cuda
+
+# The probe's tests under AddressSanitizer's allocator, with the shim instrumented.
+test-memory:
+	$(find_libtorch)
+	scripts/sanitize.sh
+
+test-install:
+	$(find_libtorch)
+	$(call find_python,test)
+	scripts/check-install.sh
+
+bench:
+	$(find_libtorch)
+	$(call install_package,bench)
+	status=0
+	python benches/overhead.py || status=1
+	cargo bench --workspace --no-fail-fast --bench '*' || status=1
+	exit $$status
+
+lint:
+	$(find_libtorch)
+	$(call find_python,test lint)
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	cargo clippy -p leaktop-python -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --no-deps -p leaktop
+	ruff check
+	ruff format --check
+	mypy
+	strict="-fsyntax-only -Wall -Wextra -Werror"
+	$(CXX) $$strict -std=c++20 -isystem "$$LIBTORCH/include" training/probe/shim/shim.cpp
+	$(CXX) $$strict tests/support/gpu-stand-in/*.cpp
+	$(CC) $$strict tests/support/gpu-stand-in/*.c

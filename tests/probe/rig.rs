@@ -1,0 +1,86 @@
+//! A watch whose events and commands the test handles itself.
+
+use std::sync::{Mutex, MutexGuard};
+
+use leaktop_probe::{Config, Link, Runtime, Summary, Watch};
+use leaktop_telemetry::command::{Command, FixKind};
+use leaktop_telemetry::event::{End, Event, Sample};
+use leaktop_telemetry::finding::{Diagnosis, Finding};
+use leaktop_telemetry::run::Run;
+use leaktop_telemetry::site::Place;
+use tch::{Device, Kind, Tensor};
+
+pub const FLOATS: (Kind, Device) = (Kind::Float, Device::Cpu);
+
+/// A watch sees every thread, so one test at a time may touch libtorch.
+pub fn alone() -> MutexGuard<'static, ()> {
+    static LIBTORCH: Mutex<()> = Mutex::new(());
+    let guard = LIBTORCH.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    tch::set_num_threads(1);
+    tch::manual_seed(0);
+    guard
+}
+
+pub fn parameter(size: i64) -> Tensor {
+    Tensor::randn([size], FLOATS).set_requires_grad(true)
+}
+
+/// The text of the line that a finding blames first.
+pub fn blamed(finding: &Finding) -> &str {
+    &finding.source[0].text
+}
+
+pub struct Rig {
+    pub watch: Watch,
+    pub run: Run,
+    link: Link,
+}
+
+impl Rig {
+    pub fn start() -> Self {
+        Self::with_fixes(&[])
+    }
+
+    pub fn with_fixes(plans: &[&str]) -> Self {
+        let fixes = plans.iter().map(|plan| plan.parse().expect("a valid plan")).collect();
+        let config = Config { fixes, nvml: true, ..Config::default() };
+        let (watch, link) = Watch::start(Runtime::linked(), config).expect("no other watch");
+        Self { watch, run: Run::default(), link }
+    }
+
+    fn drain(&mut self) {
+        self.link.events.drain().for_each(|event: Event| self.run.apply(event));
+    }
+
+    pub fn step(&mut self) -> Sample {
+        self.watch.step();
+        self.drain();
+        self.run.last.clone().expect("a sample")
+    }
+
+    /// Ends a step, and gives its tensors, bytes and nodes.
+    pub fn counts(&mut self) -> (u64, u64, u64) {
+        let sample = self.step();
+        (sample.tensors, sample.bytes, sample.nodes)
+    }
+
+    /// Runs `steps` steps of `body`, which gets the steps complete so far.
+    pub fn train(&mut self, steps: u64, mut body: impl FnMut(&Watch, u64)) -> Diagnosis {
+        for _ in 0..steps {
+            body(&self.watch, self.run.steps());
+            self.step();
+        }
+        self.run.diagnosis.clone()
+    }
+
+    pub fn switch(&self, fix: FixKind, site: &str, on: bool, insist: bool) {
+        let command = Command::Fix { fix, sites: vec![Place::parse(site)], on, insist };
+        self.link.commands.send(command).expect("the watch listens");
+    }
+
+    pub fn finish(&mut self) -> Summary {
+        let summary = self.watch.finish(End::default());
+        self.drain();
+        summary
+    }
+}

@@ -1,0 +1,37 @@
+import argparse
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def make_batch(size=64):
+    x = torch.randn(size, 32)
+    return x, x[:, :4].argmax(dim=1)
+
+
+class Record:
+    def __init__(self, logits):
+        self.logits = logits
+        self.itself = self
+
+
+def main(steps):
+    model = nn.Sequential(nn.Linear(32, 128), nn.ReLU(), nn.Linear(128, 4))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(steps):
+        x, y = make_batch()
+        record = Record(model(x))
+        loss = F.cross_entropy(record.logits, y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    print(repr(loss.item()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, default=200)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    main(parser.parse_args().steps)

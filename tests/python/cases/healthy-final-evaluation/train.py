@@ -1,0 +1,36 @@
+import argparse
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def make_batch(size=64):
+    x = torch.randn(size, 32)
+    return x, x[:, :4].argmax(dim=1)
+
+
+def main(steps):
+    model = nn.Sequential(nn.Linear(32, 128), nn.ReLU(), nn.Linear(128, 4))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    previous = None
+    for _ in range(steps):
+        x, y = make_batch()
+        loss = F.cross_entropy(model(x), y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        with torch.no_grad():
+            previous = model(x) if previous is None else (previous + model(x)) / 2
+    model.eval()
+    with torch.no_grad():
+        predictions = [model(make_batch()[0]) for _ in range(200)]
+    print(repr(loss.item()), repr(torch.cat(predictions).mean().item()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--steps", type=int, default=200)
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    main(parser.parse_args().steps)

@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+LEAKTOP = str(Path(sys.executable).with_name("leaktop"))
+STAND_IN = str(Path(__file__).parents[1] / "support" / "gpu-stand-in" / "with-gpu")
+
+PRELUDE = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.set_num_threads(1)
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 1))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+
+def learn(loss):
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+"""
+
+
+@dataclass
+class Watched:
+    code: int
+    stdout: str
+    stderr: str
+    report: dict
+
+    @property
+    def finding(self):
+        assert self.report["verdict"] == "leak", self.stderr
+        return self.report["findings"][0]
+
+    @property
+    def blamed(self):
+        """The text of the line that the first finding blames."""
+        site = self.finding["sites"][0]
+        return Path(site["file"]).read_text().splitlines()[site["line"] - 1].strip()
+
+
+class Runner:
+    """Runs scripts in a scratch folder, alone or under leaktop."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, source, prelude=PRELUDE, name="train.py"):
+        script = self.folder / name
+        script.write_text(prelude + textwrap.dedent(source))
+        return script
+
+    def call(self, *command, **options):
+        options.setdefault("input", "")
+        words = [str(word) for word in command]
+        return subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=900, **options)
+
+    def alone(self, *command):
+        done = self.call(sys.executable, *command)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def leaktop(self, mode, *command, under=(), code=0, **options):
+        report = self.folder / "report.json"
+        report.unlink(missing_ok=True)
+        done = self.call(*under, LEAKTOP, mode, "--headless", "--report", report, *command, **options)
+        assert done.returncode == code, done.stderr
+        return Watched(done.returncode, done.stdout, done.stderr, json.loads(report.read_text()))
+
+    def watched(self, *command, **options):
+        return self.leaktop("run", *command, **options)
+
+    def check_both_ways(self, script, kind, line):
+        """The script is healthy and unchanged by watching, and with the argument `leak` it leaks on `line`."""
+        healthy = self.watched(script)
+        assert healthy.report["verdict"] == "healthy", healthy.stderr
+        assert healthy.stdout == self.alone(script) != ""
+        leaking = self.watched(script, "leak")
+        assert (leaking.finding["kind"], line in leaking.blamed) == (kind, True), leaking.stderr
+        return leaking
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Runner(tmp_path)
+
+
+@pytest.fixture
+def stand_in_gpu():
+    from leaktop import _shim
+
+    if not (_shim.find_torch().cuda or "").startswith("13."):
+        pytest.skip("the stand-in GPU needs a torch built for CUDA 13")
+    return [STAND_IN]

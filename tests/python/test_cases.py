@@ -1,0 +1,35 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.json"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(run, case):
+    want = json.loads((case / "case.json").read_text())
+    command = (case / "train.py", "--steps", 400)
+    plain = run.alone(*command)
+    fixed = run.watched("--fix", "auto", *command)
+    # Where nothing may be fixed, the run with `--fix auto` is also the plain watched run.
+    watched = run.watched(*command) if want.get("live_fix") else fixed
+    assert watched.stdout == fixed.stdout == plain
+    assert watched.report["verdict"] == want["verdict"], watched.stderr
+
+    if want["verdict"] == "leak":
+        finding = watched.finding
+        assert finding["kind"] == want["kind"], watched.stderr
+        assert Path(finding["sites"][0]["file"]).name == "train.py"
+        assert finding["sites"][0]["line"] in want["lines"], watched.stderr
+        if "holder" in want:
+            assert re.search(rf"\b({want['holder']})\b", finding["holder"] or ""), finding["holder"]
+        if want["kind"] == "graph-cycle":
+            assert finding["holder"] == "no variable holds this"
+
+    if want.get("live_fix"):
+        assert "stopped" in [fix["outcome"] for fix in fixed.report["fixes"]], fixed.stderr
+        assert fixed.report["last"]["nodes"] < watched.report["last"]["nodes"]
+    else:
+        assert fixed.report["fixes"] == [], fixed.stderr

@@ -1,0 +1,59 @@
+"""What goes wrong before a run, and the compiling of the shim."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import LEAKTOP
+
+from leaktop import _shim
+
+
+def fake_torch(run, version):
+    (run.folder / "torch").mkdir()
+    run.write("", prelude="", name="torch/__init__.py")
+    run.write(f"__version__ = {version!r}\n", prelude="", name="torch/version.py")
+
+
+@pytest.mark.parametrize("version", ["2.8.0", "2.17.0+cu130", "3.0.0"])
+def test_an_unsupported_torch_names_the_supported_ones(run, version):
+    fake_torch(run, version)
+    done = run.call(LEAKTOP, "run", run.write("print('ran')"))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"torch {version} is not supported" in done.stderr and "2.9 to 2.16" in done.stderr
+
+
+def test_no_torch_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(_shim.importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(_shim.SetupError, match="has no torch.*pip install"):
+        _shim.find_torch()
+
+
+def test_no_compiler_names_the_cure_in_a_run_and_in_doctor(run):
+    environment = {**os.environ, "PATH": str(run.folder), "LEAKTOP_CACHE": str(run.folder), "CXX": ""}
+    done = run.call(LEAKTOP, "run", run.write(""), env=environment)
+    assert done.returncode == 1 and "Install g++" in done.stderr
+    doctor = run.call(LEAKTOP, "doctor", env=environment)
+    assert doctor.returncode == 1 and "Install g++" in " ".join(doctor.stdout.split())
+
+
+def test_processes_that_start_at_once_compile_once(run):
+    compiler = run.write(
+        '#!/bin/sh\necho ran >> "$0.log"\nsleep 1\nwhile [ "$1" != -o ]; do shift; done\necho shim > "$2"\n', "", "cxx"
+    )
+    compiler.chmod(0o755)
+    environment = {**os.environ, "LEAKTOP_CACHE": str(run.folder), "CXX": str(compiler)}
+    builders = [subprocess.Popen([sys.executable, "-m", "leaktop._shim"], env=environment) for _ in range(4)]
+    assert [builder.wait() for builder in builders] == [0] * 4
+    assert (run.folder / "cxx.log").read_text() == "ran\n"
+    assert [shim.read_text() for shim in run.folder.glob("shims/*.so")] == ["shim\n"]
+
+
+def test_a_compiler_that_fails_is_quoted_and_leaves_nothing_cached(run):
+    compiler = run.write("#!/bin/sh\necho 'error: unrecognized option -std=c++20'\nexit 1\n", "", "cxx")
+    compiler.chmod(0o755)
+    environment = {**os.environ, "LEAKTOP_CACHE": str(run.folder), "CXX": str(compiler)}
+    done = run.call(LEAKTOP, "run", run.write(""), env=environment)
+    assert done.returncode == 1 and "unrecognized option" in done.stderr and "set CXX" in done.stderr
+    assert list(run.folder.glob("shims/*.so")) == []
