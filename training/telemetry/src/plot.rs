@@ -101,7 +101,8 @@ impl Plot<'_> {
         let warm = from(usize::from(starts_the_run)).unwrap_or(all);
         let squashed = all.max - all.min > 2.0 * (warm.max - warm.min);
         Some(match self.unit {
-            Unit::Millis if squashed => warm,
+            // Jitter in the time of a step is no news.
+            Unit::Millis => Extent { min: warm.min.min(warm.max / 2.0), max: warm.max },
             Unit::Count | Unit::Bytes if squashed => Extent { min: warm.min, max: all.max },
             _ => all,
         })

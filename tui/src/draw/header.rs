@@ -62,7 +62,9 @@ impl Scene<'_> {
             self.states().into_iter().chain(self.run().into_iter().flat_map(|run| self.figures(run))),
             area.width,
         );
-        ink::put(buffer, ink::take_top(area, status.len().clamp(1, 2)), &status);
+        let crowded = matches!(self.page, Page::Overview | Page::Runs) && area.height < 30;
+        let rows = status.len().clamp(1, if crowded { 1 } else { 3 });
+        ink::put(buffer, ink::take_top(area, rows), status.iter().take(rows));
 
         if self.page != Page::Diagnosis {
             let alerts = self.app.alerts(self.board);
