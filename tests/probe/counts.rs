@@ -91,7 +91,7 @@ fn each_scope_has_its_own_share() {
     let sample = rig.step();
     rig.finish();
     let share = |name: &str| {
-        let own = sample.sites.iter().filter(|row| rig.run.sites[&row.site].scopes == [name]);
+        let own = sample.sites.iter().filter(|row| rig.run().sites[&row.site].scopes == [name]);
         own.fold((0, 0, 0), |sum, row| (sum.0 + row.tensors, sum.1 + row.bytes, sum.2 + row.nodes))
     };
     assert_eq!(share("build"), (1, 40, 0));

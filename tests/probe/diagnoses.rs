@@ -105,10 +105,9 @@ fn a_buffer_that_fills_is_suspected_then_called_then_withdrawn() {
         buffer.push_front(Tensor::zeros([100], FLOATS));
         buffer.truncate(70);
     };
-    let early = rig.train(24, &mut fill);
+    let [early, middle, late] = [24, 40, 60].map(|steps| rig.train(steps, &mut fill));
     assert_eq!((early.verdict, early.suspects[0].status), (Verdict::TooEarly, Status::Suspected));
-    assert_eq!(rig.train(40, &mut fill).verdict, Verdict::Leak);
-    let late = rig.train(60, &mut fill);
+    assert_eq!(middle.verdict, Verdict::Leak);
     assert_eq!((late.verdict, late.suspects.len()), (Verdict::Healthy, 0));
 }
 

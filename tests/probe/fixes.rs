@@ -18,11 +18,10 @@ fn each_toggle_opens_a_segment_and_detach_says_what_it_reclaimed() {
     let (weight, mut kept) = (parameter(1000), Vec::new());
     let mut rig = Rig::start();
     let mut body = |watch: &Watch, _| kept.push(in_scope(watch, "keep", || weight.exp().sum(Kind::Float)));
-    rig.train(59, &mut body);
-    rig.switch(Detach, "keep", true, false);
-    rig.train(30, &mut body);
-    rig.switch(Detach, "keep", false, false);
-    let diagnosis = rig.train(11, &mut body);
+    let [.., diagnosis] = [(false, 59), (true, 30), (false, 11)].map(|(on, steps)| {
+        rig.switch(Detach, "keep", on, false);
+        rig.train(steps, &mut body)
+    });
 
     let trial = &diagnosis.fixes[0];
     assert_eq!((trial.step, trial.until_step, trial.outcome), (60, Some(90), Outcome::Stopped));
@@ -62,7 +61,7 @@ fn no_grad_on_what_feeds_the_loss_is_refused_unless_the_user_insists() {
     let gradient = weight.grad().copy();
     assert!(rig.train(3, body).fixes[1].is_on());
     assert!(weight.grad().equal(&gradient), "no more gradient arrives");
-    assert!(rig.run.warnings[0].contains("TRAINING HAS CHANGED"), "{:?}", rig.run.warnings);
+    assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED"), "{:?}", rig.run().warnings);
 }
 
 #[test]
@@ -92,7 +91,7 @@ fn a_cut_that_turns_out_to_matter_is_announced_and_switched_off() {
         }
     });
     assert_eq!((diagnosis.fixes[0].outcome, diagnosis.fixes[0].until_step), (Outcome::Refused, Some(10)));
-    assert!(rig.run.warnings[0].contains("TRAINING HAS CHANGED: backward in step 11"), "{:?}", rig.run.warnings);
+    assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED: backward in step 11"), "{:?}", rig.run().warnings);
 }
 
 #[test]
@@ -125,5 +124,5 @@ fn a_site_that_never_runs_gets_a_warning_that_lists_those_that_do() {
     let _alone = alone();
     let mut rig = Rig::with_fixes(&["detach:valdiate@2"]);
     rig.train(3, |watch, _| drop(in_scope(watch, "validate", || Tensor::zeros([1], FLOATS))));
-    assert!(rig.run.warnings[0].contains("The sites that have run are: validate"), "{:?}", rig.run.warnings);
+    assert!(rig.run().warnings[0].contains("The sites that have run are: validate"), "{:?}", rig.run().warnings);
 }

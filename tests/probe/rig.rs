@@ -3,8 +3,9 @@
 use std::sync::{Mutex, MutexGuard};
 
 use leaktop_probe::{Config, Link, Runtime, Summary, Watch};
+use leaktop_telemetry::board::Board;
 use leaktop_telemetry::command::{Command, FixKind};
-use leaktop_telemetry::event::{End, Event, Sample};
+use leaktop_telemetry::event::{End, Sample};
 use leaktop_telemetry::finding::{Diagnosis, Finding};
 use leaktop_telemetry::run::Run;
 use leaktop_telemetry::site::Place;
@@ -32,7 +33,7 @@ pub fn blamed(finding: &Finding) -> &str {
 
 pub struct Rig {
     pub watch: Watch,
-    pub run: Run,
+    board: Board,
     link: Link,
 }
 
@@ -45,17 +46,24 @@ impl Rig {
         let fixes = plans.iter().map(|plan| plan.parse().expect("a valid plan")).collect();
         let config = Config { fixes, nvml: true, ..Config::default() };
         let (watch, link) = Watch::start(Runtime::linked(), config).expect("no other watch");
-        Self { watch, run: Run::default(), link }
+        let mut board = Board::default();
+        board.add_run(String::new());
+        Self { watch, board, link }
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.board.runs[0]
     }
 
     fn drain(&mut self) {
-        self.link.events.drain().for_each(|event: Event| self.run.apply(event));
+        self.link.events.drain().for_each(|event| self.board.runs[0].apply(event));
+        leaktop_probe::report_viewer_heap(self.board.heap_bytes());
     }
 
     pub fn step(&mut self) -> Sample {
         self.watch.step();
         self.drain();
-        self.run.last.clone().expect("a sample")
+        self.run().last.clone().expect("a sample")
     }
 
     /// Ends a step, and gives its tensors, bytes and nodes.
@@ -67,10 +75,10 @@ impl Rig {
     /// Runs `steps` steps of `body`, which gets the steps complete so far.
     pub fn train(&mut self, steps: u64, mut body: impl FnMut(&Watch, u64)) -> Diagnosis {
         for _ in 0..steps {
-            body(&self.watch, self.run.steps());
+            body(&self.watch, self.run().steps());
             self.step();
         }
-        self.run.diagnosis.clone()
+        self.run().diagnosis.clone()
     }
 
     pub fn switch(&self, fix: FixKind, site: &str, on: bool, insist: bool) {

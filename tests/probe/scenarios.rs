@@ -26,7 +26,7 @@ fn final_loss(summary: &Summary) -> Option<u64> {
 }
 
 fn assert_learns(rig: &Rig, scalar: &str) {
-    let history = &rig.run.history;
+    let history = &rig.run().history;
     let series = history.scalar(scalar).and_then(|number| history.series(Figure::Scalar(number))).expect("the scalar");
     let (first, best) = (series.at(1).expect("a first value"), series.extent(300, 400).expect("late values").min);
     assert!(best < first / 2.0, "{scalar} went from {first} to {best}");
@@ -114,7 +114,7 @@ fn either_fix_stops_the_graph_and_changes_no_bit_of_the_loss() {
         assert!(scenario.scopes.contains(&scope));
         for fix in ["no_grad", "detach"] {
             let (fixed, rig) = train(name, 3, 80, &[&format!("{fix}:{scope}@30")]);
-            let nodes = rig.run.history.series(Figure::Nodes).unwrap();
+            let nodes = rig.run().history.series(Figure::Nodes).unwrap();
             assert_eq!(nodes.at(80), nodes.at(32), "{name} {fix}");
             assert_eq!(nodes.at(80) == Some(0.0), fix == "detach", "only detach reclaims");
             assert_eq!(fixed.diagnosis.fixes[0].outcome, Outcome::Stopped, "{name} {fix}");

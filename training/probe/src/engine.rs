@@ -149,7 +149,7 @@ impl Engine {
         let is_reviewed = self.diagnoser.observe(&sample, extras, &mut process);
         has_switched |= self.fixes.follow_plans(step, &mut self.diagnoser, &mut process);
         self.last = Some(sample);
-        if is_reviewed || has_switched {
+        if is_reviewed || has_switched || !self.fixes.warnings.is_empty() {
             self.send_diagnosis(has_switched);
         }
         self.obey(is_wanted);

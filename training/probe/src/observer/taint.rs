@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 use crate::shim::{Id, Object};
 use crate::sites::FixId;
 
-const FEWEST_TO_PRUNE: usize = 256;
+/// The dead are let go once the set has grown by one part in this many. A reference to one keeps its husk on the heap.
+const PRUNE_GROWTH: usize = 16;
 
 #[derive(Default)]
 struct State {
@@ -72,7 +73,7 @@ impl Taint {
     pub fn forget(&self, unwanted: impl Fn(&Object, FixId) -> bool) {
         let mut state = self.state.lock();
         let forgotten: Vec<_> = state.tainted.extract_if(|_, (object, fix)| unwanted(object, *fix)).collect();
-        state.prune_at = FEWEST_TO_PRUNE.max(state.tainted.len() * 2);
+        state.prune_at = state.tainted.len() + state.tainted.len() / PRUNE_GROWTH;
         // Dropping them can run destructors.
         drop(state);
         drop(forgotten);
