@@ -1,1 +1,55 @@
-//! leaktop
+//! Finds, explains and stops memory leaks in libtorch training, while it runs.
+//!
+//! Start a [`Monitor`] before you build the model, and tell it where each step ends:
+//!
+//! ```no_run
+//! # fn train() -> f64 { 0.0 }
+//! # fn main() -> Result<(), leaktop::Error> {
+//! let monitor = leaktop::Monitor::start()?;
+//! for _ in 0..1_000 {
+//!     let loss = train();
+//!     monitor.scalar("loss", loss);
+//!     monitor.step();
+//! }
+//! let report = monitor.finish()?;
+//! assert!(!report.leaks(), "{report}");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! On a terminal that opens the live screen. Elsewhere it logs to stderr.
+//!
+//! # Settings
+//!
+//! | Variable | Meaning |
+//! | --- | --- |
+//! | `LEAKTOP_HEADLESS=1` | The log in place of the screen. |
+//! | `LEAKTOP_FIX` | `auto`, or `KIND:SITE[@STEP]`. Commas separate several. |
+//! | `LEAKTOP_INSIST=1` | Apply those fixes even where they would change training. |
+//! | `LEAKTOP_RECORD` | The file, or folder, to record to. |
+//! | `LEAKTOP_OVERWRITE=1` | Replace a recording that exists. |
+//! | `LEAKTOP_REPORT` | The file for the final report: `.json`, `.html` or `.txt`. |
+//! | `LEAKTOP_FAIL_ON_LEAK=1` | When the program exits, make its code 3 if the verdict was `leak`. |
+//! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
+
+mod child;
+mod cli;
+mod error;
+#[cfg(feature = "tch")]
+mod monitor;
+mod options;
+mod report;
+mod session;
+mod viewer;
+
+pub use error::Error;
+#[cfg(feature = "tch")]
+pub use monitor::{Monitor, Scope};
+pub use report::{Finding, Report, Site, Verdict};
+
+/// What the `leaktop` command and the Python package are built on. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cli::{Host, main};
+    pub use crate::session::{Session, SessionOptions};
+}

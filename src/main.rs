@@ -1,1 +1,7 @@
-fn main() {}
+//! The `leaktop` command.
+
+use leaktop::internal::{self, Host};
+
+fn main() {
+    std::process::exit(internal::main(std::env::args_os().collect(), Host::Cargo));
+}

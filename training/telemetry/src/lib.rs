@@ -12,6 +12,8 @@ pub mod finding;
 pub mod history;
 pub mod html;
 pub mod plot;
+pub mod recording;
+pub mod report;
 pub mod rows;
 pub mod run;
 pub mod site;

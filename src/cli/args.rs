@@ -1,0 +1,176 @@
+//! The grammar and the help of the command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+use clap_complete::Shell;
+
+use super::Host;
+use super::demo::{DeviceChoice, scenarios};
+use crate::options::{Options, Showing};
+
+/// Finds, explains and stops memory leaks in libtorch and PyTorch training, while it runs
+#[derive(Parser)]
+#[command(
+    name = "leaktop",
+    bin_name = "leaktop",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  leaktop demo                                  watch a model leak; press n or d to stop it
+  leaktop run train.py --lr 0.1                 watch your own script, unmodified
+  leaktop run --fix auto --headless train.py    keep an unattended job alive
+  leaktop compare train.py                      find out which fix to commit
+  leaktop replay run.jsonl                      open a recording
+
+Exit codes: the program's own; 3 for a leak under --fail-on-leak; 2 for wrong usage; 1 for other failures."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Train a built-in model that leaks, or only seems to
+    #[command(after_help = "\
+Examples:
+  leaktop demo
+  leaktop demo --list
+  leaktop demo stored-outputs --steps 200 --fix detach:validate@100 --headless")]
+    Demo(DemoArgs),
+    /// Watch a Python program, or a Rust program that uses leaktop::Monitor
+    #[command(
+        override_usage = "leaktop run [OPTIONS] SCRIPT.py [ARGS]...\n       leaktop run [OPTIONS] -m MODULE [ARGS]...\n       leaktop run [OPTIONS] -- COMMAND [ARGS]...",
+        after_help = "\
+Options come before the script; what follows it is the script's.
+
+Examples:
+  leaktop run train.py --lr 0.1
+  leaktop run --fail-on-leak --report leaks.html -m my_package.train
+  leaktop run -- target/release/train
+  leaktop run -- torchrun --nproc-per-node 2 train.py"
+    )]
+    Run(RunArgs),
+    /// Run the same training once per fix, and say which fix to commit
+    #[command(
+        override_usage = "leaktop compare [SCENARIO] [OPTIONS]\n       leaktop compare [OPTIONS] SCRIPT.py [ARGS]...\n       leaktop compare [OPTIONS] -- COMMAND [ARGS]...",
+        after_help = "\
+Each --fix makes a lane. With none, the lanes try no_grad and detach on what is found.
+Your program runs once per lane, with the lane's name in LEAKTOP_LANE.
+
+Examples:
+  leaktop compare stored-outputs
+  leaktop compare --sequential train.py --epochs 2
+  leaktop compare --fix detach:train.py:37 --fix no_grad:train.py:35 train.py"
+    )]
+    Compare(CompareArgs),
+    /// Open a recording, or a folder with one for each rank
+    #[command(after_help = "\
+Examples:
+  leaktop replay run.jsonl
+  leaktop replay /shared/job-42/ --follow
+  leaktop replay run.jsonl.gz --headless --report run.html")]
+    Replay(ReplayArgs),
+    /// Say which libtorch, GPU, driver and compiler were found, and how to mend what is missing
+    Doctor,
+    /// Print the completion script for a shell
+    #[command(after_help = "Example:\n  leaktop completions bash > ~/.local/share/bash-completion/completions/leaktop")]
+    Completions {
+        /// The shell to complete in
+        shell: Shell,
+    },
+}
+
+/// How a built-in scenario trains.
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "Scenario options")]
+pub struct Training {
+    /// Stop after this many steps
+    #[arg(long, value_name = "N")]
+    pub steps: Option<u64>,
+    /// Decides the weights and the data [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// auto, cpu, cuda or cuda:N [default: auto, which is CUDA if there is a GPU]
+    #[arg(long)]
+    pub device: Option<DeviceChoice>,
+}
+
+#[derive(Args)]
+pub struct DemoArgs {
+    /// One of those that --list names [default: the first]
+    pub scenario: Option<String>,
+    /// List the scenarios
+    #[arg(long)]
+    pub list: bool,
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pub training: Training,
+    /// Stop once the demo has taken this much memory [default: 4096, or a third of what is free]
+    #[arg(long, value_name = "MIB")]
+    #[cfg(feature = "tch")]
+    pub memory_limit: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Words {
+    /// The program is a Python module, as with python -m
+    #[arg(short = 'm')]
+    pub is_module: bool,
+    /// The script, module or command, and its arguments
+    #[arg(trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
+    pub words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub program: Words,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    #[command(flatten)]
+    pub program: Words,
+    /// Run one lane at a time, for a device too small for all of them
+    #[arg(long)]
+    pub sequential: bool,
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pub training: Training,
+}
+
+#[derive(Args)]
+pub struct ReplayArgs {
+    /// The file or folder that --record wrote; gzip is fine
+    #[arg(value_name = "FILE|DIR")]
+    pub path: PathBuf,
+    /// Keep reading a job that is still running
+    #[arg(long)]
+    pub follow: bool,
+    #[command(flatten)]
+    pub showing: Showing,
+}
+
+impl Cli {
+    pub fn read(mut args: Vec<OsString>, host: &Host) -> Result<Self, clap::Error> {
+        let cli = Self::try_parse_from(&args)?;
+        // What follows a script is the script's, but what follows a scenario is ours: read it again, scenario last.
+        if let Action::Compare(CompareArgs { program: Words { words, is_module: false }, .. }) = &cli.action
+            && words.len() > 1
+            && scenarios(host).iter().any(|scenario| words[0] == scenario.name)
+        {
+            let first = args.len() - words.len();
+            args[first..].rotate_left(1);
+            return Self::try_parse_from(args);
+        }
+        Ok(cli)
+    }
+}

@@ -1,0 +1,102 @@
+//! Trains a built-in scenario in this process, with the viewer on other threads.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use leaktop_probe::{Runtime, host_free, linked_libtorch, rss};
+use leaktop_scenarios::{ALL, Setup};
+use leaktop_telemetry::event::{End, Ending};
+use leaktop_telemetry::text;
+use leaktop_tui::Mode;
+use tch::{Cuda, Device};
+
+use super::FAILURE_CODE;
+use super::args::Training;
+use super::demo::DeviceChoice;
+use crate::Error;
+use crate::options::{LEAK_CODE, Options};
+use crate::session::{Session, SessionOptions};
+
+/// On the screen, steps come no faster than a person can follow.
+const SHOWN_STEP: Duration = Duration::from_millis(33);
+const MOST_MEMORY: u64 = 4 << 30;
+const GUARD_EVERY: u64 = 8;
+
+pub fn find_device(choice: DeviceChoice) -> Result<Device, Error> {
+    let index = match choice {
+        DeviceChoice::Auto => return Ok(Device::cuda_if_available()),
+        DeviceChoice::Cpu => return Ok(Device::Cpu),
+        DeviceChoice::Cuda(index) => index,
+    };
+    let count = usize::try_from(Cuda::device_count()).unwrap_or_default();
+    let why = match count {
+        _ if index < count => return Ok(Device::Cuda(index)),
+        0 if !linked_libtorch().cuda_build => "this libtorch was built without CUDA",
+        0 => "CUDA finds no GPU, and `leaktop doctor` says why",
+        _ => "there is no such GPU",
+    };
+    let gpus: String = (0..count).map(|index| format!(", cuda:{index}")).collect();
+    Err(Error::Setting(format!("cannot train on {choice}: {why}; the devices here are auto, cpu{gpus}")))
+}
+
+/// Stops a demo that is left leaking before it endangers the machine.
+struct Guard {
+    limit: u64,
+    /// The least room to leave on the host, whoever takes the rest.
+    reserve: u64,
+    first_rss: Option<u64>,
+}
+
+impl Guard {
+    fn new(limit_mib: Option<u64>) -> Self {
+        let free = host_free();
+        let usual = free.map_or(MOST_MEMORY, |free| MOST_MEMORY.min(free / 3));
+        let limit = limit_mib.map_or(usual, |mib| mib.saturating_mul(1 << 20));
+        Self { limit, reserve: free.map_or(0, |free| free / 8), first_rss: None }
+    }
+
+    /// Call it after steps only: the first one loads much of libtorch.
+    fn objection(&mut self, tensor_bytes: u64) -> Option<String> {
+        let rss = rss().unwrap_or_default();
+        let taken = tensor_bytes.max(rss.saturating_sub(*self.first_rss.get_or_insert(rss)));
+        let why = match host_free() {
+            _ if taken >= self.limit => format!("it has taken {} (--memory-limit allows more)", text::bytes(taken)),
+            Some(free) if free < self.reserve => format!("only {} is left free", text::bytes(free)),
+            _ => return None,
+        };
+        Some(format!("the demo stopped itself before it could use up this machine's memory: {why}"))
+    }
+}
+
+/// `name` is that of a scenario.
+pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options: Options) -> Result<i32, Error> {
+    let scenario = ALL.iter().find(|scenario| scenario.name == name).unwrap_or(&ALL[0]);
+    let setup =
+        Setup { device: find_device(training.device.unwrap_or_default())?, seed: training.seed.unwrap_or_default() };
+    let fail_on_leak = options.showing.fail_on_leak;
+    let setting = SessionOptions { program: name.to_owned(), ..SessionOptions::default() };
+    let session = Session::launch(Runtime::linked(), setting, options, Mode::Demo)?;
+    let shortest_step = if session.has_screen() { SHOWN_STEP } else { Duration::ZERO };
+    let mut guard = Guard::new(memory_limit);
+
+    let trained = catch_unwind(AssertUnwindSafe(|| {
+        let mut trainer = scenario.trainer(&setup);
+        for step in 1..=training.steps.unwrap_or(u64::MAX) {
+            let started = Instant::now();
+            trainer(session.watch());
+            thread::sleep(shortest_step.saturating_sub(started.elapsed()));
+            session.step();
+            let reason = step.is_multiple_of(GUARD_EVERY).then(|| guard.objection(session.tensor_bytes())).flatten();
+            if reason.is_some() || session.watch().stop_requested() {
+                return End { ended: Ending::Stopped, reason };
+            }
+        }
+        End::default()
+    }));
+    let (report, code) = match trained {
+        Ok(end) => (session.finish(end)?, 0),
+        Err(_) => (session.fail()?, FAILURE_CODE),
+    };
+    Ok(if fail_on_leak && report.leaks() { LEAK_CODE } else { code })
+}

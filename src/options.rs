@@ -1,0 +1,117 @@
+//! The options that the commands share, each of which is also a `LEAKTOP_` variable.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::Command;
+
+use clap::Args;
+use leaktop_telemetry::command::FixPlan;
+
+use crate::Error;
+
+/// The private socket of the parent viewer, under `run` and `compare`.
+pub const SOCKET: &str = "LEAKTOP_SOCKET";
+/// The name of this lane, under `compare`.
+pub const LANE: &str = "LEAKTOP_LANE";
+
+const HEADLESS: &str = "LEAKTOP_HEADLESS";
+const REPORT: &str = "LEAKTOP_REPORT";
+const FAIL_ON_LEAK: &str = "LEAKTOP_FAIL_ON_LEAK";
+const FIX: &str = "LEAKTOP_FIX";
+const INSIST: &str = "LEAKTOP_INSIST";
+const RECORD: &str = "LEAKTOP_RECORD";
+const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
+const NO_NVML: &str = "LEAKTOP_NO_NVML";
+
+/// The exit code of `--fail-on-leak`.
+pub const LEAK_CODE: i32 = 3;
+
+/// How the result is shown.
+#[derive(Args, Clone, Debug, Default)]
+pub struct Showing {
+    /// Log to stderr in place of the screen; the default with no terminal [env: LEAKTOP_HEADLESS=1]
+    #[arg(long)]
+    pub headless: bool,
+    /// Write the final report as .json, .html or .txt; repeatable [env: LEAKTOP_REPORT]
+    #[arg(long, value_name = "FILE")]
+    pub report: Vec<PathBuf>,
+    /// Exit with 3 if the verdict is leak [env: LEAKTOP_FAIL_ON_LEAK=1]
+    #[arg(long)]
+    pub fail_on_leak: bool,
+}
+
+/// How training is watched.
+#[derive(Args, Clone, Debug, Default)]
+pub struct Options {
+    #[command(flatten)]
+    pub showing: Showing,
+    /// Apply no_grad or detach at a scope or file:line, or `auto` for the best safe fix to each leak; repeatable
+    /// [env: LEAKTOP_FIX]
+    #[arg(long, value_name = "KIND:SITE[@STEP]", value_delimiter = ',')]
+    pub fix: Vec<FixPlan>,
+    /// Apply --fix even where it would change training [env: LEAKTOP_INSIST=1]
+    #[arg(long)]
+    pub insist: bool,
+    /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Let --record replace a file that exists [env: LEAKTOP_OVERWRITE=1]
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Do not ask the NVIDIA driver for the device's totals [env: LEAKTOP_NO_NVML=1]
+    #[arg(long)]
+    pub no_nvml: bool,
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn flag(name: &str) -> Result<bool, Error> {
+    match variable(name).unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "" | "0" | "false" | "no" | "off" => Ok(false),
+        other => Err(Error::Setting(format!("{name} is {other:?}; set it to 1 or 0"))),
+    }
+}
+
+impl Showing {
+    /// Takes from the environment what the command line has left out.
+    pub fn or_env(mut self) -> Result<Self, Error> {
+        self.headless |= flag(HEADLESS)?;
+        self.fail_on_leak |= flag(FAIL_ON_LEAK)?;
+        if self.report.is_empty() {
+            self.report.extend(variable(REPORT).map(PathBuf::from));
+        }
+        Ok(self)
+    }
+}
+
+impl Options {
+    /// Takes from the environment what the command line has left out.
+    pub fn or_env(mut self) -> Result<Self, Error> {
+        self.showing = self.showing.or_env()?;
+        self.insist |= flag(INSIST)?;
+        self.overwrite |= flag(OVERWRITE)?;
+        self.no_nvml |= flag(NO_NVML)?;
+        self.record = self.record.or(variable(RECORD).map(PathBuf::from));
+        if let Some(plans) = variable(FIX).filter(|_| self.fix.is_empty()) {
+            let plans: Result<_, _> = plans.to_string_lossy().split(',').map(|plan| plan.trim().parse()).collect();
+            self.fix = plans.map_err(|error| Error::Setting(format!("{FIX}: {error}")))?;
+        }
+        Ok(self)
+    }
+
+    /// Gives a watched child the options that act inside training. The others are the parent's business.
+    pub fn pass_to(&self, child: &mut Command, fixes: &[FixPlan]) {
+        for name in [REPORT, RECORD, FAIL_ON_LEAK, LANE] {
+            child.env_remove(name);
+        }
+        child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
+        for (name, is_on) in [(INSIST, self.insist), (NO_NVML, self.no_nvml)] {
+            child.env(name, if is_on { "1" } else { "0" });
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Finishes a session whose program ends without doing so: by a panic, an exit or a signal.
+
+use std::panic::{self, PanicHookInfo};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Once, Weak};
+use std::thread;
+use std::time::Duration;
+
+use leaktop_probe::at_exit;
+use leaktop_telemetry::event::{End, Ending};
+use parking_lot::Mutex;
+use signal_hook::low_level::{exit, signal_name};
+
+use super::Shared;
+use crate::Error;
+use crate::options::LEAK_CODE;
+use crate::viewer::spawn;
+
+const SIGNAL_TICK: Duration = Duration::from_millis(50);
+/// A signal is never held for longer than this, whatever is stuck.
+const SIGNAL_PATIENCE: Duration = Duration::from_secs(15);
+/// libtorch's errors go on with pages of C++ frames.
+const LONGEST_REASON: usize = 400;
+
+static CURRENT: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
+static LAST_PANIC: Mutex<Option<String>> = Mutex::new(None);
+/// Whether no step has followed the last panic.
+static PANIC_IS_FRESH: AtomicBool = AtomicBool::new(false);
+static FAILS_AT_EXIT: AtomicBool = AtomicBool::new(false);
+
+pub fn attend(session: &Arc<Shared>) -> Result<(), Error> {
+    static HOOKED: Once = Once::new();
+    *CURRENT.lock() = Arc::downgrade(session);
+    forget_panic();
+    hook_exit();
+    if !thread::panicking() {
+        HOOKED.call_once(|| {
+            let previous = panic::take_hook();
+            panic::set_hook(Box::new(move |info| {
+                previous(info);
+                on_panic(info);
+            }));
+        });
+    }
+    if session.signals.is_some() {
+        let session = Arc::downgrade(session);
+        spawn("signals", move || await_signal(&session))?;
+    }
+    Ok(())
+}
+
+fn await_signal(session: &Weak<Shared>) {
+    while let Some(session) = session.upgrade().filter(|session| !session.is_finished()) {
+        if let Some(signal) = session.signals.as_ref().and_then(|signals| signals.arrived()) {
+            let stopping = Arc::clone(&session);
+            let reason = format!("by {}", signal_name(signal).unwrap_or("a signal"));
+            if spawn("stop", move || stopping.stop(reason)).is_ok() {
+                thread::sleep(SIGNAL_PATIENCE);
+            }
+            return session.signals.iter().for_each(|signals| signals.release());
+        }
+        drop(session);
+        thread::sleep(SIGNAL_TICK);
+    }
+}
+
+fn on_panic(info: &PanicHookInfo) {
+    let payload = info.payload();
+    let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    // `unwrap` quotes the error, line ends and all.
+    let message = message.unwrap_or_default().lines().next().unwrap_or_default().split("\\n").next();
+    let message: String = message.unwrap_or_default().chars().take(LONGEST_REASON).collect();
+    let place = info.location().map_or(String::new(), |at| format!(" at {}:{}", at.file(), at.line()));
+    // In a forked child the lock may be held for good.
+    if let Some(mut last) = LAST_PANIC.try_lock() {
+        *last = Some(format!("panicked{place}: {message}"));
+        PANIC_IS_FRESH.store(true, Relaxed);
+    }
+    let is_ours = thread::current().name().is_some_and(|name| name.starts_with("leaktop-"));
+    if cfg!(panic = "abort") && !is_ours {
+        finish_current();
+    }
+}
+
+/// The program has caught its panic and gone on.
+pub fn forget_panic() {
+    PANIC_IS_FRESH.store(false, Relaxed);
+}
+
+pub fn by_panic() -> End {
+    End { ended: Ending::Failed, reason: LAST_PANIC.lock().clone() }
+}
+
+fn finish_current() {
+    let current = CURRENT.try_lock().and_then(|current| current.upgrade());
+    let Some(session) = current.filter(|session| !session.watch.is_forked_child()) else { return };
+    let end = if PANIC_IS_FRESH.load(Relaxed) { by_panic() } else { End::default() };
+    // An exiting thread has lost its thread-locals already.
+    let _ = spawn("finish", move || session.finish_unasked(end)).map(|finishing| finishing.join());
+}
+
+/// Has the process exit with the code of a leak, but only once the program has saved its work and ended.
+pub fn fail_at_exit() {
+    FAILS_AT_EXIT.store(true, Relaxed);
+    hook_exit();
+}
+
+fn hook_exit() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        at_exit(|| {
+            finish_current();
+            if FAILS_AT_EXIT.load(Relaxed) {
+                exit(LEAK_CODE);
+            }
+        });
+    });
+}

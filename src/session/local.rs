@@ -1,0 +1,84 @@
+//! The viewer on threads of the training process.
+
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use flume::Sender;
+use leaktop_probe::{is_signal_ignored, report_viewer_heap};
+use leaktop_telemetry::command::Command;
+use leaktop_tui::{Capture, Exit, Mode};
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::Events;
+use crate::options::Options;
+use crate::viewer::{Hub, Viewer, join, spawn};
+use crate::{Error, Report};
+
+const REST: Duration = Duration::from_millis(25);
+
+pub struct Local {
+    pub viewer: Viewer,
+    #[cfg_attr(not(feature = "tch"), allow(dead_code))]
+    pub has_screen: bool,
+    filler: JoinHandle<Result<(), Error>>,
+    shower: JoinHandle<()>,
+}
+
+impl Local {
+    pub fn start(
+        title: String,
+        options: &Options,
+        mode: Mode,
+        events: Events,
+        commands: Sender<Command>,
+    ) -> Result<Self, Error> {
+        let hub = Hub::open(title, Vec::new(), options)?;
+        let viewer = hub.viewer.clone();
+        let capture = |screen| Capture::start(viewer.output.clone()).map(|capture| (screen, capture));
+        let screen = viewer.open_screen(&options.showing).map(capture).transpose();
+        let screen = screen.map_err(Error::cannot("capture the program's output (LEAKTOP_HEADLESS=1 needs none)"))?;
+        let (has_screen, shown) = (screen.is_some(), viewer.clone());
+        let filler = spawn("board", move || fill(hub, events))?;
+        let shower = spawn("view", move || {
+            if let Some((screen, capture)) = screen {
+                let sender = commands.clone();
+                let exit = shown.show(screen, mode, move |_, command| drop(sender.send(command)));
+                drop(capture);
+                leave(exit, mode, &commands);
+            }
+            shown.log(|| ());
+        })?;
+        Ok(Self { viewer, has_screen, filler, shower })
+    }
+
+    /// Call it once the watch has finished.
+    pub fn finish(self) -> Result<Report, Error> {
+        let written = join(self.filler);
+        let _ = self.shower.join();
+        report_viewer_heap(0);
+        written.map(|()| Report::of(&self.viewer.board.lock()))
+    }
+}
+
+fn fill(mut hub: Hub, events: Events) -> Result<(), Error> {
+    let mut run = None;
+    events.in_batches(REST, |batch| {
+        for event in batch {
+            let run = *run.get_or_insert_with(|| hub.admit(&event));
+            hub.take(run, event);
+        }
+        if hub.tick() {
+            report_viewer_heap(hub.viewer.board.lock().heap_bytes() + hub.viewer.output.heap_bytes());
+        }
+    });
+    hub.close()
+}
+
+fn leave(exit: Exit, mode: Mode, commands: &Sender<Command>) {
+    let _ = commands.send(if exit == Exit::StopTraining { Command::Stop } else { Command::Resume });
+    // The user's loop never asks whether to stop, so it gets what Ctrl-C would have given it.
+    if exit == Exit::StopTraining && mode == Mode::Attached && !commands.is_disconnected() {
+        let _ =
+            kill_process(getpid(), if is_signal_ignored(Signal::INT.as_raw()) { Signal::TERM } else { Signal::INT });
+    }
+}

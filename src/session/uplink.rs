@@ -1,0 +1,69 @@
+//! The training process's end of the socket to a parent viewer. Training outlives that viewer.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use flume::{Receiver, Sender};
+use leaktop_telemetry::command::Command;
+use leaktop_telemetry::recording::{Header, write_event, write_line};
+use rustix::process::{Signal, getpid, kill_process};
+
+use super::Events;
+use crate::Error;
+use crate::viewer::{Never, say, spawn};
+
+/// What a killed process had not yet sent is lost, so the rest between two batches is short.
+const REST: Duration = Duration::from_millis(5);
+/// A viewer that has been stopped does not keep the program from ending.
+const LAST_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Uplink {
+    socket: Option<Arc<UnixStream>>,
+    is_finished: Arc<AtomicBool>,
+    sent: Receiver<Never>,
+}
+
+impl Uplink {
+    pub fn start(path: &Path, events: Events, commands: Sender<Command>, is_lane: bool) -> Result<Self, Error> {
+        let is_finished = Arc::new(AtomicBool::new(false));
+        let socket = UnixStream::connect(path).map(Arc::new);
+        let socket = socket.inspect_err(|error| say(format!("the viewer is gone ({error}); training goes on"))).ok();
+        let (sending, sent) = flume::bounded(0);
+        let (reader, mut writer, has_finished) = (socket.clone(), socket.clone(), Arc::clone(&is_finished));
+        spawn("commands", move || {
+            let lines = reader.iter().flat_map(|socket| BufReader::new(&**socket).lines().map_while(Result::ok));
+            lines.filter_map(|line| serde_json::from_str(&line).ok()).for_each(|command| drop(commands.send(command)));
+            // A lane means nothing without its comparison.
+            if is_lane && !has_finished.load(SeqCst) {
+                let _ = kill_process(getpid(), Signal::KILL);
+            }
+        })?;
+        spawn("events", move || {
+            let _sending = sending;
+            let mut bytes = Vec::new();
+            let _ = write_line(&mut bytes, &Header::new(String::new(), Vec::new()));
+            events.in_batches(REST, |batch| {
+                let Some(socket) = &writer else { return };
+                let encoded = batch.iter().try_for_each(|event| write_event(&mut bytes, 0, event));
+                if encoded.and_then(|()| (&**socket).write_all(&bytes)).is_err() {
+                    writer = None;
+                }
+                bytes.clear();
+            });
+        })?;
+        Ok(Self { socket, is_finished, sent })
+    }
+
+    /// Call it once the watch has finished.
+    pub fn finish(self) {
+        self.is_finished.store(true, SeqCst);
+        let _ = self.sent.recv_timeout(LAST_PATIENCE);
+        // Forked workers hold copies of the socket, so closing it would not end the stream.
+        let _ = self.socket.map(|socket| socket.shutdown(Shutdown::Both));
+    }
+}

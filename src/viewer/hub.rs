@@ -1,0 +1,84 @@
+//! Takes a live job's events to the board and the recording, and writes the reports at its end.
+
+use std::time::{Duration, Instant};
+
+use flume::Sender;
+use leaktop_telemetry::board::Board;
+use leaktop_telemetry::comparison::LanePlan;
+use leaktop_telemetry::event::Event;
+use leaktop_telemetry::recording::{Fold, Header, Recorder};
+
+use super::{Never, Reports, Viewer};
+use crate::Error;
+use crate::options::Options;
+
+/// How often the recording is flushed and a comparison is judged.
+const REFRESH: Duration = Duration::from_millis(250);
+
+/// The filling side of a live board.
+pub struct Hub {
+    pub viewer: Viewer,
+    fold: Fold,
+    recorder: Option<Recorder>,
+    reports: Reports,
+    refreshed: Instant,
+    _filling: Sender<Never>,
+}
+
+impl Hub {
+    /// Checks the files that the options name. It makes the recording, so call it once all else has been checked.
+    pub fn open(title: String, lanes: Vec<LanePlan>, options: &Options) -> Result<Self, Error> {
+        let reports = Reports::check(&options.showing.report, options.record.as_deref())?;
+        let mut board = Board::live(title.clone());
+        let fold = Fold::new(&mut board, &lanes);
+        let create = |path| Recorder::create(path, Header::new(title, lanes), options.overwrite);
+        let recorder = options.record.as_deref().map(create).transpose();
+        let recorder = recorder.map_err(|error| Error::Setting(error.to_string()))?;
+        let (viewer, _filling) = Viewer::new(board);
+        Ok(Self { viewer, fold, recorder, reports, refreshed: Instant::now(), _filling })
+    }
+
+    /// Adds a run for the process whose first event this is, and gives its index.
+    pub fn admit(&mut self, first: &Event) -> usize {
+        Fold::admit(&mut self.viewer.board.lock(), first)
+    }
+
+    pub fn take(&mut self, run: usize, event: Event) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.write(run, &event);
+        }
+        self.fold.apply(&mut self.viewer.board.lock(), run, event);
+    }
+
+    pub fn warn(&self, text: String) {
+        self.viewer.board.lock().warnings.push(text);
+    }
+
+    /// Call it often, with or without events. Gives whether the time for its work had come.
+    pub fn tick(&mut self) -> bool {
+        let is_due = self.refreshed.elapsed() >= REFRESH;
+        if is_due {
+            self.refresh(Recorder::flush);
+        }
+        is_due
+    }
+
+    fn refresh(&mut self, save: fn(&mut Recorder)) {
+        self.refreshed = Instant::now();
+        let warning = self.recorder.as_mut().and_then(|recorder| {
+            save(recorder);
+            recorder.take_warning()
+        });
+        let mut board = self.viewer.board.lock();
+        board.warnings.extend(warning);
+        self.fold.refresh(&mut board);
+    }
+
+    /// Completes the files at once, though the screen may stay up for long.
+    pub fn close(mut self) -> Result<(), Error> {
+        self.refresh(Recorder::close);
+        let mut board = self.viewer.board.lock();
+        board.done = true;
+        self.reports.write(&board)
+    }
+}
