@@ -91,7 +91,9 @@ def python(version: str, groups: list[str]) -> Path:
         installed = home / f"{group}.installed"
         if not installed.exists() or installed.stat().st_mtime < (CHECKOUT / "pyproject.toml").stat().st_mtime:
             say(f"installing the {group} tools into {home}")
-            for wanted in (["pip>=25.1"], ["--group", group]):
+            # A borrowed package brings no commands, so only the group that needs torch may borrow.
+            own = [] if group == "ecosystem" else ["--ignore-installed"]
+            for wanted in (["pip>=25.1"], [*own, "--group", group]):
                 run(interpreter, "-m", "pip", "install", "--quiet", *wanted, cure="pip failed; see its message above")
             installed.touch()
     return interpreter

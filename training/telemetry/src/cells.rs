@@ -136,11 +136,16 @@ impl Sample {
 }
 
 impl Run {
-    /// The verdict in a few words, without a forecast for memory that has run out already.
+    /// The verdict in a few words. It forecasts nothing for a run that died, and credits a fix while another leak grows.
     pub fn headline(&self) -> String {
-        match self.end.as_ref().map(|end| end.ended) {
+        let headline = match self.end.as_ref().map(|end| end.ended) {
             Some(Ending::OutOfMemory | Ending::Killed) => self.headline_without_forecast(),
             _ => self.diagnosis.headline(),
+        };
+        let findings = &self.diagnosis.findings;
+        match findings.iter().filter(|finding| finding.status == Status::Stopped).count() {
+            stopped @ 1.. if stopped < findings.len() => format!("{headline}; {stopped} of {} stopped", findings.len()),
+            _ => headline,
         }
     }
 

@@ -70,8 +70,9 @@ impl Table {
                 0 => ink::put(buffer, cell, [&ink::line(format!("{heading} "), BOLD.not_dim())]),
                 _ if heading.is_empty() => {}
                 _ => {
-                    let shifted = Rect { x: cell.x + 1, ..cell }.intersection(top);
-                    self.put_cell(buffer, shifted, column, &ink::line(format!(" {heading} "), FAINT));
+                    let shifted = Rect { x: cell.x + 1, width: width + GAP, ..cell }.intersection(top);
+                    let after = if shifted.width == width + GAP { " " } else { "" };
+                    self.put_cell(buffer, shifted, column, &ink::line(format!(" {heading}{after}"), FAINT));
                 }
             }
         }

@@ -4,6 +4,7 @@ use crossterm::event::KeyCode;
 use leaktop_telemetry::command::Command;
 use leaktop_telemetry::command::FixKind::{self, Detach, NoGrad};
 use leaktop_telemetry::event::{Ending, Event};
+use leaktop_telemetry::finding::{Finding, Status};
 use leaktop_telemetry::site::Place;
 use leaktop_tui::Mode;
 
@@ -31,7 +32,7 @@ fn the_same_key_switches_the_same_fix_off_when_another_site_has_become_the_faste
     desk.keys("n");
     script::cure(desk.run(), NoGrad, 300);
     script::diagnose(desk.run(), |diagnosis| {
-        let mut other = script::finding(Default::default());
+        let mut other = script::finding(Status::Suspected);
         (other.id, other.sites, other.members) = (2, train(), vec![1]);
         diagnosis.suspects.push(other);
     });
@@ -123,4 +124,12 @@ fn nothing_is_sent_to_a_recording_or_to_training_that_has_ended() {
     script::end(killed.run(), Ending::Killed, None);
     assert_eq!(killed.keys("nd s"), []);
     killed.shows("KILLED: after step 180");
+}
+
+#[test]
+fn a_fix_that_worked_gets_its_credit_while_another_leak_grows() {
+    let mut desk = Desk::new(Mode::Demo, script::leaking());
+    script::cure(desk.run(), Detach, 300);
+    script::diagnose(desk.run(), |diagnosis| diagnosis.findings.push(Finding { id: 2, ..script::finding(Status::Growing) }));
+    desk.shows("; 1 of 2 stopped");
 }

@@ -1,0 +1,53 @@
+//! The CUDA and NVML paths, on the stand-in GPU. The allocator and its out-of-memory error are libtorch's own.
+
+use crate::support::{Sandbox, has_cuda};
+
+#[test]
+fn the_demo_and_the_doctor_choose_the_gpu() {
+    if !has_cuda() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    sandbox.run("with-gpu leaktop demo --steps 20 --no-nvml --report r.json").has_code(0);
+    let device = &sandbox.json("r.json")["last"]["devices"][0];
+    assert!(device["name"] == "cuda:0" && device["reserved"].is_u64() && device["total"].is_null(), "{device}");
+    sandbox.run("with-gpu leaktop demo --device cuda:3").has_code(2).logs("auto, cpu, cuda:0");
+    let doctor = "LEAKTOP_PYTHON=none with-gpu leaktop doctor";
+    sandbox.run(doctor).has_code(0).prints("Stand-in").prints("cuda:0 is the default");
+    sandbox.run(&format!("STAND_IN_NVML_INIT=9 {doctor}")).has_code(0).prints("installed but not loaded");
+}
+
+#[test]
+fn running_out_of_memory_is_reported_with_its_cause() {
+    if !has_cuda() {
+        return;
+    }
+    for (command, code, cause) in [
+        ("subject device=cuda steps=9999 width=16384", 101, "cause is a leak"),
+        ("leaktop run -- subject device=cuda leak=no does=overreach", 101, "cause is one oversized step"),
+        ("leaktop run -- subject device=cuda width=100000000", 101, "in step 1"),
+        ("leaktop demo", 1, "cause is a leak"),
+    ] {
+        let sandbox = Sandbox::new();
+        let line = format!("STAND_IN_GPU_MIB=160 LEAKTOP_REPORT=r.json with-gpu {command}");
+        sandbox.run(&line).has_code(code).logs(cause);
+        assert_eq!(sandbox.json("r.json")["ended"], "out-of-memory", "{command}");
+    }
+}
+
+#[test]
+fn nvml_that_fails_or_hangs_midway_turns_unknown_and_holds_nothing_up() {
+    if !has_cuda() {
+        return;
+    }
+    for switch in ["STAND_IN_NVML_FAIL_IF", "STAND_IN_NVML_HANG_IF"] {
+        let sandbox = Sandbox::new();
+        let line = format!("{switch}=broken LEAKTOP_RECORD=r.jsonl with-gpu subject device=cuda until=stop");
+        let mut running = sandbox.start(&line);
+        let known = sandbox.sample("r.jsonl", |sample| sample["devices"][0]["used"].is_u64())["step"].as_u64();
+        sandbox.touch("broken");
+        sandbox.sample("r.jsonl", |sample| sample["step"].as_u64() > known && sample["devices"][0]["used"].is_null());
+        sandbox.touch("stop");
+        running.finish().has_code(0).logs("other unknown");
+    }
+}

@@ -1,0 +1,18 @@
+//! The real binaries, as their users run them. One test binary, since linking libtorch is slow.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod compare;
+mod deaths;
+mod demo;
+mod docs;
+mod gpu;
+mod library;
+mod ranks;
+mod replay;
+mod run;
+mod terminal;
+mod usage;
