@@ -22,7 +22,7 @@ pub use runtime::{Interpreter, Runtime, Trace};
 pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};
-pub use system::heap::report_viewer_heap;
+pub use system::heap::{malloc_bytes, report_viewer_heap};
 pub use system::host::{host_free, rss};
 pub use system::nvml::describe_gpus;
 pub use system::process::{at_exit, die_with_parent};

@@ -210,11 +210,6 @@ impl Watch {
         }
     }
 
-    /// Whether backward has run since the last step.
-    pub fn has_run_backward(&self) -> bool {
-        self.observer.backward_nodes.load(Relaxed) > 0
-    }
-
     /// Whether the interpreter must get to trace the start of every outermost module call.
     pub fn follow_calls(&self, on: bool) {
         self.observer.follows_calls.store(on, Relaxed);
