@@ -53,7 +53,7 @@ test-gpu:
 	pytest -m gpu
 	python benches/overhead.py --cuda
 
-# The probe's tests under AddressSanitizer's allocator, with the shim instrumented.
+# The probe's tests under AddressSanitizer.
 test-memory:
 	$(find_libtorch)
 	scripts/sanitize.sh

@@ -1,7 +1,7 @@
 """Finds or installs what the Makefile builds and tests with. Each command prints one path.
 
-    environment.py libtorch                   the libtorch that tch needs
-    environment.py python VERSION GROUP...    a Python with that torch and these groups of pyproject.toml
+environment.py libtorch                   the libtorch that tch needs
+environment.py python VERSION GROUP...    a Python with that torch and these groups of pyproject.toml
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from pathlib import Path
 
 TCH_NEEDS = "2.15.0"
 CHECKOUT = Path(__file__).resolve().parent.parent
-CACHE = Path(os.environ.get("LEAKTOP_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "leaktop"))
+CACHE = Path(
+    os.environ.get("LEAKTOP_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "leaktop")
+)
 SITE_PACKAGES = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 
 
@@ -33,7 +35,9 @@ def version_of(libtorch: Path) -> str:
     """Reads the header, which a wheel and a libtorch archive both have."""
     for name in ("torch/headeronly/version.h", "torch/csrc/api/include/torch/version.h"):
         header = libtorch / "include" / name
-        numbers = re.findall(r"#define TORCH_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", header.read_text() if header.exists() else "")
+        numbers = re.findall(
+            r"#define TORCH_VERSION_(?:MAJOR|MINOR|PATCH) (\d+)", header.read_text() if header.exists() else ""
+        )
         if numbers:
             return ".".join(numbers)
     return "no libtorch"
@@ -93,7 +97,7 @@ def python(version: str, groups: list[str]) -> Path:
             say(f"installing the {group} tools into {home}")
             # A borrowed package brings no commands, so only the group that needs torch may borrow.
             own = [] if group == "ecosystem" else ["--ignore-installed"]
-            for wanted in (["pip>=25.1"], [*own, "--group", group]):
+            for wanted in (["pip>=25.1", "setuptools>=77"], [*own, "--group", group]):
                 run(interpreter, "-m", "pip", "install", "--quiet", *wanted, cure="pip failed; see its message above")
             installed.touch()
     return interpreter

@@ -64,5 +64,5 @@ def test_a_second_watch_is_refused_and_an_exception_passes_through():
 
 
 def test_unwatched_the_calls_do_nothing(run):
-    source = "import sys, leaktop\nwith leaktop.scope('a'): leaktop.scalar('b', 1); leaktop.step()\nprint('torch' in sys.modules)"
-    assert run.alone("-c", source) == "False\n"
+    calls = "with leaktop.scope('a'): leaktop.scalar('b', 1); leaktop.step()"
+    assert run.alone("-c", f"import sys, leaktop\n{calls}\nprint('torch' in sys.modules)") == "False\n"

@@ -38,7 +38,8 @@ def test_a_leak_is_found_and_fixed_under_the_stand_in(run, stand_in_gpu):
 
 
 @pytest.mark.parametrize(
-    ("batch", "argument", "cause"), [("4", ["leak"], "a leak"), ("4 if step < 50 else 1 << 21", [], "one oversized step")]
+    ("batch", "argument", "cause"),
+    [("4", ["leak"], "a leak"), ("4 if step < 50 else 1 << 21", [], "one oversized step")],
 )
 def test_running_out_of_memory_is_explained_under_the_stand_in(run, stand_in_gpu, batch, argument, cause):
     script = run.write(TRAINING.format(steps=10_000, batch=batch))

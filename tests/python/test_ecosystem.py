@@ -29,7 +29,8 @@ def test_lightning(run):
                 return torch.optim.Adam(self.parameters())
 
         data = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(torch.randn(200, 8)), 4)
-        trainer = lightning.Trainer(max_epochs=6, accelerator="cpu", enable_progress_bar=False, enable_model_summary=False)
+        quiet = {"enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(max_epochs=6, accelerator="cpu", **quiet)
         trainer.fit(Regression(), data, data)
         print(trainer.callback_metrics)
     """)
@@ -109,6 +110,7 @@ def test_compile_has_no_extra_graph_breaks_or_recompiles(run, compiled, steps):
             learn(loss)
             if sys.argv[1:]:
                 total = total + loss
-        print(repr(loss.item()), sum(counters["graph_break"].values()), dict(counters["stats"]), dict(counters["frames"]))
+        print(repr(loss.item()), sum(counters["graph_break"].values()))
+        print(dict(counters["stats"]), dict(counters["frames"]))
     """)
     assert run.check_both_ways(script, "graph-chain", "total = total + loss").report["steps"] == steps

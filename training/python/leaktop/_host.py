@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 _FRAMES = 12
-# Tracing slows Python several times over, so each half of the look ends after this many reviews, or sooner by the clock.
+# Tracing slows Python several times over, so the look ends after this many reviews, or sooner by the clock.
 _REVIEWS = 3
 _SECONDS = 5.0
 _LEAST_BYTES = 1024

@@ -61,7 +61,9 @@ def _dotted(version: tuple[int, int]) -> str:
 
 
 def _constants(file: Path) -> dict[str, str]:
-    found = re.findall(r"""^(\w+)(?::[^=\n]*)? = ('[^'\n]*'|"[^"\n]*")""", file.read_text() if file.exists() else "", re.M)
+    found = re.findall(
+        r"""^(\w+)(?::[^=\n]*)? = ('[^'\n]*'|"[^"\n]*")""", file.read_text() if file.exists() else "", re.M
+    )
     return {name: ast.literal_eval(value) for name, value in found}
 
 
@@ -102,7 +104,9 @@ def build(torch: Torch) -> Path:
                 with tempfile.TemporaryDirectory(dir=shim.parent) as scratch:
                     _compile(compiler, torch, Path(scratch)).replace(shim)
     except OSError as error:
-        raise SetupError(f"cannot write to {shim.parent}: {error.strerror}. Set LEAKTOP_CACHE to a writable folder.") from error
+        raise SetupError(
+            f"cannot write to {shim.parent}: {error.strerror}. Set LEAKTOP_CACHE to a writable folder."
+        ) from error
     return shim
 
 
@@ -116,7 +120,10 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
 
     print(f"leaktop: compiling the probe for torch {torch.version}, once only ", end="", file=sys.stderr, flush=True)
     started = time.monotonic()
-    with log.open("w") as sink, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink) as process:
+    with (
+        log.open("w") as sink,
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink) as process,
+    ):
         while not _has_ended(process):
             print(".", end="", file=sys.stderr, flush=True)
     print(f" {'failed' if process.returncode else 'done'} after {time.monotonic() - started:.0f} s", file=sys.stderr)

@@ -1,7 +1,6 @@
 import argparse
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 
