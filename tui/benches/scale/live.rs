@@ -24,7 +24,7 @@ pub fn be_the_viewer(load: &str) -> Outcome<()> {
     let (sites, rate): (u32, f64) = (sites.parse()?, rate.parse()?);
     let mut board = Board::live("bench".into());
     let index = board.add_run(String::new());
-    load::define(&mut board.runs[index], sites);
+    load::definitions(sites).for_each(|event| board.runs[index].apply(event));
     (1..=STEPS_BEFOREHAND).for_each(|step| board.runs[index].apply(load::sample(step, sites)));
     let board = Arc::new(Mutex::new(board));
     let fed = Arc::clone(&board);

@@ -2,7 +2,6 @@
 
 use leaktop_telemetry::event::{DeviceSample, Event, Sample, SiteCounts};
 use leaktop_telemetry::finding::{Diagnosis, Finding, Status, Verdict};
-use leaktop_telemetry::run::Run;
 use leaktop_telemetry::site::{Line, Site};
 
 /// The one step at which memory spikes, and how high.
@@ -10,21 +9,16 @@ pub const SPIKE: (u64, u64) = (31_337, 1 << 36);
 const SITES_CHANGED_PER_STEP: u64 = 10;
 
 /// Defines sites on as many different lines, and a finding that keeps a tenth of them alive.
-pub fn define(run: &mut Run, sites: u32) {
-    for id in 1..=sites {
+pub fn definitions(sites: u32) -> impl Iterator<Item = Event> {
+    let site = |id| {
         let stack = vec![Line { file: format!("src/layer_{}.py", id / 100), line: id % 100 + 1 }];
-        run.apply(Event::Site(Site { id, op: "aten::linear".into(), stack, ..Site::default() }));
-    }
-    let places = run.sites.values().take(1).map(Site::place).collect();
-    let members = (1..=sites / 10).collect();
+        Site { id, op: "aten::linear".into(), stack, ..Site::default() }
+    };
+    let (places, members) = (vec![site(1).place()], (1..=sites / 10).collect());
     let findings = vec![Finding { status: Status::Growing, sites: places, members, ..Finding::default() }];
     let feeds_loss = (sites / 2..=sites).collect();
-    run.apply(Event::Diagnosis(Box::new(Diagnosis {
-        verdict: Verdict::Leak,
-        findings,
-        feeds_loss,
-        ..Diagnosis::default()
-    })));
+    let diagnosis = Diagnosis { verdict: Verdict::Leak, findings, feeds_loss, ..Diagnosis::default() };
+    (1..=sites).map(site).map(Event::Site).chain([Event::Diagnosis(Box::new(diagnosis))])
 }
 
 pub fn sample(step: u64, sites: u32) -> Event {

@@ -1,21 +1,25 @@
-//! Shows that history stays bounded and the screen cheap and responsive. It exits with 1 on a miss.
+//! Shows that history stays bounded, a long recording opens quickly, and the screen is cheap and responsive.
+//! It exits with 1 on a miss.
 
+#[path = "../../../benches/figure.rs"]
+mod figure;
 mod history;
 mod live;
 mod load;
+mod recording;
 
-use std::env;
-use std::error::Error;
 use std::process::ExitCode;
+use std::{env, fs};
 
-type Outcome<T> = Result<T, Box<dyn Error>>;
+use figure::{Figure, Outcome};
 
-/// One measured figure and the most that it may be.
-struct Figure {
-    name: String,
-    value: f64,
-    limit: f64,
-    unit: &'static str,
+const MB: f64 = 1e6;
+
+/// A line of this process's status, such as `VmRSS`, in bytes.
+fn resident(field: &str) -> Outcome<f64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let kib = status.lines().find(|line| line.starts_with(field)).and_then(|line| line.split_whitespace().nth(1));
+    Ok(kib.ok_or("no such field in /proc/self/status")?.parse::<f64>()? * 1024.0)
 }
 
 fn main() -> Outcome<ExitCode> {
@@ -23,13 +27,9 @@ fn main() -> Outcome<ExitCode> {
         live::be_the_viewer(&load)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut missed = false;
-    for measure in [history::live, history::recorded, live::measure] {
-        for Figure { name, value, limit, unit } in measure()? {
-            let within = value <= limit;
-            println!("{:4} {name:68} {value:7.2} {unit:3} (at most {limit})", if within { "ok" } else { "MISS" });
-            missed |= !within;
-        }
+    if let Some(path) = env::var_os(recording::FILE_VARIABLE) {
+        recording::be_the_viewer(path.as_ref())?;
+        return Ok(ExitCode::SUCCESS);
     }
-    Ok(ExitCode::from(u8::from(missed)))
+    figure::report(&[history::measure, recording::measure, live::measure])
 }
