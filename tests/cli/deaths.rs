@@ -53,7 +53,8 @@ fn training_goes_on_when_the_logs_pipe_closes() {
         let closes = "{ exec <&-; touch stop; }";
         let line = format!("LEAKTOP_REPORT=r.json {command} until=stop code=4 2>&1 >out | {closes}; exit $PIPESTATUS");
         sandbox.run(&line).has_code(4);
-        assert_eq!(sandbox.json("r.json")["ended"], "finished");
+        assert_eq!(sandbox.json("r.json")["verdict"], "leak");
+        assert!(sandbox.text("result").contains("Leak"));
     }
 }
 

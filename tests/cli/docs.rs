@@ -1,1 +1,162 @@
-//! x
+//! The manual's `leaktop` commands work, its links lead somewhere, and it leaves out no option or key.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
+use serde_json::Value;
+
+use crate::support::{ROOT, Sandbox};
+
+/// The pages whose shell blocks are run whole, in order, with `subject` standing in for the user's training.
+const RUNNABLE: [&str; 2] = ["docs/formats.md", "docs/unattended.md"];
+
+#[derive(Default)]
+struct Page {
+    path: PathBuf,
+    /// The lines of its shell blocks.
+    commands: Vec<String>,
+    /// Its code within sentences and tables.
+    spans: Vec<String>,
+    links: Vec<String>,
+    anchors: Vec<String>,
+}
+
+impl Page {
+    fn read(path: impl AsRef<Path>) -> Self {
+        let mut page = Self { path: Path::new(ROOT).join(path), ..Self::default() };
+        let (markdown, mut text, mut is_shell) = (fs::read_to_string(&page.path).unwrap(), String::new(), false);
+        for event in Parser::new(&markdown) {
+            match event {
+                Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(language))) => {
+                    is_shell = ["sh", "bash", "shell"].contains(&&*language);
+                    text.clear();
+                }
+                Event::End(TagEnd::CodeBlock) if std::mem::take(&mut is_shell) => {
+                    page.commands.extend(text.replace("\\\n", "").lines().map(str::to_owned));
+                }
+                Event::Start(Tag::Heading { .. }) => text.clear(),
+                Event::End(TagEnd::Heading(_)) => page.anchors.push(anchor(&text)),
+                Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => page.links.push(dest_url.into()),
+                Event::Text(part) => text += &part,
+                Event::Code(code) => {
+                    text += &code;
+                    page.spans.push(code.into());
+                }
+                _ => {}
+            }
+        }
+        page
+    }
+
+    fn all() -> Vec<Self> {
+        let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
+        let docs = docs.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
+        docs.chain(["README.md".into()]).map(Self::read).collect()
+    }
+
+    fn names(&self, word: &str) -> bool {
+        self.spans.iter().any(|span| span.split([' ', '=']).next() == Some(word))
+    }
+}
+
+/// A heading as GitHub spells it in a link.
+fn anchor(heading: &str) -> String {
+    heading.to_lowercase().replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
+}
+
+/// What follows `leaktop` in a line that calls it, up to a comment, a pipe or a redirection.
+fn arguments(line: &str) -> Option<Vec<&str>> {
+    let mut words = line.split_whitespace().skip_while(|word| word.contains('=') || ["$", "srun"].contains(word));
+    words.next().filter(|program| program.rsplit('/').next() == Some("leaktop"))?;
+    Some(words.take_while(|word| !word.starts_with(['#', '|', '>', '&', ';'])).collect())
+}
+
+#[test]
+fn every_command_is_understood_and_every_demo_runs() {
+    let (sandbox, pages) = (Sandbox::new(), Page::all());
+    let lines = pages.iter().flat_map(|page| page.commands.iter().chain(&page.spans));
+    let mut calls: Vec<_> = lines.filter_map(|line| arguments(line)).collect();
+    calls.sort();
+    calls.dedup();
+    assert!(calls.len() > 10, "{calls:?}");
+    for words in calls {
+        let line = format!("leaktop {}", words.join(" "));
+        match words[..] {
+            [] | [_] => sandbox.run(&format!("{line} --help")).has_code(0),
+            ["completions", ..] | [.., "--help"] => sandbox.run(&line).has_code(0),
+            // Capitals stand for what the reader fills in.
+            ["demo", ..] if !line.contains("--steps") && !line.contains("cuda") && line == line.to_lowercase() => {
+                Sandbox::new().run(&format!("{line} --steps 1")).has_code(0)
+            }
+            // The variables are read as soon as the command line has been, so a bad one stops it there.
+            _ => sandbox.run(&format!("LEAKTOP_HEADLESS=stop {line}")).has_code(2).logs("LEAKTOP_HEADLESS is"),
+        };
+    }
+}
+
+#[test]
+fn the_examples_of_unattended_runs_and_formats_run() {
+    for page in RUNNABLE.map(Page::read) {
+        let sandbox = Sandbox::new();
+        sandbox.script("python", r#"[ "$1" = -c ] || exec subject leak=no steps=100"#);
+        sandbox.script("torchrun", "for rank in 0 1; do RANK=$rank subject steps=100 & done; wait");
+        sandbox.touch("train.py");
+        let has_jq = sandbox.run("command -v jq").code == 0;
+        assert!(!page.commands.is_empty());
+        for line in &page.commands {
+            if line.starts_with("jq") && !has_jq {
+                eprintln!("skipped, since jq is not installed: {line}");
+                continue;
+            }
+            let run = sandbox.run(&format!("PATH=$PWD:$PATH; {line}")).has_code(0);
+            let printed = String::from_utf8_lossy(&run.stdout);
+            assert!(!line.starts_with("jq") || !(printed.is_empty() || printed.contains("null")), "{line}\n{printed}");
+        }
+    }
+}
+
+#[test]
+fn every_relative_link_resolves() {
+    let mut broken = Vec::new();
+    for page in Page::all() {
+        for link in page.links.iter().filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.path.clone() } else { page.path.with_file_name(file) };
+            if !target.exists() || !(heading.is_empty() || Page::read(target).anchors.iter().any(|own| own == heading)) {
+                broken.push(format!("{}: {link}", page.path.display()));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn every_option_and_variable_of_the_help_is_in_the_manual() {
+    let help = Sandbox::new().run("leaktop run --help").has_code(0).prints("LEAKTOP_FIX").stdout;
+    let help = String::from_utf8(help).unwrap();
+    let words = help.split("Examples:").next().unwrap().split([' ', '\n', '=', ']', ',']);
+    let page = Page::read("docs/unattended.md");
+    for word in words.filter(|word| (word.starts_with("--") && word.len() > 2) || word.starts_with("LEAKTOP_")) {
+        assert!(word == "--help" || page.names(word), "{word} is not in the manual");
+    }
+}
+
+#[test]
+fn every_key_of_the_json_reports_is_in_the_manual() {
+    fn check(value: &Value, page: &Page) {
+        value.as_array().into_iter().flatten().for_each(|item| check(item, page));
+        for (key, inner) in value.as_object().into_iter().flatten() {
+            assert!(page.names(key), "{key} is not in the manual");
+            // The names of scalars are the user's.
+            if key != "scalars" {
+                check(inner, page);
+            }
+        }
+    }
+    let (sandbox, page) = (Sandbox::new(), Page::read("docs/formats.md"));
+    for recording in ["run.jsonl", "comparison.jsonl.gz"] {
+        sandbox.run(&format!("leaktop replay '{ROOT}/tests/fixtures/format-1/{recording}' --report r.json")).has_code(0);
+        check(&sandbox.json("r.json"), &page);
+    }
+}

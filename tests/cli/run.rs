@@ -16,8 +16,8 @@ fn arguments_input_output_and_exit_code_are_the_programs_own() {
 #[test]
 fn a_script_or_module_gets_what_follows_it() {
     let sandbox = Sandbox::new();
-    fs::write(sandbox.path("fake"), "#!/bin/sh\n[ \"$1\" = -c ] || printf '[%s]' \"$@\"\n").unwrap();
-    sandbox.run("install -m 755 fake python; touch train.py").has_code(0);
+    sandbox.script("python", r#"[ "$1" = -c ] || printf '[%s]' "$@""#);
+    sandbox.touch("train.py");
     let run = |words: &str| sandbox.run(&format!("LEAKTOP_PYTHON=./python leaktop run {words}")).has_code(0).stdout;
     assert_eq!(run("--headless train.py --report x -- --help"), b"[train.py][--report][x][--][--help]");
     assert_eq!(run("train.py -- -h"), b"[train.py][--][-h]");

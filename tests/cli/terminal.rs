@@ -44,7 +44,7 @@ fn quitting_can_leave_training_running_even_from_a_pause() {
         let mut terminal = sandbox.terminal(&format!("{command} until=stop code=6"));
         terminal.shows("LEAK").press(" ").shows("PAUSED").press("ql").prints("watching subject");
         sandbox.touch("stop");
-        assert_eq!(terminal.prints("ready").prints("finished after").finish(), "6");
+        assert_eq!(terminal.prints("ready").prints("safe toggles").finish(), "6");
     }
 }
 
@@ -71,7 +71,8 @@ fn floods_and_invalid_bytes_are_held_back_and_then_given_back_whole() {
         assert_eq!(String::from_utf8_lossy(&terminal.afterwards()).matches(" of the flood\r\n").count(), 100_000);
 
         let mut terminal = sandbox.terminal(&format!("{command} does=bytes"));
-        terminal.shows("FINISHED").press("\t\t\t").shows("bad \u{fffd}\u{fffd} bytes");
+        // The emulator leaves a blank for each replacement character.
+        terminal.shows("FINISHED").press("\t\t\t").shows("bad    bytes");
         assert_eq!(terminal.press("q").finish(), "0");
         assert!(terminal.afterwards().windows(6).any(|window| window == b"bad \xff\xfe"));
     }

@@ -39,16 +39,10 @@ fn version_help_and_completions_are_printed() {
     sandbox.run("leaktop demo --list").has_code(0).prints("stored-outputs").prints("fold-graph");
 }
 
-/// A Python whose every run is this shell code.
-fn python(sandbox: &Sandbox, code: &str) {
-    fs::write(sandbox.path("python.txt"), format!("#!/bin/sh\n{code}\n")).unwrap();
-    sandbox.run("install -m 755 python.txt python").has_code(0);
-}
-
 #[test]
 fn a_python_without_the_package_is_told_how_to_get_it() {
     let sandbox = Sandbox::new();
-    python(&sandbox, "exec python3 -I -S \"$@\"");
+    sandbox.script("python", "exec python3 -I -S \"$@\"");
     sandbox.touch("train.py");
     sandbox.run("LEAKTOP_PYTHON=./python leaktop run train.py").has_code(1).logs("./python -m pip install .");
     sandbox.run("LEAKTOP_PYTHON=./nowhere leaktop run train.py").has_code(2).logs("found no Python");
@@ -57,7 +51,7 @@ fn a_python_without_the_package_is_told_how_to_get_it() {
 #[test]
 fn the_doctor_names_each_fault_and_its_cure() {
     let sandbox = Sandbox::new();
-    python(&sandbox, r"printf 'fail\ttorch\tnot installed\n'; exit 1");
+    sandbox.script("python", r"printf 'fail\ttorch\tnot installed\n'; exit 1");
     let doctor = |setup: &str| sandbox.run(&format!("{setup} LEAKTOP_PYTHON=./python leaktop doctor")).has_code(0);
     doctor("LIBTORCH=. CXX=nowhere")
         .prints(&format!("ok    libtorch  {}", leaktop_probe::linked_libtorch().version))

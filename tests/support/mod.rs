@@ -18,7 +18,7 @@ pub use terminal::Terminal;
 pub const LEAKTOP: &str = env!("CARGO_BIN_EXE_leaktop");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Only a test that is going to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn example(name: &str) -> PathBuf {
     let path = Path::new(LEAKTOP).with_file_name("examples").join(name);
@@ -109,6 +109,13 @@ impl Sandbox {
 
     pub fn touch(&self, name: &str) {
         File::create(self.path(name)).unwrap();
+    }
+
+    /// Writes an executable shell script.
+    pub fn script(&self, name: &str, code: &str) {
+        // A file that this process had open for writing could be busy in another test's fork.
+        fs::write(self.path("script.txt"), format!("#!/bin/sh\n{code}\n")).unwrap();
+        self.run(&format!("install -m 755 script.txt {name}")).has_code(0);
     }
 
     /// Waits for the file to have something in it.
