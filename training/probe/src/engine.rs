@@ -292,6 +292,7 @@ impl Engine {
             allocated: failure.facts.allocated,
             reserved: failure.facts.reserved,
             at: site.map(|site| site.place().to_string()),
+            message: end.reason,
         };
         let reason = post_mortem::explain(&exhaustion, self.last.as_ref(), diagnosis);
         End { ended: Ending::OutOfMemory, reason: Some(reason) }

@@ -225,7 +225,7 @@ impl Fixes {
     fn warn_if_nowhere(&mut self, places: &[Place], what: &str, sites: &[Site]) {
         let Some(fix) = self.on.iter().find(|fix| fix.places == places && fix.sites.is_empty()) else { return };
         let scopes: BTreeSet<_> = sites.iter().flat_map(|site| site.scopes.clone()).collect();
-        let lines: BTreeSet<_> = sites.iter().flat_map(|site| &site.stack).collect();
+        let lines: BTreeSet<_> = sites.iter().filter_map(|site| site.stack.first()).collect();
         let known = scopes.into_iter().chain(lines.iter().map(ToString::to_string));
         self.warnings.push(format!(
             "{} is on for {}, which {what}. The sites that have run are: {}.",

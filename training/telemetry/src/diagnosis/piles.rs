@@ -35,7 +35,12 @@ struct Pile<'a> {
 pub fn leaks(snapshot: &Snapshot, trends: &Trends, sites: &[Site], in_graphs: &BTreeSet<Series>) -> Vec<Leak> {
     let is_free = |series: &Series| trends.contains_key(series) && !in_graphs.contains(series);
     let mut tensors: BTreeMap<SiteId, Vec<&Tensor>> = BTreeMap::new();
-    for tensor in snapshot.tensors.iter().filter(|tensor| is_free(&(Measure::Tensors, tensor.site))) {
+    // What a site made before this growth began is no part of it.
+    let is_piling = |tensor: &&Tensor| {
+        let series = (Measure::Tensors, tensor.site);
+        is_free(&series) && tensor.born >= trends[&series].since
+    };
+    for tensor in snapshot.tensors.iter().filter(is_piling) {
         tensors.entry(tensor.site).or_default().push(tensor);
     }
     // Where history has grown for longer than the snapshot reaches, or a fix has just cut it, the graph comes first.
