@@ -46,6 +46,9 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
     if fixes.is_empty() {
         fixes = [FixKind::NoGrad, FixKind::Detach].map(|kind| FixPlan::Auto(Some(kind))).into();
     }
+    if let Some(twice) = (1..fixes.len()).find(|&index| fixes[..index].contains(&fixes[index])) {
+        return Err(Error::Setting(format!("--fix {} is given twice; each makes a lane, so give it once", fixes[twice])));
+    }
     let (program, is_users) = choose_program(&args, &fixes, host)?;
     let workspace = prepare(&program, &options)?;
     let lanes = LanePlan::all(&fixes);

@@ -26,7 +26,7 @@ impl Chart {
     fn note(&mut self, health: Health, topic: &str, text: impl AsRef<str>) {
         self.worst = self.worst.max(health);
         let mark = ["ok", "warn", "FAIL"][health as usize];
-        write_to(io::stdout(), format!("{mark:<5} {topic:<9} {}\n", printable(text.as_ref())).as_bytes());
+        write_to(io::stdout(), format!("{mark:<5} {topic:<14} {}\n", printable(text.as_ref())).as_bytes());
     }
 }
 

@@ -71,7 +71,10 @@ impl Log {
         }
         for trial in &run.diagnosis.fixes {
             if is_new(Topic::Trial(format!("{} {:?} {}", trial.fix, trial.sites, trial.steps()), trial.outcome)) {
-                lines.push(words::trial_line(trial));
+                lines.push(match trial.outcome {
+                    Outcome::TooEarly if trial.is_on() => words::switch_line(trial),
+                    _ => words::trial_line(trial),
+                });
             }
         }
         // The summary tells the end of a lone run.

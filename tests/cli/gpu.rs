@@ -26,13 +26,37 @@ fn running_out_of_memory_is_reported_with_its_cause() {
         ("subject device=cuda steps=9999 width=16384", 101, "cause is a leak"),
         ("leaktop run -- subject device=cuda leak=no does=overreach", 101, "cause is one oversized step"),
         ("leaktop run -- subject device=cuda width=100000000", 101, "in step 1"),
-        ("leaktop demo", 1, "cause is a leak"),
     ] {
         let sandbox = Sandbox::new();
         let line = format!("STAND_IN_GPU_MIB=160 LEAKTOP_REPORT=r.json with-gpu {command}");
         sandbox.run(&line).has_code(code).logs(cause);
         assert_eq!(sandbox.json("r.json")["ended"], "out-of-memory", "{command}");
     }
+}
+
+#[test]
+fn the_screen_stays_to_say_what_filled_the_device() {
+    if !has_cuda() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.terminal("STAND_IN_GPU_MIB=160 with-gpu leaktop demo --report r.json");
+    terminal.resize(200, 40).shows("OUT OF MEMORY").shows("cause is a leak: graph-retained at validate");
+    assert_eq!(terminal.press("q").finish(), "1");
+    assert_eq!(sandbox.json("r.json")["ended"], "out-of-memory");
+}
+
+#[test]
+fn a_lane_that_runs_out_of_memory_is_a_result() {
+    if !has_cuda() {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let compare = "leaktop compare --report r.json --fix detach:validate -- subject device=cuda steps=300 width=16384";
+    sandbox.run(&format!("STAND_IN_GPU_MIB=160 with-gpu {compare}")).has_code(0);
+    let report = sandbox.json("r.json");
+    assert_eq!([&report["lanes"][0]["ended"], &report["lanes"][1]["ended"]], ["out-of-memory", "finished"]);
+    assert_eq!(report["best"], "detach");
 }
 
 #[test]

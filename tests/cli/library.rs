@@ -70,7 +70,7 @@ fn a_program_that_never_calls_finish_still_gets_its_report() {
 }
 
 #[test]
-fn forks_and_a_second_monitor_change_no_count() {
+fn forks_threads_and_a_second_monitor_change_no_count() {
     let sandbox = Sandbox::new();
     let counts = |line: &str, said: &str| {
         let run = sandbox.run(&format!("LEAKTOP_REPORT=r.json {line}")).has_code(0).prints(said);
@@ -82,6 +82,7 @@ fn forks_and_a_second_monitor_change_no_count() {
     let workers = "worker: code Some(0), signal None\nworker: code None, signal Some(15)";
     assert_eq!(counts("subject does=fork", workers), plain);
     assert_eq!(counts("leaktop run -- subject does=fork", workers), plain);
+    assert_eq!(counts("subject does=threads", "ready"), plain);
     assert_eq!(counts("subject does=second", "already being watched"), plain);
 }
 

@@ -1,8 +1,9 @@
 //! `run`: the program keeps what is its own.
 
 use std::fs;
+use std::path::PathBuf;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, wait_for};
 
 #[test]
 fn arguments_input_output_and_exit_code_are_the_programs_own() {
@@ -42,6 +43,21 @@ fn the_gate_passes_only_what_it_has_seen_to_be_free_of_leaks() {
     sandbox.run("leaktop run --fail-on-leak -- subject leak=no").has_code(0).logs("HEALTHY");
     sandbox.run("leaktop run --fail-on-leak -- subject steps=0").has_code(1).logs("no training step was seen");
     sandbox.run("leaktop run --fail-on-leak -- true").has_code(1).logs("must start a leaktop::Monitor");
+}
+
+#[test]
+fn the_only_sockets_are_unix_ones() {
+    let sandbox = Sandbox::new();
+    let running = sandbox.start("leaktop run --record r.jsonl -- subject until=never");
+    for pid in [running.pid(), sandbox.pids("r.jsonl", 1)[0]] {
+        let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        let inode = |file: PathBuf| Some(file.to_str()?.strip_prefix("socket:[")?.trim_end_matches(']').to_owned());
+        let sockets: Vec<_> = files.filter_map(inode).collect();
+        // The table is not read at one instant, so it can miss a line while other tests open and close sockets.
+        let is_unix = |socket: &String| fs::read_to_string("/proc/net/unix").unwrap().split_whitespace().any(|word| word == socket);
+        wait_for(|| sockets.iter().all(is_unix).then_some(()), || format!("not all of {sockets:?} are Unix sockets"));
+        assert!(!sockets.is_empty());
+    }
 }
 
 #[test]

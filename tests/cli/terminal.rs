@@ -20,6 +20,34 @@ fn a_key_stops_the_demos_leak_and_q_quits_at_once() {
 }
 
 #[test]
+fn keys_pause_step_and_switch_a_fix_on_and_off_at_the_step_boundary() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.terminal("leaktop run --record r.jsonl --report r.json -- subject until=stop");
+    terminal.shows("LEAK").press(" ").shows("PAUSED");
+    wait_for(|| sandbox.events("r.jsonl", "paused").pop(), || "the pause was not recorded".to_owned());
+    let held = sandbox.sample("r.jsonl", |_| true);
+    let step = held["step"].as_u64().unwrap();
+    let mut step_once = |key, shown, step| {
+        terminal.press(key).shows(shown).press("s");
+        sandbox.sample("r.jsonl", |sample| sample["step"] == step)["nodes"].as_u64()
+    };
+    assert_eq!(step_once("n", "no_grad ON", step + 1), held["nodes"].as_u64());
+    assert!(step_once("n", "press d to try", step + 2) > held["nodes"].as_u64());
+    sandbox.touch("stop");
+    assert_eq!(terminal.press(" ").shows("FINISHED").press("q").finish(), "0");
+    let fix = &sandbox.json("r.json")["fixes"][0];
+    assert_eq!([&fix["step"], &fix["until_step"]], [step, step + 1]);
+}
+
+#[test]
+fn libtorchs_warning_goes_to_the_pane_and_a_larger_window_gets_more_panels() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.terminal("subject does=warn");
+    terminal.shows("FINISHED").resize(200, 50).shows("fixes tried").shows("degrees of freedom");
+    assert_eq!(terminal.press("q").prints("degrees of freedom").finish(), "0");
+}
+
+#[test]
 fn ctrl_c_and_sigterm_stop_training_and_restore_the_terminal() {
     for (command, by_key, by_signal) in [(BOTH_WAYS[0], "Interrupt", "Terminated"), (BOTH_WAYS[1], "130", "143")] {
         for expected in [by_key, by_signal] {

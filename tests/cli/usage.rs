@@ -17,6 +17,8 @@ fn bad_input_gets_one_line_with_the_valid_choices_and_starts_nothing() {
         ("leaktop run --report none/r.json -- subject", "a folder that you can write to"),
         ("leaktop run --report r.json --record r.json -- subject", "that is the recording"),
         ("leaktop run --record old.jsonl -- subject", "--overwrite"),
+        ("leaktop run --record new.jsonl.gz -- subject", "gzip it afterwards"),
+        ("leaktop compare --fix auto --fix auto", "given twice"),
         ("leaktop run --record new.jsonl missing.py", "no script called missing.py"),
         ("leaktop compare --steps 5 -- subject", "built-in scenarios"),
         ("LEAKTOP_HEADLESS=maybe leaktop demo", "set it to 1 or 0"),
@@ -54,10 +56,10 @@ fn the_doctor_names_each_fault_and_its_cure() {
     sandbox.script("python", r"printf 'fail\ttorch\tnot installed\n'; exit 1");
     let doctor = |setup: &str| sandbox.run(&format!("{setup} LEAKTOP_PYTHON=./python leaktop doctor")).has_code(0);
     doctor("LIBTORCH=. CXX=nowhere")
-        .prints(&format!("ok    libtorch  {}", leaktop_probe::linked_libtorch().version))
+        .prints(&format!("ok    libtorch       {}", leaktop_probe::linked_libtorch().version))
         .prints("holds no libtorch")
         .prints("install g++")
-        .prints("warn  torch     not installed");
+        .prints("warn  torch          not installed");
     doctor("mkdir -p old/lib; touch old/lib/libtorch_cpu.so; echo 2.1.0+cpu > old/build-version; LIBTORCH=old")
         .prints("holds libtorch 2.1.0;");
 }

@@ -94,10 +94,20 @@ fn misbehave(what: &str, monitor: &Monitor, device: Device) -> Result<(), Failur
         "fork" => fork_twice(monitor)?,
         "flood" => (0..100_000).try_for_each(|line| writeln!(io::stdout(), "line {line:06} of the flood"))?,
         "bytes" => io::stdout().write_all(b"bad \xff\xfe bytes \x1b]0;title\x07\n")?,
+        // libtorch warns from C++ of the deviation of a single number.
+        "warn" => drop(Tensor::ones([1], (Kind::Float, device)).std(true)),
+        "threads" => thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(|| train_briefly(monitor))))),
         "chdir" => env::set_current_dir(tempfile::tempdir_in(".")?.keep())?,
         _ => {}
     }
     Ok(())
+}
+
+/// It keeps nothing, and draws no random number.
+fn train_briefly(monitor: &Monitor) {
+    let _scope = monitor.scope("helper");
+    let weights = Tensor::ones([8], (Kind::Float, Device::Cpu)).set_requires_grad(true);
+    (0..200).for_each(|_| weights.square().sum(Kind::Float).backward());
 }
 
 /// One worker uses the monitor and exits; the other is terminated, as a data loader's are.

@@ -69,6 +69,12 @@ impl Terminal {
         self
     }
 
+    pub fn resize(&mut self, cols: u16, rows: u16) -> &mut Self {
+        self.seen.lock().parser.screen_mut().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
+        self.line.as_ref().unwrap().0.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
+        self
+    }
+
     fn contents(&self) -> String {
         self.seen.lock().parser.screen().contents()
     }

@@ -65,7 +65,8 @@ impl Terminal {
 
     fn release(&mut self) {
         if let Some(modes) = self.saved.take() {
-            let _ = execute!(self.tty, LeaveAlternateScreen, Show);
+            // After a resize, tmux would leave what is on the alternate screen behind on the ordinary one.
+            let _ = execute!(self.tty, Clear(ClearType::All), LeaveAlternateScreen, Show);
             let _ = tcsetattr(&self.tty, OptionalActions::Now, &modes);
         }
     }

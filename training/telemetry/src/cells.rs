@@ -89,8 +89,8 @@ impl Trial {
     /// `+2.1 MiB/step → +10 KiB/step`, once there is growth to compare.
     pub fn growth_change(&self) -> Option<String> {
         let after = self.growth_after.filter(|_| self.outcome != Outcome::Refused)?;
-        let after = if after == Growth::default() { after.to_string() } else { after.brief() };
-        Some(format!("{} → {after}", self.growth_before.map_or(UNKNOWN.to_owned(), |before| before.brief())))
+        let words = |growth: Growth| if growth == Growth::default() { growth.to_string() } else { growth.brief() };
+        Some(format!("{} → {}", self.growth_before.map_or(UNKNOWN.to_owned(), words), words(after)))
     }
 
     /// `reclaimed 378 MiB`, or the nodes when the bytes are few. `None` when it freed nothing.

@@ -25,13 +25,7 @@ impl Unit {
         match self {
             Self::Count if value >= 1e6 => format!("{:.2} M", value / 1e6),
             Self::Count => text::count(value as u64),
-            Self::Bytes => {
-                let exact = text::bytes(value as u64);
-                match exact.split_once('.') {
-                    Some((whole, rest)) if whole.len() >= 3 => format!("{whole}{}", &rest[1..]),
-                    _ => exact,
-                }
-            }
+            Self::Bytes => text::short_bytes(value as u64),
             Self::Millis => format!("{} ms", short_number(value)),
             Self::Scalar => short_number(value),
         }

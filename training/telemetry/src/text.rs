@@ -12,6 +12,11 @@ pub fn bytes(bytes: u64) -> String {
     format_size(bytes, BINARY.decimal_places(1))
 }
 
+/// `2.1 MiB` or `178 MiB`: at most eight characters.
+pub fn short_bytes(size: u64) -> String {
+    Some(bytes(size)).filter(|text| text.len() <= 8).unwrap_or_else(|| format_size(size, BINARY.decimal_places(0)))
+}
+
 /// `1,284`.
 pub fn count(count: u64) -> String {
     let digits = count.to_string();
@@ -130,6 +135,7 @@ mod tests {
     #[test]
     fn figures_are_short_and_keep_slow_rates() {
         assert_eq!(count(1_234_567), "1,234,567");
+        assert_eq!([2_200_000, 186_200_000].map(short_bytes), ["2.1 MiB", "178 MiB"]);
         assert_eq!(signed_count(0.05), "+0.05");
         assert_eq!(signed_count(-0.0001), "+0");
         assert_eq!(duration(540.0), "9 min");

@@ -200,7 +200,7 @@ pub fn lanes() -> Board {
         ms_per_step: run.ms_per_step(),
         same_training: Some(true),
         training: "same".into(),
-        result: if run.diagnosis.fixes.is_empty() { "leaking" } else { "stopped at step 60" }.into(),
+        result: if run.diagnosis.fixes.is_empty() { "leaking" } else { "leak stopped at 60" }.into(),
     };
     let recommendation = "Commit no_grad at train.rs:88: it stops the leak and trains the same.".into();
     let lanes = board.runs.iter().map(lane).collect();

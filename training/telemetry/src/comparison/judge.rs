@@ -131,7 +131,7 @@ fn result(run: &Run) -> String {
         (Some(trial), _) if trial.outcome == Outcome::TooEarly => "measuring",
         (Some(trial), _) if trial.outcome == Outcome::Refused => "refused",
         (Some(trial), _) if trial.outcome == Outcome::Stopped => {
-            return format!("stopped at {}", text::count(trial.step));
+            return format!("leak stopped at {}", text::count(trial.step));
         }
         (Some(trial), Verdict::Leak) if trial.outcome == Outcome::Reduced => "reduced",
         (Some(_), Verdict::Leak) => "no effect",

@@ -69,6 +69,6 @@ pub struct Lane {
     pub first_different_step: Option<u64>,
     /// Whether it trains the same, in a few words: `same`, `differs from step 61`, `not repeatable`, `unknown`.
     pub training: String,
-    /// What became of the lane in a few words: `leaking`, `stopped at step 48`, `refused`, `out of memory`.
+    /// What became of the lane in a few words: `leaking`, `leak stopped at 48`, `refused`, `out of memory`.
     pub result: String,
 }

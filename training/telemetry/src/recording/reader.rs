@@ -124,6 +124,9 @@ fn header(line: &[u8]) -> Result<Header, Fault> {
     })?;
     let (Some(release), Some(format)) = (value.get("leaktop"), value["format"].as_u64()) else {
         return Err(Fault::Foreign(match value.get("event").and(value.get("run")) {
+            _ if value.get("leaktop").and(value.get("format")).is_some() => {
+                "its format is not a whole number, so another tool has rewritten it"
+            }
             Some(_) => "its first line, the header, is missing",
             None => "it is some other JSON",
         }));

@@ -19,6 +19,9 @@ pub enum RecorderError {
         .0.display()
     )]
     Exists(PathBuf),
+    /// Its name promises what it would not be.
+    #[error("cannot record to {}: a recording is plain text; name it .jsonl, and gzip it afterwards", .0.display())]
+    Compressed(PathBuf),
     /// The place cannot be written to.
     #[error("cannot record to {}: {}; choose a place that you can write to", .0.display(), .1)]
     Unwritable(PathBuf, io::Error),
@@ -41,6 +44,9 @@ impl Recorder {
     pub fn create(path: &Path, header: Header, overwrite: bool) -> Result<Self, RecorderError> {
         let unwritable = |error| RecorderError::Unwritable(path.into(), error);
         let is_folder = path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        if !is_folder && path.extension().is_some_and(|extension| extension == "gz") {
+            return Err(RecorderError::Compressed(path.into()));
+        }
         let has_file_per_run = is_folder && header.lanes.is_empty();
         // The program may change its folder before a rank's file is made.
         let path = std::path::absolute(path).map_err(unwritable)?;

@@ -26,6 +26,11 @@ pub fn finding_line(finding: &Finding) -> String {
     format!("{} at {}: {} since step {since}", finding.kind, finding.places(), finding.growth_per_step)
 }
 
+/// `detach at validate is on from step 181`.
+pub fn switch_line(trial: &Trial) -> String {
+    format!("{} at {} is on {}", trial.fix, list_places(&trial.sites), trial.steps())
+}
+
 /// `detach at validate, from step 181: stopped, +2.1 MiB/step → +10 KiB/step, reclaimed 378 MiB`.
 pub fn trial_line(trial: &Trial) -> String {
     let results = [Some(trial.outcome.to_string()), trial.growth_change(), trial.reclaimed()];
