@@ -47,6 +47,12 @@ pub use error::Error;
 pub use monitor::{Monitor, Scope};
 pub use report::{Finding, Report, Site, Verdict};
 
+/// The manual's Rust is tested as documentation.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;
+
 /// What the `leaktop` command and the Python package are built on. It may change in any release.
 #[doc(hidden)]
 pub mod internal {

@@ -9,6 +9,7 @@ import pytest
 
 LEAKTOP = str(Path(sys.executable).with_name("leaktop"))
 STAND_IN = str(Path(__file__).parents[1] / "support" / "gpu-stand-in" / "with-gpu")
+WARM_PYTHON = str(Path(__file__).with_name("warm_python.py"))
 
 PRELUDE = """\
 import torch
@@ -88,9 +89,48 @@ class Runner:
         return leaking
 
 
+class WarmRunner(Runner):
+    """Runs them in forks of a Python that has torch imported, with the agent but without the command."""
+
+    def __init__(self, folder, server):
+        super().__init__(folder)
+        self.server = server
+
+    def fork(self, command, environment):
+        request = [str(self.folder), [str(word) for word in command], environment]
+        print(json.dumps(request), file=self.server.stdin, flush=True)
+        code = int(self.server.stdout.readline())
+        stdout, stderr = ((self.folder / name).read_text() for name in ("stdout", "stderr"))
+        assert code == 0, stderr
+        return stdout, stderr
+
+    def alone(self, *command):
+        return self.fork(command, {})[0]
+
+    def watched(self, *command, fix=None):
+        report = self.folder / "report.json"
+        report.unlink(missing_ok=True)
+        environment = {"LEAKTOP_HEADLESS": "1", "LEAKTOP_REPORT": str(report)} | ({"LEAKTOP_FIX": fix} if fix else {})
+        return Watched(0, *self.fork(command, environment), json.loads(report.read_text()))
+
+
 @pytest.fixture
 def run(tmp_path):
     return Runner(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    # Compiled under no file name, so that its lines do not pass for the user's.
+    start = f"exec(compile(open({WARM_PYTHON!r}).read(), '<warm>', 'exec'))"
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, "-c", start], stdin=pipe, stdout=pipe, text=True) as server:
+        yield server
+
+
+@pytest.fixture
+def warm(tmp_path, warm_python):
+    return WarmRunner(tmp_path, warm_python)
 
 
 @pytest.fixture

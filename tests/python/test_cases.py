@@ -8,13 +8,13 @@ CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_case(run, case):
+def test_case(warm, case):
     want = json.loads((case / "case.json").read_text())
     command = (case / "train.py", "--steps", 400)
-    plain = run.alone(*command)
-    fixed = run.watched("--fix", "auto", *command)
+    plain = warm.alone(*command)
+    fixed = warm.watched(*command, fix="auto")
     # Where nothing may be fixed, the run with `--fix auto` is also the plain watched run.
-    watched = run.watched(*command) if want.get("live_fix") else fixed
+    watched = warm.watched(*command) if want.get("live_fix") else fixed
     assert watched.stdout == fixed.stdout == plain
     assert watched.report["verdict"] == want["verdict"], watched.stderr
 

@@ -17,16 +17,14 @@ LEAKS = {section.split("\n")[0]: blocks(section)[0] for section in SECTIONS if b
 
 
 @pytest.mark.parametrize("kind", LEAKS)
-def test_each_kind_is_as_named_and_its_cure_cures_it(run, kind):
+def test_each_kind_is_as_named_and_its_cure_cures_it(warm, kind):
     cured = re.sub(r"\S.*  # cure: ", "", LEAKS[kind])
-    assert run.in_process(blocks(SHARED)[0] + LEAKS[kind]).report["findings"][0]["kind"] == kind
-    assert run.in_process(blocks(SHARED)[0] + cured).report["verdict"] == "healthy"
+    assert warm.watched(warm.write(LEAKS[kind], blocks(SHARED)[0])).report["findings"][0]["kind"] == kind
+    assert warm.watched(warm.write(cured, blocks(SHARED)[0])).report["verdict"] == "healthy"
 
 
-def test_the_library_examples_run(run):
+def test_the_library_examples_run(warm):
     marking, testing = blocks((DOCS / "library.md").read_text())
-    report = run.in_process(marking).report
+    report = warm.watched(warm.write(marking, "")).report
     assert (report["steps"], list(report["last"]["scalars"])) == (100, ["mean"])
-    names = {}
-    exec(testing, names)
-    names["test_training_does_not_leak"]()
+    assert warm.alone(warm.write(testing + "test_training_does_not_leak()\nprint('passed')", "")) == "passed\n"

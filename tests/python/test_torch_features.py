@@ -63,7 +63,9 @@ def indented(text, depth):
 
 
 @pytest.mark.parametrize("name", FEATURES)
-def test_feature(run, name):
+def test_feature(run, warm, name):
+    # Whether workers are watched is decided by how the command starts a program.
+    run = run if "workers" in name else warm
     setup, step, shown = FEATURES[name]
     script = run.write(COLLATE + LOOP.format(setup=indented(setup, 4), step=indented(step, 8), shown=shown))
     leaking = run.check_both_ways(script, "graph-retained", "kept.append")
@@ -72,8 +74,8 @@ def test_feature(run, name):
     assert "ranks" not in leaking.finding
 
 
-def test_function_transforms_are_unchanged(run):
-    script = run.write("""
+def test_function_transforms_are_unchanged(warm):
+    script = warm.write("""
         from torch.func import functional_call, grad, vmap
         weights = {name: weight.detach() for name, weight in model.named_parameters()}
         for step in range(100):
@@ -81,5 +83,5 @@ def test_function_transforms_are_unchanged(run):
             weights = {name: weight - 0.001 * each[name].mean(0) for name, weight in weights.items()}
         print(weights["2.bias"].item())
     """)
-    watched = run.watched(script)
-    assert (watched.stdout, watched.report["findings"]) == (run.alone(script), [])
+    watched = warm.watched(script)
+    assert (watched.stdout, watched.report["findings"]) == (warm.alone(script), [])

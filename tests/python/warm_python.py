@@ -1,0 +1,35 @@
+"""Imports torch once, and forks for each script that it is asked to run. Importing takes longer than most tests.
+
+A request is a line of JSON, and the answer is the script's exit code. A watched script gets the agent that
+`leaktop run` would give it, and reports by itself.
+"""
+
+import json
+import os
+import runpy
+import sys
+
+import torch._dynamo  # noqa: F401 (every optimizer imports it)
+
+from leaktop import _agent
+
+
+def run(folder, argv, environment):
+    os.chdir(folder)
+    os.environ.update(environment)
+    for descriptor, name in [(1, "stdout"), (2, "stderr")]:
+        os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+    sys.argv = argv
+    if environment:
+        _agent._start(embedded=False)
+    runpy.run_path(argv[0], run_name="__main__")
+    _agent.finish(None)
+    sys.stdout.flush()
+    os._exit(0)
+
+
+for request in sys.stdin:
+    child = os.fork()
+    if child == 0:
+        run(*json.loads(request))
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
