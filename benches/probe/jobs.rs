@@ -16,7 +16,9 @@ pub enum Job {
     /// Answers with the CPU time of the process, the viewer's thread included.
     Mlp,
     /// Retains this many nodes and goes on leaking. Answers with the CPU time inside `step()`.
-    Leaking { nodes: u32 },
+    Leaking {
+        nodes: u32,
+    },
     /// This and the rest answer with the heap in use.
     Hoarding,
     Healthy,

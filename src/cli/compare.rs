@@ -47,7 +47,10 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
         fixes = [FixKind::NoGrad, FixKind::Detach].map(|kind| FixPlan::Auto(Some(kind))).into();
     }
     if let Some(twice) = (1..fixes.len()).find(|&index| fixes[..index].contains(&fixes[index])) {
-        return Err(Error::Setting(format!("--fix {} is given twice; each makes a lane, so give it once", fixes[twice])));
+        return Err(Error::Setting(format!(
+            "--fix {} is given twice; each makes a lane, so give it once",
+            fixes[twice]
+        )));
     }
     let (program, is_users) = choose_program(&args, &fixes, host)?;
     let workspace = prepare(&program, &options)?;

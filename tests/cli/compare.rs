@@ -30,7 +30,9 @@ fn both_fixes_stop_a_chain_and_train_the_same() {
 #[test]
 fn where_no_toggle_helps_or_none_is_needed_there_is_no_best() {
     let sandbox = Sandbox::new();
-    for (words, advice) in [("modules-in-loop --steps 80", "No toggle helps"), ("-- subject leak=no", "no fix is needed")] {
+    for (words, advice) in
+        [("modules-in-loop --steps 80", "No toggle helps"), ("-- subject leak=no", "no fix is needed")]
+    {
         let report = compare(&sandbox, words);
         assert!(report["best"].is_null() && report["recommendation"].as_str().unwrap().contains(advice), "{report}");
     }
@@ -77,7 +79,8 @@ fn sequential_lanes_never_overlap() {
 fn no_lane_is_left_behind() {
     for (sent, code) in [(Signal::TERM, 143), (Signal::KILL, -9)] {
         let sandbox = Sandbox::new();
-        let mut running = sandbox.start("leaktop compare --record r.jsonl -- sh -c 'subject until=never >/dev/null; :'");
+        let mut running =
+            sandbox.start("leaktop compare --record r.jsonl -- sh -c 'subject until=never >/dev/null; :'");
         let lanes = sandbox.pids("r.jsonl", 3);
         signal(running.pid(), sent);
         running.finish().has_code(code);

@@ -31,7 +31,8 @@ fn signals_pass_through_and_the_files_are_complete() {
 #[test]
 fn a_program_that_handles_a_schedulers_warning_gets_to() {
     let sandbox = Sandbox::new();
-    let mut running = sandbox.start("leaktop run -- sh -c 'trap \"exit 9\" USR1; echo ready; while sleep 0.1; do :; done'");
+    let mut running =
+        sandbox.start("leaktop run -- sh -c 'trap \"exit 9\" USR1; echo ready; while sleep 0.1; do :; done'");
     signal(running.says("ready").pid(), Signal::USR1);
     running.finish().has_code(9);
 }

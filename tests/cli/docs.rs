@@ -37,7 +37,9 @@ impl Page {
                 }
                 Event::Start(Tag::Heading { .. }) => text.clear(),
                 Event::End(TagEnd::Heading(_)) => page.anchors.push(anchor(&text)),
-                Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => page.links.push(dest_url.into()),
+                Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
+                    page.links.push(dest_url.into())
+                }
                 Event::Text(part) => text += &part,
                 Event::Code(code) => {
                     text += &code;
@@ -123,7 +125,8 @@ fn every_relative_link_resolves() {
         for link in page.links.iter().filter(|link| !link.contains("://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.path.clone() } else { page.path.with_file_name(file) };
-            if !target.exists() || !(heading.is_empty() || Page::read(target).anchors.iter().any(|own| own == heading)) {
+            if !target.exists() || !(heading.is_empty() || Page::read(target).anchors.iter().any(|own| own == heading))
+            {
                 broken.push(format!("{}: {link}", page.path.display()));
             }
         }
@@ -156,7 +159,9 @@ fn every_key_of_the_json_reports_is_in_the_manual() {
     }
     let (sandbox, page) = (Sandbox::new(), Page::read("docs/formats.md"));
     for recording in ["run.jsonl", "comparison.jsonl.gz"] {
-        sandbox.run(&format!("leaktop replay '{ROOT}/tests/fixtures/format-1/{recording}' --report r.json")).has_code(0);
+        sandbox
+            .run(&format!("leaktop replay '{ROOT}/tests/fixtures/format-1/{recording}' --report r.json"))
+            .has_code(0);
         check(&sandbox.json("r.json"), &page);
     }
 }

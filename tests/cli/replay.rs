@@ -10,7 +10,9 @@ use crate::support::{ROOT, Sandbox};
 #[track_caller]
 fn assert_includes(new: &Value, old: &Value, at: &str) {
     match (new, old) {
-        (Value::Object(new), Value::Object(old)) => old.iter().for_each(|(key, old)| assert_includes(&new[key], old, key)),
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().for_each(|(key, old)| assert_includes(&new[key], old, key))
+        }
         (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
             new.iter().zip(old).for_each(|(new, old)| assert_includes(new, old, at));
         }

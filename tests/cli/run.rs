@@ -50,11 +50,14 @@ fn the_only_sockets_are_unix_ones() {
     let sandbox = Sandbox::new();
     let running = sandbox.start("leaktop run --record r.jsonl -- subject until=never");
     for pid in [running.pid(), sandbox.pids("r.jsonl", 1)[0]] {
-        let files = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        let files =
+            fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
         let inode = |file: PathBuf| Some(file.to_str()?.strip_prefix("socket:[")?.trim_end_matches(']').to_owned());
         let sockets: Vec<_> = files.filter_map(inode).collect();
         // The table is not read at one instant, so it can miss a line while other tests open and close sockets.
-        let is_unix = |socket: &String| fs::read_to_string("/proc/net/unix").unwrap().split_whitespace().any(|word| word == socket);
+        let is_unix = |socket: &String| {
+            fs::read_to_string("/proc/net/unix").unwrap().split_whitespace().any(|word| word == socket)
+        };
         wait_for(|| sockets.iter().all(is_unix).then_some(()), || format!("not all of {sockets:?} are Unix sockets"));
         assert!(!sockets.is_empty());
     }

@@ -119,7 +119,8 @@ fn output_that_was_sent_to_a_file_goes_there() {
 fn a_hang_up_completes_the_files() {
     for command in BOTH_WAYS {
         let sandbox = Sandbox::new();
-        let mut terminal = sandbox.terminal(&format!("LEAKTOP_REPORT=r.json LEAKTOP_RECORD=r.jsonl {command} until=never"));
+        let mut terminal =
+            sandbox.terminal(&format!("LEAKTOP_REPORT=r.json LEAKTOP_RECORD=r.jsonl {command} until=never"));
         terminal.shows("LEAK").hang_up();
         terminal.finish();
         assert_eq!(sandbox.json("r.json")["ended"], "stopped");

@@ -96,7 +96,10 @@ fn each_scope_has_its_own_share() {
     };
     assert_eq!(share("build"), (1, 40, 0));
     assert_eq!(share("forward"), (1, 40 + 80, 3), "relu saved its result");
-    assert_eq!(sample.devices.iter().map(|device| (&*device.name, device.tensor_bytes)).collect::<Vec<_>>(), [("cpu", 160)]);
+    assert_eq!(
+        sample.devices.iter().map(|device| (&*device.name, device.tensor_bytes)).collect::<Vec<_>>(),
+        [("cpu", 160)]
+    );
 }
 
 #[test]

@@ -26,7 +26,11 @@ fn the_device_tests_pass_under_the_stand_in_gpu() {
     let tests = ["--ignored", "cuda::on_any_device"];
     let output = Command::new(stand_in).arg(std::env::current_exe().unwrap()).args(tests).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && !text.contains(" 0 passed"), "{text}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success() && !text.contains(" 0 passed"),
+        "{text}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 mod on_any_device {

@@ -136,7 +136,9 @@ fn compute(world: &mut World, operation: Operation, (x, a): &Variable, (y, b): &
 
 fn operations() -> impl Strategy<Value = Vec<(Operation, usize, usize)>> {
     use Operation::*;
-    let all = vec![Constant, Parameter, Add, Multiply, Multiply, View, Detach, AddInPlace, AddInPlace, Drop, Drop, Drop, Step];
+    let all = vec![
+        Constant, Parameter, Add, Multiply, Multiply, View, Detach, AddInPlace, AddInPlace, Drop, Drop, Drop, Step,
+    ];
     prop::collection::vec((prop::sample::select(all), 0..64_usize, 0..64_usize), 1..120)
 }
 

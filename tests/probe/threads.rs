@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use leaktop_probe::{Runtime, Watch};
 use leaktop_telemetry::command::Command;
-use leaktop_telemetry::site::Place;
 use leaktop_telemetry::command::FixKind::{Detach, NoGrad};
 use leaktop_telemetry::event::End;
+use leaktop_telemetry::site::Place;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use tch::{Kind, Tensor};

@@ -93,7 +93,8 @@ impl Sandbox {
     }
 
     pub fn start(&self, line: &str) -> Running {
-        let [stdout, stderr] = [(); 2].map(|()| tempfile::NamedTempFile::new_in(self.0.path()).unwrap().keep().unwrap());
+        let [stdout, stderr] =
+            [(); 2].map(|()| tempfile::NamedTempFile::new_in(self.0.path()).unwrap().keep().unwrap());
         let mut command = self.command(line);
         let child = command.stdin(Stdio::null()).stdout(stdout.0).stderr(stderr.0).process_group(0).spawn().unwrap();
         Running { child, stdout: stdout.1, stderr: stderr.1 }

@@ -19,13 +19,22 @@ pub struct Gauges {
     step_began: Instant,
     host_free: Option<(Instant, Option<u64>)>,
     heap: Option<u64>,
+    counts_objects: bool,
     next_heap_step: u64,
 }
 
 impl Gauges {
     pub fn new(language: Language) -> Self {
         let now = Instant::now();
-        Self { language, started: now, step_began: now, host_free: None, heap: None, next_heap_step: 2 }
+        Self {
+            language,
+            started: now,
+            step_began: now,
+            host_free: None,
+            heap: None,
+            counts_objects: false,
+            next_heap_step: 2,
+        }
     }
 
     /// Call it when training goes on, so that neither a pause nor the monitor counts as step time.
@@ -56,7 +65,10 @@ impl Gauges {
     fn read_heap(&mut self, step: u64, step_seconds: f64) -> Option<u64> {
         let start = Instant::now();
         let objects = (self.language == Language::Python).then(python::object_bytes).flatten();
-        self.heap = heap::malloc_bytes().map(|bytes| bytes + objects.unwrap_or_default());
+        // While tracemalloc runs, Python does not say what its small objects take.
+        self.counts_objects |= objects.is_some();
+        let objects = objects.or((!self.counts_objects).then_some(0));
+        self.heap = heap::malloc_bytes().zip(objects).map(|(bytes, objects)| bytes + objects);
         let affordable = (start.elapsed().as_secs_f64() / (step_seconds * HEAP_TIME_SHARE)) as u64;
         self.next_heap_step = step + affordable.min(step / HEAP_READINGS_PER_RUN).max(FEWEST_HEAP_STEPS);
         self.heap

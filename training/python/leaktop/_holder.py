@@ -37,9 +37,13 @@ class _Visit:
     text: str | None
     parent: "_Visit | None"
     root: Root
-    # The wanted tensors at or below it, and the visits that lead to them.
-    found: int = 0
+    # The ids of the wanted tensors at or below it, and the visits that lead to them.
+    tensors: frozenset[int] = frozenset()
     children: "list[_Visit]" = field(default_factory=list)
+
+    @property
+    def found(self) -> int:
+        return len(self.tensors)
 
 
 def find(addresses: set[int], is_users: Callable[[str], bool]) -> Holder | bool:
@@ -97,7 +101,7 @@ def _credit(visit: _Visit) -> None:
     while step is not None:
         if step.found == 0 and step.parent is not None:
             step.parent.children.append(step)
-        step.found += 1
+        step.tensors |= {id(visit.value)}
         step = step.parent
 
 

@@ -38,7 +38,7 @@ def is_instance(value: object, kind: type | tuple[type, ...]) -> bool:
 
 
 def is_leaf(value: object) -> bool:
-    return type(value) in _LEAVES or is_instance(value, (types.ModuleType, types.FrameType))
+    return type(value) in _LEAVES or is_instance(value, types.ModuleType)
 
 
 def module_roots(module: types.ModuleType, is_users: bool) -> Iterator[Root]:
@@ -85,6 +85,10 @@ def edges(value: Any) -> list[Edge]:
         return _attributes(dict(type.__getattribute__(value, "__dict__")))
     if type(value) is types.FunctionType:
         return _closure(value)
+    if type(value) is types.FrameType:
+        # A traceback keeps a finished call's variables. Those of a running call are roots already.
+        shared = (id(value.f_globals), id(value.f_builtins))
+        return [Edge(None, item) for item in gc.get_referents(value) if id(item) not in shared]
     if type(value) in (list, tuple, deque):
         return [Edge("", item) for item in islice(reversed(value), _MOST_ENTRIES)]
     found = _entries(value) if is_instance(value, dict) else []

@@ -126,7 +126,11 @@ fn event() -> impl Strategy<Value = Event> {
     let scalars = prop::collection::btree_map(text(), prop::option::of(finite()), 0..3);
     let sample = (1..u64::MAX, finite(), any::<(u64, Option<u64>)>(), scalars, text(), site());
     prop_oneof![
-        (text(), any::<Option<u32>>()).prop_map(|(program, rank)| Event::Start(Start { program, rank, ..Start::default() })),
+        (text(), any::<Option<u32>>()).prop_map(|(program, rank)| Event::Start(Start {
+            program,
+            rank,
+            ..Start::default()
+        })),
         (site(), text(), any::<u32>()).prop_map(|(id, file, line)| {
             Event::Site(Site { id, scopes: vec![file.clone()], stack: vec![Line { file, line }], ..Site::default() })
         }),

@@ -52,7 +52,8 @@ fn record_and_open(steps: u64, sites: u32) -> Outcome<Opening> {
 
     let mut opening = Opening { seconds: f64::INFINITY, memory: 0.0, file_bytes: file.as_file().metadata()?.len() };
     for _ in 0..TRIES {
-        let viewer = Command::new(env::current_exe()?).env(FILE_VARIABLE, file.path()).stderr(Stdio::inherit()).output();
+        let viewer =
+            Command::new(env::current_exe()?).env(FILE_VARIABLE, file.path()).stderr(Stdio::inherit()).output();
         let said = String::from_utf8(viewer?.stdout)?;
         match said.split_whitespace().map(str::parse).collect::<Result<Vec<f64>, _>>()?[..] {
             [seconds, memory, read] if read == steps as f64 => {

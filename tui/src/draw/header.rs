@@ -87,7 +87,8 @@ impl Scene<'_> {
             _ => {}
         }
         if self.page == Page::Runs {
-            states.extend(self.run().filter(|run| run.events() > 0).map(|run| ink::line(format!("{}:", run.name), BOLD)));
+            states
+                .extend(self.run().filter(|run| run.events() > 0).map(|run| ink::line(format!("{}:", run.name), BOLD)));
         }
         let end = self.run().and_then(|run| run.end.as_ref());
         match (end, self.app.requests.pause) {

@@ -130,6 +130,8 @@ fn nothing_is_sent_to_a_recording_or_to_training_that_has_ended() {
 fn a_fix_that_worked_gets_its_credit_while_another_leak_grows() {
     let mut desk = Desk::new(Mode::Demo, script::leaking());
     script::cure(desk.run(), Detach, 300);
-    script::diagnose(desk.run(), |diagnosis| diagnosis.findings.push(Finding { id: 2, ..script::finding(Status::Growing) }));
+    script::diagnose(desk.run(), |diagnosis| {
+        diagnosis.findings.push(Finding { id: 2, ..script::finding(Status::Growing) })
+    });
     desk.shows("; 1 of 2 stopped");
 }

@@ -7,12 +7,14 @@ use crate::event::{DeviceSample, Sample};
 use crate::finding::{Forecast, Note, NoteKind};
 use crate::text::signed_bytes;
 
-/// More heap per step than a record of logged numbers takes.
-const HOST_BYTES_PER_STEP: f64 = 640.0;
+/// More heap per forward pass than a record of logged numbers takes.
+const HOST_BYTES_PER_PASS: f64 = 640.0;
 /// Heap growth is lasting only beyond this, since warm-up makes many small allocations.
 const HOST_BYTES: f64 = 48.0 * 1024.0;
 /// Caches of kernels and shapes fill ever more slowly; a leak keeps its pace.
 const HOST_PERSISTENCE: f64 = 0.7;
+/// Confirmed heap growth goes on for as long as it keeps this share of its rate.
+const HOST_KEPT_PACE: f64 = 0.25;
 /// A generous bound on the heap behind one node or tensor, apart from its storage.
 const OBJECT_BYTES: i64 = 2048;
 /// Memory is fragmenting when it grows this many times faster than what is in use, and this much in all.
@@ -25,6 +27,12 @@ struct DeviceFloors {
     reserved: Floor,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+struct Reading {
+    step: u64,
+    bytes: i64,
+}
+
 /// The floors of the process's own figures.
 #[derive(Debug, Default)]
 pub struct Memory {
@@ -32,6 +40,9 @@ pub struct Memory {
     heap: Floor,
     heap_beyond_storages: Floor,
     heap_beyond_objects: Floor,
+    latest_heap: Reading,
+    /// The heap's last known growth, and the reading up to which it is known to have gone on.
+    known_growth: Option<(Trend, Reading)>,
     devices: BTreeMap<String, DeviceFloors>,
     /// A running mean that favours recent steps.
     seconds_per_step: Option<f64>,
@@ -58,6 +69,7 @@ impl Memory {
         if let Some(heap) = program_heap {
             let on_host = sample.devices.iter().find(|device| device.name == "cpu");
             let beyond_storages = heap as i64 - on_host.map_or(0, |device| device.tensor_bytes) as i64;
+            self.latest_heap = Reading { step, bytes: beyond_storages };
             self.heap.observe(step, heap as i64);
             self.heap_beyond_storages.observe(step, beyond_storages);
             self.heap_beyond_objects
@@ -66,13 +78,31 @@ impl Memory {
     }
 
     /// Growth of the heap that tensors and graphs do not explain.
-    pub fn host_growth(&self, now: u64, span: u64) -> Option<Trend> {
+    pub fn host_growth(&mut self, now: u64, span: u64, passes_per_step: u64, is_confirmed: bool) -> Option<Trend> {
+        self.known_growth = match self.regular_host_growth(now, span, passes_per_step) {
+            Some(trend) => Some((trend, self.latest_heap)),
+            None => self.known_growth.filter(|_| is_confirmed).and_then(|known| self.still_growing(known, span)),
+        };
+        self.known_growth.map(|(trend, _)| trend)
+    }
+
+    /// Readings are few and noisy, so a leak that looks irregular for a while is judged by its gain over a longer one.
+    fn still_growing(&self, (trend, last): (Trend, Reading), span: u64) -> Option<(Trend, Reading)> {
+        let steps = self.latest_heap.step - last.step;
+        if steps < span.max((last.step - trend.since) / 8) {
+            return Some((trend, last));
+        }
+        let rate = (self.latest_heap.bytes - last.bytes) as f64 / steps as f64;
+        (rate >= trend.rate * HOST_KEPT_PACE).then_some((trend, self.latest_heap))
+    }
+
+    fn regular_host_growth(&self, now: u64, span: u64, passes_per_step: u64) -> Option<Trend> {
         // Each estimate alone can be fooled: by objects that pile up, by objects that go, by storages off the heap.
         let floors = [&self.heap_beyond_objects, &self.heap_beyond_storages, &self.heap];
         let trends: Option<Vec<_>> = floors.iter().map(|floor| floor.trend(now, span)).collect();
         let trend = trends?.into_iter().min_by(|a, b| a.rate.total_cmp(&b.rate))?;
         let large = trend.rate * (now - trend.since) as f64 >= HOST_BYTES;
-        (trend.rate >= HOST_BYTES_PER_STEP && trend.persistence >= HOST_PERSISTENCE)
+        (trend.rate >= HOST_BYTES_PER_PASS * passes_per_step as f64 && trend.persistence >= HOST_PERSISTENCE)
             .then_some(Trend { lasting: trend.lasting && large, ..trend })
     }
 
@@ -123,8 +153,49 @@ impl Memory {
         Some(Forecast { memory: memory.to_owned(), steps: steps.round(), seconds: steps * self.seconds_per_step? })
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        let devices = self.devices.values().flat_map(|floors| [&floors.tensors, &floors.reserved]);
+        let host = [&self.rss, &self.heap, &self.heap_beyond_storages, &self.heap_beyond_objects];
+        devices.chain(host).map(Floor::heap_bytes).sum()
+    }
+
     /// Forgets the past, so that what a fix gave back is not taken for a sawtooth.
     pub fn restart(&mut self) {
         *self = Self { seconds_per_step: self.seconds_per_step, ..Self::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The steps at which the heap counts as leaking, when it is read at every fourth.
+    fn leaking_steps(passes_per_step: u64, heap: impl Fn(u64) -> u64) -> Vec<u64> {
+        let (mut memory, mut is_confirmed) = (Memory::default(), false);
+        let is_leaking = |&step: &u64| {
+            memory.observe(&Sample { step, ..Sample::default() }, Some((1 << 30) + heap(step)));
+            let trend = memory.host_growth(step, 40, passes_per_step, is_confirmed);
+            is_confirmed = trend.is_some_and(|trend| trend.lasting || is_confirmed);
+            is_confirmed
+        };
+        (4..=600).step_by(4).filter(is_leaking).collect()
+    }
+
+    #[test]
+    fn a_confirmed_leak_outlasts_an_uneven_stretch() {
+        let steps = leaking_steps(1, |step| 2000 * if (200..230).contains(&step) { 200 } else { step });
+        assert!(steps[0] <= 60);
+        assert_eq!(steps, (steps[0]..=600).step_by(4).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_heap_that_levels_off_is_cleared() {
+        let steps = leaking_steps(1, |step| 2000 * step.min(200));
+        assert!((200..=260).contains(steps.last().unwrap()), "{steps:?}");
+    }
+
+    #[test]
+    fn numbers_logged_in_each_of_many_passes_are_no_leak() {
+        assert_eq!(leaking_steps(20, |step| 20 * 200 * step), [0_u64; 0]);
     }
 }

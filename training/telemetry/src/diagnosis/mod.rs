@@ -127,6 +127,10 @@ impl Diagnoser {
     /// Takes in a step whose `sites` are all those that changed. Returns whether the diagnosis may have changed.
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> bool {
         self.step = sample.step;
+        // Imports leave megabytes of garbage. Collected later, it would hide the heap's growth until then.
+        if sample.step == 1 {
+            subject.collect_garbage();
+        }
         self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step).max(1);
         if sample.backward_nodes > 0 {
             self.last_backward = Some(sample.step);
@@ -183,7 +187,7 @@ impl Diagnoser {
 
     /// The heap that grows with the run, so that it is not taken for the program's.
     pub fn heap_bytes(&self) -> usize {
-        self.floors.heap_bytes()
+        self.floors.heap_bytes() + self.memory.heap_bytes()
     }
 
     /// Every site so far, by id.

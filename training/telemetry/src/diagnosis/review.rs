@@ -21,7 +21,8 @@ const SOON_FULL: f64 = 0.02;
 impl Diagnoser {
     pub(super) fn review(&mut self, subject: &mut dyn Subject) {
         let trends = self.floors.trends(self.step, self.span());
-        let host = self.memory.host_growth(self.step, self.span());
+        let is_confirmed = self.cases.iter().any(|case| case.mechanism == Mechanism::Host && case.is_confirmed());
+        let host = self.memory.host_growth(self.step, self.span(), self.passes_per_step, is_confirmed);
         self.trials.iter_mut().for_each(|trial| trial.judge(self.step));
         if host.is_some() && !self.cases.iter().any(|case| case.mechanism == Mechanism::Host) {
             self.open_case().set_mechanism(Mechanism::Host);
