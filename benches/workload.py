@@ -38,7 +38,7 @@ def main(name: str, device: str, *options: str) -> None:
             x, y = batches[step % len(batches)]
             loss = nn.functional.cross_entropy(model(x).flatten(0, -2), y)
             optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             optimizer.step()
         if device != "cpu":
             torch.cuda.synchronize()

@@ -17,7 +17,12 @@ def _attach() -> None:
             f"In a leaktop checkout, run: {sys.executable} -m pip install .\n"
         )
         return
-    importlib.import_module("leaktop._agent").attach_to_program()
+    try:
+        # The agent cannot even be imported beside a torch that is too old.
+        importlib.import_module("leaktop._shim").find_torch()
+        importlib.import_module("leaktop._agent").attach_to_program()
+    except Exception as error:
+        sys.stderr.write(f"leaktop: {error}\nleaktop: the program runs unwatched.\n")
 
 
 class _TorchFinder:
@@ -26,7 +31,7 @@ class _TorchFinder:
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name != "torch":
             return None
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder))
         spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
         if spec is None or spec.loader is None:
             return spec
@@ -35,7 +40,7 @@ class _TorchFinder:
 
         def load_and_attach(module: object) -> None:
             del loader.exec_module
-            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder)]
             load(module)  # type: ignore[arg-type]
             _attach()
 

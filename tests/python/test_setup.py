@@ -19,9 +19,17 @@ def fake_torch(run, version):
 @pytest.mark.parametrize("version", ["2.8.0", "2.17.0+cu130", "3.0.0"])
 def test_an_unsupported_torch_names_the_supported_ones(run, version):
     fake_torch(run, version)
-    done = run.call(LEAKTOP, "run", run.write("print('ran')"))
+    script = run.write("import torch; print('ran')", prelude="")
+    done = run.call(LEAKTOP, "run", script, env=os.environ | {"PYTHONPATH": str(run.folder)})
     assert (done.returncode, done.stdout) == (1, "")
     assert f"torch {version} is not supported" in done.stderr and "2.9 to 2.16" in done.stderr
+
+
+def test_a_command_that_turns_out_to_have_an_unsupported_torch_runs_unwatched(run):
+    fake_torch(run, "2.8.0")
+    done = run.call(LEAKTOP, "run", "--", sys.executable, run.write("import torch; print('ran')", prelude=""))
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert "torch 2.8.0 is not supported" in done.stderr and "runs unwatched" in done.stderr
 
 
 def test_no_torch_says_how_to_get_it(monkeypatch):

@@ -17,14 +17,9 @@ _searches = Searches()
 
 
 def attach_to_program() -> None:
-    """Watches the whole of a program that `leaktop run` has started. Nothing here may stop that program."""
-    if "LEAKTOP_SOCKET" not in os.environ or _state.session is not None:
-        return
-    try:
+    """Watches the whole of a program that `leaktop run` has started."""
+    if "LEAKTOP_SOCKET" in os.environ and _state.session is None:
         _start(embedded=False)
-    except Exception as error:
-        print(f"leaktop: {error}\nleaktop: the program runs unwatched.", file=sys.stderr)
-    else:
         atexit.register(_finish_program)
 
 

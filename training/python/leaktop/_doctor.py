@@ -9,11 +9,11 @@ from leaktop import _shim
 
 
 def checks() -> Iterator[tuple[str, str, str]]:
+    torch = None
     try:
         torch = _shim.find_torch()
     except _shim.SetupError as error:
         yield "fail", "torch", str(error)
-        torch = None
     else:
         build = f"built for CUDA {torch.cuda}" if torch.cuda else "a build without CUDA"
         yield "ok", "torch", f"{torch.version}, {build}, in {torch.folder}"

@@ -65,7 +65,8 @@ def find(addresses: set[int], is_users: Callable[[str], bool]) -> Holder | bool:
 def _is_wanted(value: Any, addresses: set[int]) -> bool:
     if not is_instance(value, torch.Tensor):
         return False
-    return value._cdata in addresses or (torch._C._has_storage(value) and torch._C._storage_address(value) in addresses)
+    storage = torch._C._storage_address(value) if torch._C._has_storage(value) else None  # type: ignore[attr-defined]
+    return value._cdata in addresses or storage in addresses
 
 
 def _search(roots: Iterable[Root], addresses: set[int], deadline: float) -> tuple[Holder | None, bool]:
@@ -112,12 +113,13 @@ def _best(starts: list[_Visit], wanted: int) -> Holder | None:
     path = [max(starts, key=lambda visit: (visit.found, bool(visit.children)))]
     while path[-1].children:
         path.append(max(path[-1].children, key=lambda visit: visit.found))
-    limited = next((visit.value for visit in path if type(visit.value) is deque and visit.value.maxlen), None)
+    queues = (visit.value for visit in path if type(visit.value) is deque)
+    filled = next((len(queue) / queue.maxlen for queue in queues if queue.maxlen), None)
     has_parameters = is_instance(path[-1].value, torch.nn.Parameter)
     # The holder is the last object that most of the tensors are under.
     shared = [visit for visit in path if visit.found * 2 > path[0].found]
     text, name = _spell(shared)
-    return Holder(text, name, has_parameters, None if limited is None else len(limited) / limited.maxlen)
+    return Holder(text, name, has_parameters, filled)
 
 
 def _spell(path: list[_Visit]) -> tuple[str, str]:

@@ -4,6 +4,7 @@ torch.compile may trace these functions. Each then does nothing of its own, so t
 """
 
 import functools
+import itertools
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils.weak import WeakIdKeyDictionary
 
 from leaktop import _state
 from leaktop._loss import LossReader
@@ -40,6 +42,9 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _installed = ExitStack()
+# An address would not tell optimizers apart: a new one often gets that of an old one.
+_serials = WeakIdKeyDictionary()
+_next_serial = itertools.count()
 
 
 def install() -> None:
@@ -91,7 +96,13 @@ def _after_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[s
             for value in state.values():
                 if isinstance(value, torch.Tensor):
                     _show(value)
-    _state.session.optimizer_stepped(optimizer)
+    _end_step(optimizer)
+
+
+@uncompiled
+def _end_step(optimizer: Optimizer) -> None:
+    if _state.session is not None:
+        _state.session.optimizer_stepped(_serials.setdefault(optimizer, next(_next_serial)))
 
 
 def _end_silence() -> int | None:

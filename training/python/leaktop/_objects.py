@@ -54,18 +54,22 @@ def roots(is_users: Callable[[str], bool]) -> list[Root]:
         file = vars(module).get("__file__") if is_instance(module, types.ModuleType) else None
         if module is sys.modules.get("__main__") or (isinstance(file, str) and is_users(file)):
             found.extend(module_roots(module, is_users=True))
-    for innermost in sys._current_frames().values():
-        stack = []
-        frame: types.FrameType | None = innermost
-        while frame is not None:
-            if not str(frame.f_globals.get("__name__")).startswith("leaktop."):
-                stack.append(frame)
-            frame = frame.f_back
+    # No variable here may hold this function's own frame: that cycle would keep all that was found.
+    for stack in map(_programs_frames, sys._current_frames().values()):
         for frame in reversed(stack):
             code = frame.f_code
             where = f"in {code.co_name}()" if code.co_flags & inspect.CO_OPTIMIZED else ""
             found.extend(Root(name, where, value, is_users(code.co_filename)) for name, value in _locals(frame))
     return sorted(found, key=lambda root: not root.is_users)
+
+
+def _programs_frames(frame: types.FrameType | None) -> list[types.FrameType]:
+    stack = []
+    while frame is not None:
+        if not str(frame.f_globals.get("__name__")).startswith("leaktop."):
+            stack.append(frame)
+        frame = frame.f_back
+    return stack
 
 
 def _locals(frame: types.FrameType) -> list[tuple[str, object]]:

@@ -63,8 +63,8 @@ impl Session {
         self.python.backward_ended(py);
     }
 
-    fn optimizer_stepped(&self, optimizer: &Bound<'_, PyAny>) {
-        self.python.optimizer_stepped(optimizer.py(), optimizer.as_ptr() as usize);
+    fn optimizer_stepped(&self, py: Python<'_>, serial: usize) {
+        self.python.optimizer_stepped(py, serial);
     }
 
     fn scalar(&self, name: &str, value: f64) {
