@@ -118,7 +118,8 @@ fn fork_twice(monitor: &Monitor) -> Result<(), Failure> {
         safe fn fork() -> i32;
     }
     for is_terminated in [false, true] {
-        let Some(worker) = Pid::from_raw(fork()) else {
+        let forked = u32::try_from(fork()).map_err(|_| "cannot fork")?;
+        let Some(worker) = Pid::from_raw(forked.cast_signed()) else {
             let _scope = monitor.scope("worker");
             let _kept = Tensor::ones([1_000], (Kind::Float, Device::Cpu));
             monitor.step();

@@ -3,19 +3,19 @@
 //! signal-hook cannot serve a guest: it never gives a signal back, and its handlers go on in a forked child.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
-use std::{mem, ptr};
-
-use super::process::{is_forked, notice_forks};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+use std::{mem, process, ptr};
 
 const FATAL: [c_int; 3] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM];
 
 static ARRIVED: AtomicI32 = AtomicI32::new(0);
+/// The process that holds the signals. A forked child can get one before any fork handler has run.
+static HOLDER: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn note(signal: c_int) {
     if !is_ours(signal) {
         // The program has installed a handler since, which chains to this one. The signal is the program's.
-    } else if is_forked() {
+    } else if process::id() != HOLDER.load(SeqCst) {
         deliver(signal);
     } else {
         ARRIVED.store(signal, SeqCst);
@@ -61,7 +61,7 @@ pub struct HeldSignals(());
 impl HeldSignals {
     /// Starts holding them.
     pub fn hold() -> Self {
-        notice_forks();
+        HOLDER.store(process::id(), SeqCst);
         FATAL.into_iter().filter(|&signal| handler(signal) == libc::SIG_DFL).for_each(|signal| install(signal, ours()));
         Self(())
     }
