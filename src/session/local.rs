@@ -1,7 +1,6 @@
 //! The viewer on threads of the training process.
 
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use flume::Sender;
 use leaktop_probe::{is_signal_ignored, report_viewer_heap};
@@ -13,8 +12,6 @@ use super::Events;
 use crate::options::Options;
 use crate::viewer::{Hub, Viewer, join, spawn};
 use crate::{Error, Report};
-
-const REST: Duration = Duration::from_millis(25);
 
 pub struct Local {
     pub viewer: Viewer,
@@ -62,7 +59,7 @@ impl Local {
 
 fn fill(mut hub: Hub, events: Events) -> Result<(), Error> {
     let mut run = None;
-    events.in_batches(REST, |batch| {
+    events.in_batches(|batch| {
         for event in batch {
             let run = *run.get_or_insert_with(|| hub.admit(&event));
             hub.take(run, event);

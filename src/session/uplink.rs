@@ -17,8 +17,6 @@ use super::Events;
 use crate::Error;
 use crate::viewer::{Never, say, spawn};
 
-/// What a killed process had not yet sent is lost, so the rest between two batches is short.
-const REST: Duration = Duration::from_millis(5);
 /// A viewer that has been stopped does not keep the program from ending.
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -47,7 +45,7 @@ impl Uplink {
             let _sending = sending;
             let mut bytes = Vec::new();
             let _ = write_line(&mut bytes, &Header::new(String::new(), Vec::new()));
-            events.in_batches(REST, |batch| {
+            events.in_batches(|batch| {
                 let Some(socket) = &writer else { return };
                 let encoded = batch.iter().try_for_each(|event| write_event(&mut bytes, 0, event));
                 if encoded.and_then(|()| (&**socket).write_all(&bytes)).is_err() {

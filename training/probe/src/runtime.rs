@@ -24,6 +24,8 @@ pub struct Trace {
 pub trait Interpreter: Send + Sync {
     /// The lines of this thread, and whether this is the first operator of an outermost module call.
     fn trace(&self) -> (Trace, bool);
+    /// Whether the outermost module call that seems to be starting must be traced. It needs no lock.
+    fn follows_call(&self) -> bool;
     /// Runs `wait` without the interpreter's lock, so that other threads go on meanwhile.
     fn unlocked(&self, wait: &mut (dyn FnMut() + Send));
     /// Frees garbage, unless the program has turned the collector off.

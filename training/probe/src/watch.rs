@@ -210,11 +210,6 @@ impl Watch {
         }
     }
 
-    /// Whether the interpreter must get to trace the start of every outermost module call.
-    pub fn follow_calls(&self, on: bool) {
-        self.observer.follows_calls.store(on, Relaxed);
-    }
-
     /// Has this thread's operators bypass the probe, or not. Gives whether they now do.
     pub fn silence_thread(&self, silent: bool) -> bool {
         shim::silence_thread(silent)

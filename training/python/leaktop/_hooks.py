@@ -6,6 +6,7 @@ torch.compile may trace these functions. Each then does nothing of its own, so t
 import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -19,7 +20,6 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.utils.weak import WeakIdKeyDictionary
 
 from leaktop import _state
 from leaktop._loss import LossReader
@@ -43,7 +43,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 _installed = ExitStack()
 # An address would not tell optimizers apart: a new one often gets that of an old one.
-_serials = WeakIdKeyDictionary()
+_serials: dict[int, int] = {}
 _next_serial = itertools.count()
 
 
@@ -101,8 +101,12 @@ def _after_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[s
 
 @uncompiled
 def _end_step(optimizer: Optimizer) -> None:
+    address = id(optimizer)
+    if address not in _serials:
+        _serials[address] = next(_next_serial)
+        weakref.finalize(optimizer, _serials.pop, address).atexit = False
     if _state.session is not None:
-        _state.session.optimizer_stepped(_serials.setdefault(optimizer, next(_next_serial)))
+        _state.session.optimizer_stepped(_serials[address])
 
 
 def _end_silence() -> int | None:

@@ -1,7 +1,7 @@
 //! Python, as the probe needs it: lines, steps, and the agent's searches.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{OnceLock, Weak};
 
 use leaktop::internal::Session;
@@ -26,6 +26,8 @@ pub struct CPython {
     steps: Mutex<Steps>,
     /// False once the program marks its own steps.
     finds_steps: AtomicBool,
+    /// What is left of [`Steps::routine_calls`] in this step.
+    routine_left: AtomicUsize,
 }
 
 impl CPython {
@@ -37,6 +39,7 @@ impl CPython {
             session: OnceLock::new(),
             steps: Mutex::default(),
             finds_steps: AtomicBool::new(true),
+            routine_left: AtomicUsize::new(0),
         })
     }
 
@@ -48,7 +51,6 @@ impl CPython {
 
     pub fn stop_finding_steps(&self) {
         self.finds_steps.store(false, Relaxed);
-        self.with_session(|session| session.watch().follow_calls(false));
     }
 
     fn stack_key(&self, py: Python<'_>) -> Key {
@@ -56,7 +58,7 @@ impl CPython {
     }
 
     pub fn backward_ended(&self, py: Python<'_>) {
-        if self.finds_steps.load(Relaxed) {
+        if self.follows_call() {
             let key = self.stack_key(py);
             let answer = self.steps.lock().call(key, Call::Backward);
             self.follow(py, answer);
@@ -66,7 +68,13 @@ impl CPython {
     pub fn optimizer_stepped(&self, py: Python<'_>, optimizer: usize) {
         if self.finds_steps.load(Relaxed) {
             let key = (!self.steps.lock().leads(optimizer)).then(|| self.stack_key(py));
-            let answer = self.steps.lock().optimizer_stepped(optimizer, key.unwrap_or_default());
+            let mut steps = self.steps.lock();
+            let has_skipped = self.routine_left.load(Relaxed) < steps.routine_calls();
+            let answer = steps.optimizer_stepped(optimizer, key.unwrap_or_default(), has_skipped);
+            if answer != Answer::GoesOn {
+                self.routine_left.store(steps.routine_calls(), Relaxed);
+            }
+            drop(steps);
             self.follow(py, answer);
         }
     }
@@ -119,6 +127,11 @@ impl CPython {
 impl Interpreter for CPython {
     fn trace(&self) -> (Trace, bool) {
         Python::try_attach(|py| self.try_trace(py).ok()).flatten().unwrap_or_default()
+    }
+
+    fn follows_call(&self) -> bool {
+        self.finds_steps.load(Relaxed)
+            && self.routine_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
     }
 
     fn unlocked(&self, wait: &mut (dyn FnMut() + Send)) {

@@ -50,6 +50,7 @@ pub struct Steps {
     leader: Option<(usize, Key)>,
     followers: FxHashSet<usize>,
     since_leader: FxHashSet<usize>,
+    routine_calls: usize,
 }
 
 impl Steps {
@@ -85,8 +86,14 @@ impl Steps {
         self.leader.is_some_and(|(leader, _)| leader == optimizer)
     }
 
+    /// How many calls of this step may be skipped. In a loop of one pass a step, their stacks would tell nothing new.
+    pub fn routine_calls(&self) -> usize {
+        self.routine_calls
+    }
+
     /// Takes in the end of an optimizer's step.
-    pub fn optimizer_stepped(&mut self, optimizer: usize, key: Key) -> Answer {
+    pub fn optimizer_stepped(&mut self, optimizer: usize, key: Key, has_skipped: bool) -> Answer {
+        self.has_worked |= has_skipped;
         // One optimizer's step may call another's, or several may share one backward.
         let has_worked = self.has_worked || !self.has_called;
         match self.leader {
@@ -113,6 +120,12 @@ impl Steps {
             self.longest_gap = self.longest_gap.max(self.gap);
         }
         self.since_leader.clear();
+        // After a step with a call beyond the routine, the next one is followed whole.
+        self.routine_calls = match self.routine_calls {
+            0 if self.passes == 0 => self.calls.len(),
+            routine if self.calls.is_empty() => routine,
+            _ => 0,
+        };
         self.calls.clear();
         (self.gap, self.has_worked, self.builds_graph) = (0, false, false);
         // One step with a validation in it says nothing of the usual step.
@@ -128,23 +141,34 @@ mod tests {
     /// Counts the steps of a program: `f` and `g` are module calls, `e` one without grad, `b` a backward,
     /// and a digit is that optimizer stepping, each from its own line. `n` is the current fold's optimizer.
     fn steps(program: &str, has_optimizer: bool) -> usize {
+        passes(program, has_optimizer).len()
+    }
+
+    /// The passes of each step.
+    fn passes(program: &str, has_optimizer: bool) -> Vec<u64> {
         let mut steps = Steps::default();
-        let mut fold = 100;
-        let mut ends = |event: char| {
+        let (mut fold, mut skipped) = (100, 0);
+        let ends = |event: char| {
             let answer = match event {
+                'f' | 'g' | 'e' | 'b' if skipped < steps.routine_calls() => {
+                    skipped += 1;
+                    Answer::GoesOn
+                }
                 'f' | 'g' | 'e' => steps.call(event as Key, Call::Module { grad_mode: event != 'e' }),
                 'b' => steps.call(event as Key, Call::Backward),
-                'n' => steps.optimizer_stepped(fold, event as Key),
+                'n' => steps.optimizer_stepped(fold, event as Key, skipped > 0),
                 '|' => {
                     fold += 1;
                     Answer::GoesOn
                 }
-                _ => steps.optimizer_stepped(event as usize, event as Key),
+                _ => steps.optimizer_stepped(event as usize, event as Key, skipped > 0),
             };
             let answer = if answer == Answer::Depends { steps.expect_optimizer(has_optimizer) } else { answer };
-            answer != Answer::GoesOn
+            let Answer::Ends(passes) = answer else { return None };
+            skipped = if event.is_ascii_digit() || event == 'n' { 0 } else { skipped };
+            Some(passes)
         };
-        program.chars().filter(|&event| ends(event)).count()
+        program.chars().filter_map(ends).collect()
     }
 
     #[test]
@@ -152,6 +176,12 @@ mod tests {
         for turn in ["fgb1", "fb1gb2", "fb12", "fbfbfbfb1", "fffffb1", "fb1eeee", "1", "fb11", "|fbn"] {
             assert_eq!(steps(&turn.repeat(50), true), 50, "{turn}");
         }
+    }
+
+    #[test]
+    fn accumulation_that_begins_in_a_routine_is_counted() {
+        let passes = passes(&("fb1".repeat(10) + &"fbfb1".repeat(5) + &"fb1".repeat(5)), true);
+        assert_eq!((passes.len(), passes[9], passes[14], passes[19]), (20, 1, 2, 1));
     }
 
     #[test]
@@ -169,7 +199,8 @@ mod tests {
 
     #[test]
     fn an_evaluation_that_goes_on_and_on_gets_steps_of_its_own() {
-        assert_eq!(steps(&format!("fb1{}", "e".repeat(300)), true), 1 + 299 - 256);
-        assert_eq!(steps(&format!("fb1{}", "f".repeat(300)), true), 1 + 299 - 64);
+        // The first two calls pass for the routine of the step before.
+        assert_eq!(steps(&format!("fb1{}", "e".repeat(300)), true), 1 + 297 - 256);
+        assert_eq!(steps(&format!("fb1{}", "f".repeat(300)), true), 1 + 297 - 64);
     }
 }

@@ -51,8 +51,6 @@ pub struct Observer {
     pub backward_nodes: AtomicU64,
     /// Whether inputs that the ledger does not know are taken in.
     pub adopts_inputs: AtomicBool,
-    /// Whether the interpreter must hear of every outermost module call.
-    pub follows_calls: AtomicBool,
     /// Has the ledger take in the nursery, if it is free.
     pub on_crowding: OnceLock<Box<dyn Fn() + Send + Sync>>,
     gate: Gate,
@@ -75,7 +73,6 @@ impl Observer {
             out_of_memory: OutOfMemory::default(),
             step: AtomicU64::new(0),
             backward_nodes: AtomicU64::new(0),
-            follows_calls: AtomicBool::new(true),
             on_crowding: OnceLock::new(),
             gate: Gate::default(),
             last_forward_site: AtomicU32::new(0),

@@ -99,8 +99,8 @@ impl Thread {
         let guess = self.guesses.borrow_mut().guess(&context, self.observer.step.load(Relaxed));
         let trusted = guess.filter(|guess| {
             let flags = sites.flags(guess.site);
-            let may_end_step = guess.opens_call && self.observer.follows_calls.load(Relaxed);
-            !may_end_step && !flags.suspect.load(Relaxed) && flags.no_grad.load(Relaxed) == 0
+            let may_end_step = || guess.opens_call && runtime.interpreter.as_ref().is_some_and(|it| it.follows_call());
+            !flags.suspect.load(Relaxed) && flags.no_grad.load(Relaxed) == 0 && !may_end_step()
         });
         if let Some(guess) = trusted {
             return guess.site;
