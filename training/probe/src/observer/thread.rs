@@ -28,6 +28,8 @@ pub struct Thread {
     depth: Cell<u32>,
     /// Whether it has a stack of the user's. The engine's device threads and libtorch's pools have none.
     runs_forward: Cell<bool>,
+    /// A module call began untraced, so the next operator that is traced in it only seems to open it.
+    is_in_untraced_call: Cell<bool>,
     passes_gradients: Cell<bool>,
     /// The fix that has turned grad mode off for the running operator.
     suppressed_by: Cell<Option<FixId>>,
@@ -45,6 +47,7 @@ impl Thread {
             site: Cell::new(ADOPTED),
             depth: Cell::new(0),
             runs_forward: Cell::new(false),
+            is_in_untraced_call: Cell::new(false),
             passes_gradients: Cell::new(false),
             suppressed_by: Cell::new(None),
             tainted_by: Cell::new(None),
@@ -103,6 +106,7 @@ impl Thread {
             !flags.suspect.load(Relaxed) && flags.no_grad.load(Relaxed) == 0 && !may_end_step()
         });
         if let Some(guess) = trusted {
+            self.is_in_untraced_call.set(self.is_in_untraced_call.get() || guess.opens_call);
             return guess.site;
         }
 
@@ -119,6 +123,7 @@ impl Thread {
         } else {
             (sites.id_beside(previous, op), false)
         };
+        let opens_call = opens_call && !self.is_in_untraced_call.take();
         self.guesses.borrow_mut().learn(context, site, opens_call);
         site
     }
