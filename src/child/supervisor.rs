@@ -22,6 +22,8 @@ const QUEUE_LENGTH: usize = 8192;
 /// A lane or a demo that has been told to end gets this long before it is killed.
 const LAST_PATIENCE: Duration = Duration::from_secs(3);
 
+type Channel<T> = (Sender<T>, Receiver<T>);
+
 /// What the screen asks for.
 pub enum Order {
     /// A command for the run with this index.
@@ -52,7 +54,7 @@ pub struct Supervisor {
     signals: Signals,
     connections: BTreeMap<usize, Connection>,
     next_connection: usize,
-    news: (Sender<(usize, News)>, Receiver<(usize, News)>),
+    news: Channel<(usize, News)>,
     closing_signal: Option<Signal>,
     is_stopping: bool,
     kill_at: Option<Instant>,

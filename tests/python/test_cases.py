@@ -20,7 +20,7 @@ def test_case(warm, case):
 
     if want["verdict"] == "leak":
         finding = watched.finding
-        assert finding["kind"] == want["kind"], watched.stderr
+        assert [each["kind"] for each in watched.report["findings"]] == [want["kind"]], watched.stderr
         assert Path(finding["sites"][0]["file"]).name == "train.py"
         assert finding["sites"][0]["line"] in want["lines"], watched.stderr
         if "holder" in want:

@@ -104,7 +104,7 @@ impl Outbox {
     pub fn close(self) {
         let deadline = Instant::now() + LAST_PATIENCE;
         let mut left = self.unsent_sample.map(Event::Sample).into_iter().chain(self.backlog);
-        let _ = left.try_for_each(|event| self.events.send_deadline(event, deadline));
+        left.try_for_each(|event| self.events.send_deadline(event, deadline).ok());
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -10,19 +10,24 @@ use super::snapshot::Snapshot;
 use super::trials::Measured;
 use super::{Diagnoser, Holder, HostLook, REVIEW_EVERY, Safety, Subject, notes};
 use crate::command::FixKind;
-use crate::finding::{Growth, NoteKind, Outcome, Status};
+use crate::finding::{Growth, Kind, NoteKind, Outcome, Status};
 use crate::site::{Place, SiteId};
 
 /// A snapshot of this many objects delays the next by one step, which bounds the share of time that they take.
 const OBJECTS_PER_STEP: usize = 400;
 /// A container with a limit is left to fill up if it is already this full.
 const SOON_FULL: f64 = 0.02;
+/// Modules that pile up take heap as well, which is part of their leak and not a second one.
+const MODULE_BYTES_PER_PARAMETER: f64 = 16.0 * 1024.0;
 
 impl Diagnoser {
     pub(super) fn review(&mut self, subject: &mut dyn Subject) {
         let trends = self.floors.trends(self.step, self.span());
         let is_confirmed = self.cases.iter().any(|case| case.mechanism == Mechanism::Host && case.is_confirmed());
         let host = self.memory.host_growth(self.step, self.span(), self.passes_per_step, is_confirmed);
+        let modules = self.cases.iter().filter(|case| case.finding.kind == Kind::ParametersGrow);
+        let parameters: f64 = modules.map(|case| case.finding.growth_per_step.tensors).sum();
+        let host = host.filter(|trend| trend.rate > parameters * MODULE_BYTES_PER_PARAMETER);
         self.trials.iter_mut().for_each(|trial| trial.judge(self.step));
         if host.is_some() && !self.cases.iter().any(|case| case.mechanism == Mechanism::Host) {
             self.open_case().set_mechanism(Mechanism::Host);
