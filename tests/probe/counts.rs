@@ -112,3 +112,16 @@ fn the_death_of_many_old_objects_shows_at_once() {
     drop(kept);
     assert_eq!(rig.counts(), (0, 0, 0));
 }
+
+#[test]
+fn a_lone_death_among_many_old_objects_shows_within_the_stated_lag() {
+    let _alone = alone();
+    let mut rig = Rig::start();
+    let mut kept: Vec<_> = (0..20_000).map(|_| Tensor::empty([1], (Kind::Uint8, Device::Cpu))).collect();
+    rig.train(12, |_, _| {});
+    for (left, checked_per_step) in [(19_999, 128), (19_998, 2_048)] {
+        drop(kept.swap_remove(7));
+        let lag = (1..=20_000_u64.div_ceil(checked_per_step)).find(|_| rig.counts() == (left, left, 0));
+        assert!(lag.is_some(), "{left}");
+    }
+}

@@ -126,7 +126,7 @@ impl Engine {
         self.ledger.sweep(Sweep::Routine);
         self.ledger.bury();
 
-        let (sample, heap) = self.gauges.read(step, ended);
+        let (sample, heap) = self.gauges.read(step, ended, self.ledger.len() as u64);
         let program_heap = heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64));
         let Counts { tensors, bytes, nodes } = self.ledger.tally.total;
         let sample = Sample {

@@ -12,6 +12,8 @@ const HEAP_TIME_SHARE: f64 = 0.002;
 const FEWEST_HEAP_STEPS: u64 = 4;
 /// The interval widens gradually, so that steady growth still looks regular.
 const HEAP_READINGS_PER_RUN: u64 = 16;
+/// A reading walks the holes between live objects, so every so many of those may widen it by a step at once.
+const OBJECTS_PER_HEAP_STEP: u64 = 100;
 
 pub struct Gauges {
     language: Language,
@@ -43,12 +45,12 @@ impl Gauges {
     }
 
     /// The sample of a step that ended at `ended`, without its counts, and the heap if it was read just now.
-    pub fn read(&mut self, step: u64, ended: Instant) -> (Sample, Option<u64>) {
+    pub fn read(&mut self, step: u64, ended: Instant, live_objects: u64) -> (Sample, Option<u64>) {
         let seconds = ended.saturating_duration_since(self.step_began).as_secs_f64();
         if self.host_free.is_none_or(|(at, _)| ended.saturating_duration_since(at) >= HOST_FREE_EVERY) {
             self.host_free = Some((ended, host::host_free()));
         }
-        let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, seconds)).flatten();
+        let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, seconds, live_objects)).flatten();
         let microseconds = |seconds: f64| (seconds * 1e6).round();
         let sample = Sample {
             step,
@@ -62,7 +64,7 @@ impl Gauges {
         (sample, fresh_heap)
     }
 
-    fn read_heap(&mut self, step: u64, step_seconds: f64) -> Option<u64> {
+    fn read_heap(&mut self, step: u64, step_seconds: f64, live_objects: u64) -> Option<u64> {
         let start = Instant::now();
         let objects = (self.language == Language::Python).then(python::object_bytes).flatten();
         // While tracemalloc runs, Python does not say what its small objects take.
@@ -70,7 +72,8 @@ impl Gauges {
         let objects = objects.or((!self.counts_objects).then_some(0));
         self.heap = heap::malloc_bytes().zip(objects).map(|(bytes, objects)| bytes + objects);
         let affordable = (start.elapsed().as_secs_f64() / (step_seconds * HEAP_TIME_SHARE)) as u64;
-        self.next_heap_step = step + affordable.min(step / HEAP_READINGS_PER_RUN).max(FEWEST_HEAP_STEPS);
+        let widest = (step / HEAP_READINGS_PER_RUN).max(live_objects / OBJECTS_PER_HEAP_STEP);
+        self.next_heap_step = step + affordable.min(widest).max(FEWEST_HEAP_STEPS);
         self.heap
     }
 }

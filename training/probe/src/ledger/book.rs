@@ -13,9 +13,10 @@ use crate::shim::{Device, Id, Weak};
 
 /// Objects stay recent for at least this many steps, and at most twice as many.
 const RECENT_STEPS: u64 = 4;
-/// Old objects checked in turn per step, and spot checks among the rest.
-const OLD_PER_STEP: usize = 2048;
-const SPOT_CHECKS: usize = 64;
+/// Old objects checked in turn per step, while none dies and while some do, and spot checks among the rest.
+const CALM_PER_STEP: usize = 128;
+const EAGER_PER_STEP: usize = 2048;
+const SPOT_CHECKS: usize = 32;
 /// Up to this many old objects, all are checked on every step.
 const ALWAYS_EXACT: usize = 8192;
 
@@ -86,6 +87,8 @@ pub struct Book<const KIND: u8> {
     births: FxHashMap<Id, Birth>,
     recent: Vec<Entry<KIND>>,
     old: VecDeque<Entry<KIND>>,
+    /// The checks to go until every old object has had two turns since one died.
+    eager_checks: usize,
     /// References to the dead, to be dropped where destructors may run.
     dead: Vec<Weak<KIND>>,
 }
@@ -137,7 +140,7 @@ impl<const KIND: u8> Book<KIND> {
         measure: impl Fn(&Entry<KIND>) -> Option<Amount>,
         mut changed: impl FnMut(Change),
     ) {
-        let Self { births, recent, old, dead } = self;
+        let Self { births, recent, old, eager_checks, dead } = self;
         let mut survives = |entry: &mut Entry<KIND>| {
             let (id, after) = (entry.weak.id(), measure(entry));
             if after != Some(entry.amount) {
@@ -153,9 +156,16 @@ impl<const KIND: u8> Book<KIND> {
         let mut spots = old.iter().skip(now as usize % stride).step_by(stride);
         let is_whole =
             extent == Sweep::Everything || old.len() <= ALWAYS_EXACT || spots.any(|entry| measure(entry).is_none());
-        for _ in 0..if is_whole { old.len() } else { OLD_PER_STEP } {
+        let budget = if *eager_checks > 0 { EAGER_PER_STEP } else { CALM_PER_STEP };
+        *eager_checks = eager_checks.saturating_sub(budget);
+        for _ in 0..if is_whole { old.len() } else { budget } {
             let Some(mut entry) = old.pop_front() else { break };
-            if survives(&mut entry) { old.push_back(entry) } else { dead.push(entry.weak) }
+            if survives(&mut entry) {
+                old.push_back(entry);
+            } else {
+                dead.push(entry.weak);
+                *eager_checks = 2 * old.len();
+            }
         }
 
         if now.is_multiple_of(RECENT_STEPS) {
