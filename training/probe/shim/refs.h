@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <type_traits>
+#include <typeinfo>
 
 #include "table.h"
 
@@ -53,6 +54,12 @@ auto with_weak(Kind kind, const Ref* ref, Visit visit) {
 
 inline bool is_alive(Kind kind, const Ref* ref) noexcept {
   return with_weak(kind, ref, [](auto& weak) { return !weak.expired(); });
+}
+
+// Whether it is dead and owns nothing more. A subclass of TensorImpl may own tensors until its destructor runs.
+inline bool is_shell(Kind kind, const Ref* ref) noexcept {
+  if (kind == Kind::Node || is_alive(kind, ref)) return false;
+  return kind == Kind::Storage || typeid(*static_cast<c10::TensorImpl*>(ref->object)) == typeid(c10::TensorImpl);
 }
 
 inline Ref copy(Kind kind, const Ref* ref) noexcept {

@@ -148,8 +148,8 @@ bool allocator(Device device, AllocatorFacts* facts) noexcept {
 }
 
 constexpr Table kTable{
-    TORCH_VERSION, watch,        watch_inputs, silence_thread, is_alive, copy,      storage_size, release,   grad_fn,
-    next_nodes,    tensor_facts, node_facts,   digest,         cut,      empty_bin, device_name,  allocator,
+    TORCH_VERSION, watch,      watch_inputs, silence_thread, is_alive, is_shell, copy,      storage_size, release,
+    grad_fn,       next_nodes, tensor_facts, node_facts,     digest,   cut,      empty_bin, device_name,  allocator,
 };
 
 }  // namespace

@@ -77,6 +77,7 @@ struct Table {
 
   // These never touch a strong reference, so they run no Python code.
   bool (*is_alive)(Kind kind, const Ref* ref);
+  bool (*is_shell)(Kind kind, const Ref* ref);
   Ref (*copy)(Kind kind, const Ref* ref);
   bool (*storage_size)(const Ref* storage, uint64_t* bytes, Device* device);
 

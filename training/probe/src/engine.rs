@@ -93,6 +93,14 @@ impl Engine {
         self.fixes.consider(&self.batch);
     }
 
+    fn retire_batch(&mut self) {
+        let Batch { tensors, inner_tensors, storages, .. } = &mut self.batch;
+        self.observer.free_shells();
+        self.observer.tensor_shells.keep(tensors.drain(..).chain(inner_tensors.drain(..)).map(|seen| seen.0));
+        self.observer.storage_shells.keep(storages.drain(..).map(|seen| seen.0));
+        self.batch.clear();
+    }
+
     /// Takes in the nursery in the middle of a step. Gives what is to be dropped outside the engine's lock.
     pub fn relieve(&mut self) -> impl Sized + use<> {
         self.absorb();
@@ -120,10 +128,13 @@ impl Engine {
         }
         self.ledger.find_nodes_behind();
         let digest = self.digest(step);
-        self.batch.clear();
+        self.retire_batch();
         let mut process = Inspection { observer: &self.observer, ledger: &mut self.ledger };
         let mut has_switched = self.fixes.apply(&mut self.diagnoser, &mut process);
         self.ledger.sweep(Sweep::Routine);
+        let (tensors, storages) = self.ledger.dead_tensors_and_storages();
+        self.observer.tensor_shells.keep(tensors);
+        self.observer.storage_shells.keep(storages);
         self.ledger.bury();
 
         let (sample, heap) = self.gauges.read(step, ended, self.ledger.len() as u64);
@@ -270,6 +281,7 @@ impl Engine {
         self.outbox.send(Event::End(end.clone()));
         self.observer.nursery.collect(&mut self.batch);
         self.observer.taint.forget(|_, _| true);
+        self.observer.free_shells();
         let outbox = self.outbox;
         self.observer.runtime.waiting(|| outbox.close());
         Summary { diagnosis, last: self.last, end }

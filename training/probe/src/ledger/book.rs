@@ -90,7 +90,7 @@ pub struct Book<const KIND: u8> {
     /// The checks to go until every old object has had two turns since one died.
     eager_checks: usize,
     /// References to the dead, to be dropped where destructors may run.
-    dead: Vec<Weak<KIND>>,
+    pub dead: Vec<Weak<KIND>>,
 }
 
 impl<const KIND: u8> Book<KIND> {

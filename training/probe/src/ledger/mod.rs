@@ -4,6 +4,8 @@ mod book;
 mod snapshot;
 mod tally;
 
+use std::vec::Drain;
+
 use leaktop_telemetry::site::SiteId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -11,7 +13,7 @@ pub use self::book::Sweep;
 use self::book::{Amount, Birth, Book, Entry};
 pub use self::tally::Tally;
 use crate::observer::nursery::Batch;
-use crate::shim::{Id, NODE, STORAGE, TENSOR, WeakNode, WeakTensor};
+use crate::shim::{Id, NODE, STORAGE, TENSOR, WeakNode, WeakStorage, WeakTensor};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -128,6 +130,10 @@ impl Ledger {
             self.sweep(Sweep::Routine);
         }
         (self.tensors.take_dead(), self.storages.take_dead(), self.nodes.take_dead())
+    }
+
+    pub fn dead_tensors_and_storages(&mut self) -> (Drain<'_, WeakTensor>, Drain<'_, WeakStorage>) {
+        (self.tensors.dead.drain(..), self.storages.dead.drain(..))
     }
 
     pub fn bury(&mut self) {

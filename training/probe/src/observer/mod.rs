@@ -6,6 +6,7 @@ pub mod gate;
 mod guesses;
 pub mod nursery;
 pub mod scope;
+mod shells;
 pub mod taint;
 mod thread;
 
@@ -20,11 +21,12 @@ use parking_lot::Mutex;
 
 use self::gate::{Gate, Held};
 use self::nursery::Nursery;
+use self::shells::Shells;
 use self::taint::Taint;
 use self::thread::Thread;
 use crate::devices::OutOfMemory;
 use crate::runtime::Runtime;
-use crate::shim::{self, Id, Seen, Verdict, WeakNode};
+use crate::shim::{self, Id, STORAGE, Seen, TENSOR, Verdict, WeakNode};
 use crate::sites::Sites;
 use crate::system::process;
 
@@ -43,6 +45,8 @@ pub struct Observer {
     pub runtime: Runtime,
     pub sites: Arc<Sites>,
     pub nursery: Nursery,
+    pub tensor_shells: Shells<TENSOR>,
+    pub storage_shells: Shells<STORAGE>,
     pub taint: Taint,
     pub out_of_memory: OutOfMemory,
     /// Steps completed.
@@ -69,6 +73,8 @@ impl Observer {
             runtime,
             sites,
             nursery: Nursery::default(),
+            tensor_shells: Shells::default(),
+            storage_shells: Shells::default(),
             taint: Taint::default(),
             out_of_memory: OutOfMemory::default(),
             step: AtomicU64::new(0),
@@ -101,6 +107,11 @@ impl Observer {
     /// Keeps other threads out of operators. It fails at once if this thread is in one itself.
     pub fn hold(&self, patience: Duration) -> Option<Held<'_>> {
         if with_thread(Thread::is_busy) == Some(true) { None } else { self.gate.hold(patience, &self.runtime) }
+    }
+
+    pub fn free_shells(&self) {
+        self.tensor_shells.free_all();
+        self.storage_shells.free_all();
     }
 
     fn relieve(&self) {

@@ -151,7 +151,10 @@ impl Thread {
         let tainted_by = self.tainted_by.get().filter(|_| outermost && self.passes_gradients.get());
         let mut tainted = Vec::new();
         let mut batch = self.batch.lock();
+        let (mut tensors, mut storages) = (0, 0);
         for seen in outputs {
+            tensors += usize::from(matches!(seen.object, Object::Tensor(_)));
+            storages += usize::from(matches!(seen.object, Object::Storage(_)));
             match (&seen.object, tainted_by) {
                 (Object::Tensor(tensor), Some(fix)) if seen.carries_grad => {
                     tainted.push((Object::Tensor(tensor.clone()), fix))
@@ -165,6 +168,8 @@ impl Thread {
         }
         self.is_crowded.set(outermost && batch.len() >= CROWDED);
         drop(batch);
+        self.observer.tensor_shells.free(tensors);
+        self.observer.storage_shells.free(storages);
         tainted.into_iter().for_each(|(object, fix)| self.observer.taint.add(object, fix));
     }
 

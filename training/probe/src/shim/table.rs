@@ -100,6 +100,7 @@ pub struct Table {
     pub watch_inputs: extern "C" fn(bool),
     pub silence_thread: extern "C" fn(bool) -> bool,
     pub is_alive: unsafe extern "C" fn(Kind, &Ref) -> bool,
+    pub is_shell: unsafe extern "C" fn(Kind, &Ref) -> bool,
     pub copy: unsafe extern "C" fn(Kind, &Ref) -> Ref,
     pub storage_size: unsafe extern "C" fn(&Ref, &mut u64, &mut Device) -> bool,
     pub release: unsafe extern "C" fn(Kind, &mut Ref),

@@ -68,6 +68,12 @@ impl<const KIND: u8> Weak<KIND> {
         // SAFETY: we own a reference of this kind.
         unsafe { (table().is_alive)(Self::KIND, &self.0) }
     }
+
+    /// Whether it is dead and owns nothing more, so that keeping the reference costs only its own few bytes.
+    pub fn is_shell(&self) -> bool {
+        // SAFETY: we own a reference of this kind.
+        unsafe { (table().is_shell)(Self::KIND, &self.0) }
+    }
 }
 
 impl<const KIND: u8> Clone for Weak<KIND> {
