@@ -16,7 +16,9 @@ LEAK = """
 def test_the_script_sees_what_it_sees_under_python(run):
     script = run.write("""
         import sys
-        print(sys.argv, sys.path, __name__, __file__, sys.modules["__main__"].__file__, repr(sys.stdin.read()))
+        # torch 2.9 appends a temporary folder of its own.
+        print(len(sys.path), sys.path[:-1])
+        print(sys.argv, __name__, __file__, sys.modules["__main__"].__file__, repr(sys.stdin.read()))
         sys.exit(7)
     """)
     command = (script.name, "--lr", "0.1", "--headless")

@@ -9,8 +9,9 @@ use crate::text::signed_bytes;
 
 /// More heap per forward pass than a record of logged numbers takes.
 const HOST_BYTES_PER_PASS: f64 = 640.0;
-/// Heap growth is lasting only beyond this, since warm-up makes many small allocations.
-const HOST_BYTES: f64 = 48.0 * 1024.0;
+/// Heap growth below this rate is lasting only beyond this gain: small caches, such as a data loader's, fill as slowly.
+const SLOW_HOST_RATE: f64 = 2000.0;
+const SLOW_HOST_BYTES: f64 = 256.0 * 1024.0;
 /// Caches of kernels and shapes fill ever more slowly; a leak keeps its pace.
 const HOST_PERSISTENCE: f64 = 0.7;
 /// Confirmed heap growth goes on for as long as it keeps this share of its rate.
@@ -101,7 +102,7 @@ impl Memory {
         let floors = [&self.heap_beyond_objects, &self.heap_beyond_storages, &self.heap];
         let trends: Option<Vec<_>> = floors.iter().map(|floor| floor.trend(now, span)).collect();
         let trend = trends?.into_iter().min_by(|a, b| a.rate.total_cmp(&b.rate))?;
-        let large = trend.rate * (now - trend.since) as f64 >= HOST_BYTES;
+        let large = trend.rate >= SLOW_HOST_RATE || trend.rate * (now - trend.since) as f64 >= SLOW_HOST_BYTES;
         (trend.rate >= HOST_BYTES_PER_PASS * passes_per_step as f64 && trend.persistence >= HOST_PERSISTENCE)
             .then_some(Trend { lasting: trend.lasting && large, ..trend })
     }
@@ -192,6 +193,12 @@ mod tests {
     fn a_heap_that_levels_off_is_cleared() {
         let steps = leaking_steps(1, |step| 2000 * step.min(200));
         assert!((200..=260).contains(steps.last().unwrap()), "{steps:?}");
+    }
+
+    #[test]
+    fn slow_growth_is_a_leak_only_once_it_has_outgrown_a_small_cache() {
+        assert_eq!(leaking_steps(1, |step| 800 * step.min(200)), [0_u64; 0]);
+        assert!((320..=340).contains(&leaking_steps(1, |step| 800 * step)[0]));
     }
 
     #[test]
