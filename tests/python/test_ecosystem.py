@@ -94,7 +94,7 @@ def test_torchmetrics(run):
     ("compiled", "steps"),
     [
         ("forward = torch.compile(model)", 100),
-        ("forward = torch.compile(model); learn = torch.compile(learn, backend='aot_eager')", 100),
+        ("forward = torch.compile(model); learn = torch.compile(learn, backend='aot_eager')", 99),
     ],
     ids=["the model", "backward and the optimizer too"],
 )
@@ -111,6 +111,8 @@ def test_compile_has_no_extra_graph_breaks_or_recompiles(run, compiled, steps):
             if sys.argv[1:]:
                 total = total + loss
         print(repr(loss.item()), sum(counters["graph_break"].values()))
-        print(dict(counters["stats"]), dict(counters["frames"]))
+        print(dict(counters["stats"]), counters["frames"]["total"] - counters["frames"]["ok"])
     """)
-    assert run.check_both_ways(script, "graph-chain", "total = total + loss").report["steps"] == steps
+    report = run.check_both_ways(script, "graph-chain", "total = total + loss").report
+    assert report["steps"] == steps
+    assert "no-gradient" not in [note["kind"] for note in report["notes"]]

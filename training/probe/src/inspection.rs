@@ -7,6 +7,7 @@ use leaktop_telemetry::site::{Site, SiteId};
 use crate::ledger::{Ledger, Sweep};
 use crate::observer::Observer;
 use crate::observer::gate::DRAIN_PATIENCE;
+use crate::system::{heap, python};
 
 pub struct Inspection<'a> {
     pub observer: &'a Observer,
@@ -33,10 +34,12 @@ impl Subject for Inspection<'_> {
         self.ledger.tally.backward_lag(site)
     }
 
-    fn collect_garbage(&mut self) {
-        if let Some(interpreter) = &self.observer.runtime.interpreter {
-            interpreter.collect_garbage();
-        }
+    fn collect_garbage(&mut self) -> u64 {
+        let Some(interpreter) = &self.observer.runtime.interpreter else { return 0 };
+        let in_use = || heap::malloc_bytes().unwrap_or_default() + python::object_bytes().unwrap_or_default();
+        let before = in_use();
+        interpreter.collect_garbage();
+        before.saturating_sub(in_use())
     }
 
     fn holder(&mut self, addresses: &[usize]) -> Holder {

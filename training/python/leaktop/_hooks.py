@@ -1,6 +1,6 @@
 """Tells the session of backward calls and optimizer steps, and keeps it out of torch's way.
 
-torch.compile may trace these functions. Each then does nothing of its own, so that it adds no graph break.
+torch.compile may trace these functions. Each then stays out of the session, so that it adds no graph break.
 """
 
 import functools
@@ -72,6 +72,7 @@ def _show(tensor: torch.Tensor) -> None:
 
 def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if is_compiling():
+        _state.has_compiled_optimizer = True
         return
     is_steady = (
         type(optimizer) in _IN_PLACE_OPTIMIZERS

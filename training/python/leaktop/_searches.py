@@ -21,6 +21,8 @@ class Searches:
 
     @uncompiled
     def has_optimizer(self) -> bool:
+        if _state.has_compiled_optimizer:
+            return False
         return any(issubclass(kind, Optimizer) for kind in set(map(type, gc.get_objects())))
 
     @uncompiled

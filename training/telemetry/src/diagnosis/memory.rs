@@ -44,9 +44,15 @@ pub struct Memory {
     latest_heap: Reading,
     /// The heap's last known growth, and the reading up to which it is known to have gone on.
     known_growth: Option<(Trend, Reading)>,
+    /// The steps that heap growth must span, once shorter growth has turned out to be garbage.
+    span_beyond_garbage: u64,
     devices: BTreeMap<String, DeviceFloors>,
     /// A running mean that favours recent steps.
     seconds_per_step: Option<f64>,
+}
+
+fn is_large(heap_rate: f64, steps: u64) -> bool {
+    heap_rate >= SLOW_HOST_RATE || heap_rate * steps as f64 >= SLOW_HOST_BYTES
 }
 
 impl Memory {
@@ -87,6 +93,16 @@ impl Memory {
         self.known_growth.map(|(trend, _)| trend)
     }
 
+    /// Takes the bytes that the collector has just freed. If they explain the heap's growth, that is forgotten.
+    pub fn discount_garbage(&mut self, now: u64, freed: u64) {
+        let Some((trend, _)) = self.known_growth else { return };
+        let steps = now - trend.since;
+        if !is_large(trend.rate - freed as f64 / steps as f64, steps) {
+            (self.heap_beyond_storages, self.heap_beyond_objects, self.known_growth) = Default::default();
+            self.span_beyond_garbage = 2 * steps;
+        }
+    }
+
     /// Readings are few and noisy, so a leak that looks irregular for a while is judged by its gain over a longer one.
     fn still_growing(&self, (trend, last): (Trend, Reading), span: u64) -> Option<(Trend, Reading)> {
         let steps = self.latest_heap.step - last.step;
@@ -101,10 +117,12 @@ impl Memory {
         // Each estimate alone can be fooled: by objects that pile up, by objects that go, by storages off the heap.
         let floors = [&self.heap_beyond_objects, &self.heap_beyond_storages, &self.heap];
         let trends: Option<Vec<_>> = floors.iter().map(|floor| floor.trend(now, span)).collect();
+        let since = trends.as_ref()?.iter().map(|trend| trend.since).max()?;
         let trend = trends?.into_iter().min_by(|a, b| a.rate.total_cmp(&b.rate))?;
-        let large = trend.rate >= SLOW_HOST_RATE || trend.rate * (now - trend.since) as f64 >= SLOW_HOST_BYTES;
+        let steps = now - since;
+        let large = is_large(trend.rate, steps) && steps >= span.max(self.span_beyond_garbage);
         (trend.rate >= HOST_BYTES_PER_PASS * passes_per_step as f64 && trend.persistence >= HOST_PERSISTENCE)
-            .then_some(Trend { lasting: trend.lasting && large, ..trend })
+            .then_some(Trend { lasting: trend.lasting && large, since, ..trend })
     }
 
     pub fn fragmentation(&self, now: u64, span: u64) -> Option<Note> {
@@ -199,6 +217,29 @@ mod tests {
     fn slow_growth_is_a_leak_only_once_it_has_outgrown_a_small_cache() {
         assert_eq!(leaking_steps(1, |step| 800 * step.min(200)), [0_u64; 0]);
         assert!((320..=340).contains(&leaking_steps(1, |step| 800 * step)[0]));
+    }
+
+    /// Whether growth outlasts the collector, and how often that runs. A jump hides each collection from the readings.
+    fn beside_garbage(leak_per_step: u64) -> (bool, u32) {
+        let (mut memory, mut collected_at, mut collections) = (Memory::default(), 0, 0);
+        for step in (4..=2000).step_by(4) {
+            memory.observe(&Sample { step, ..Sample::default() }, Some((1 << 30) + (3000 + leak_per_step) * step));
+            if memory.host_growth(step, 40, 1, false).is_some_and(|trend| trend.lasting) {
+                memory.discount_garbage(step, 3000 * (step - std::mem::replace(&mut collected_at, step)));
+                collections += 1;
+                if memory.known_growth.is_some() {
+                    return (true, collections);
+                }
+            }
+        }
+        (false, collections)
+    }
+
+    #[test]
+    fn garbage_is_collected_ever_more_rarely_and_hides_no_leak() {
+        assert_eq!(beside_garbage(0), (false, 5));
+        assert_eq!(beside_garbage(5000), (true, 1));
+        assert!(beside_garbage(1000).0);
     }
 
     #[test]

@@ -47,8 +47,8 @@ pub trait Subject {
     fn sites_from(&mut self, known: usize) -> Vec<Site>;
     /// The most steps after their own in which backward has run this site's nodes. `None` if it never has.
     fn backward_lag(&self, site: SiteId) -> Option<u64>;
-    /// Runs the language's garbage collector, if it has one.
-    fn collect_garbage(&mut self);
+    /// Runs the language's garbage collector, if it has one. Gives the heap bytes that this freed.
+    fn collect_garbage(&mut self) -> u64;
     /// Looks for the variable that holds the tensors or storages at these addresses.
     fn holder(&mut self, addresses: &[usize]) -> Holder;
     /// Starts or continues a short look for the line that grows the heap.

@@ -54,7 +54,10 @@ pub fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteI
 /// Parameters that are used but not trained.
 pub fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(SiteId) -> bool) -> Option<Note> {
     let untrained = snapshot.tensors.iter().filter(|tensor| tensor.lacks_gradient && snapshot.is_old(tensor.born));
-    let untrained: Vec<_> = untrained.filter(|tensor| !is_leaking(tensor.site)).collect();
+    // torch.compile traces with fake parameters, which have no memory.
+    let is_fake = |storage: usize| snapshot.storages[storage].bytes == 0;
+    let untrained: Vec<_> =
+        untrained.filter(|tensor| !is_leaking(tensor.site) && !tensor.storage.is_some_and(is_fake)).collect();
     let largest = untrained.iter().max_by_key(|tensor| tensor.element_bytes)?;
     let text = format!(
         "{} took part in the forward pass but never received a gradient; the largest is {}, made{}. \

@@ -116,7 +116,10 @@ impl Diagnoser {
             }
         }
         if collect {
-            subject.collect_garbage();
+            let freed = subject.collect_garbage();
+            if self.cases.iter().any(|case| case.mechanism == Mechanism::Host && case.collected_at == Some(now)) {
+                self.memory.discount_garbage(now, freed);
+            }
         }
         ripe
     }
