@@ -1,7 +1,7 @@
 // Finds the tensors that a node has saved for backward.
 //
 // libtorch has no general way to ask. So this reads the node's memory as a conservative garbage
-// collector would, and offers every word; the probe keeps those that are addresses of live tensors.
+// collector would, and offers its words; the probe keeps those that are addresses of live tensors.
 // No word is followed as a pointer, except through the kernel, which fails rather than faults.
 #pragma once
 
@@ -33,6 +33,11 @@ inline c10::ArrayRef<uintptr_t> own_words(const NodePtr& node) {
   return {reinterpret_cast<const uintptr_t*>(first), end > first ? (end - first) / sizeof(uintptr_t) : 0};
 }
 
+// Padding holds stale addresses. A SavedVariable is long, and its tensor is followed by a null forward gradient.
+inline bool may_be_saved_variable(c10::ArrayRef<uintptr_t> words) {
+  return words.size() * sizeof(uintptr_t) >= sizeof(torch::autograd::SavedVariable) && !words[1] && !words[2];
+}
+
 // If the words look like a std::vector<SavedVariable>, offers the first word of each element: its tensor.
 inline void offer_list(uintptr_t begin, uintptr_t end, uintptr_t capacity, void* sink, TakeWord take) {
   constexpr size_t kStride = sizeof(torch::autograd::SavedVariable), kLongest = 16;
@@ -50,7 +55,7 @@ inline void offer_saved(const NodePtr& node, void* sink, TakeWord take) {
   if (!saver) return;
   const auto words = own_words(saver);
   for (size_t index = 0; index < words.size(); ++index) {
-    take(sink, words[index]);
+    if (may_be_saved_variable(words.slice(index))) take(sink, words[index]);
     if (index >= 2) offer_list(words[index - 2], words[index - 1], words[index], sink, take);
   }
 }

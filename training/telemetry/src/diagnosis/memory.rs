@@ -140,7 +140,8 @@ impl Memory {
             ))
         });
         let on_host = || {
-            let (rss, live) = outgrows(&self.rss, &self.heap)?;
+            // Under another allocator the heap is unknown, which is not the same as flat.
+            let (rss, live) = outgrows(&self.rss, &self.heap).filter(|_| self.latest_heap.step > 0)?;
             Some(format!(
                 "Resident memory grows by {rss} per step while the heap in use grows by {live}. Small allocations \
                  that last can split the holes that large tensors leave; mapped files also count as resident."
@@ -240,6 +241,16 @@ mod tests {
         assert_eq!(beside_garbage(0), (false, 5));
         assert_eq!(beside_garbage(5000), (true, 1));
         assert!(beside_garbage(1000).0);
+    }
+
+    #[test]
+    fn fragmentation_needs_a_known_heap() {
+        for heap in [None, Some(1 << 30)] {
+            let mut memory = Memory::default();
+            (1..=100)
+                .for_each(|step| memory.observe(&Sample { step, rss: Some(step << 20), ..Sample::default() }, heap));
+            assert_eq!(memory.fragmentation(100, 40).is_some(), heap.is_some());
+        }
     }
 
     #[test]
