@@ -29,11 +29,15 @@ DDP = """
 """
 
 
+def without_greetings(output):
+    """torch 2.9's ranks greet at the same time, in any order."""
+    return [line for line in output.splitlines() if line and "connected" not in line]
+
+
 def test_the_rank_that_leaks_alone_is_singled_out_and_fixed(run, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     script = run.write(DDP)
     watched = run.watched("--fix", "auto", "--", *TORCHRUN, script)
     assert (watched.blamed, watched.finding["ranks"]) == ("total = total + loss", [0])
     assert (watched.report["steps"], watched.report["fixes"][0]["outcome"]) == (120, "stopped")
-    # Before it, torch 2.9's ranks greet in any order.
-    assert watched.stdout.splitlines()[-1] == run.alone(*TORCHRUN[1:], script).splitlines()[-1]
+    assert without_greetings(watched.stdout) == without_greetings(run.alone(*TORCHRUN[1:], script)) != []

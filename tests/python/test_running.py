@@ -17,7 +17,7 @@ def test_the_script_sees_what_it_sees_under_python(run):
     script = run.write("""
         import sys
         # torch 2.9 appends a temporary folder of its own.
-        print(len(sys.path), sys.path[:-1])
+        print(len(sys.path), sys.path[:-1] if torch.__version__.startswith("2.9.") else sys.path)
         print(sys.argv, __name__, __file__, sys.modules["__main__"].__file__, repr(sys.stdin.read()))
         sys.exit(7)
     """)
