@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::{env, fmt};
 
 use leaktop_probe::Runtime;
-use leaktop_telemetry::event::End;
+use leaktop_protocol::event::End;
 
 use crate::session::{Session, SessionOptions};
 use crate::{Error, Report};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use clap::Args;
-use leaktop_telemetry::command::FixPlan;
+use leaktop_protocol::command::FixPlan;
 
 use crate::Error;
 

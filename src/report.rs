@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::finding;
-use leaktop_telemetry::report::{json, words};
+use leaktop_protocol::finding;
+use leaktop_view::board::Board;
+use leaktop_view::report::{json, words};
 
 /// The final diagnosis. It prints as the text report.
 #[derive(Clone, Debug)]

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use flume::Sender;
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::event::{Event, Start};
-use leaktop_telemetry::recording::{Entry, Reader, write_line};
+use leaktop_protocol::codec::{Entry, Reader, write_line};
+use leaktop_protocol::command::Command;
+use leaktop_protocol::event::{Event, Start};
 
 use crate::Error;
 use crate::viewer::spawn;
@@ -54,7 +54,7 @@ impl Connection {
                     }
                     Ok(_) => {}
                     // That is how a process that died with a command unread closes its socket.
-                    Err(leaktop_telemetry::recording::Fault::Io(_)) => break,
+                    Err(leaktop_protocol::codec::Fault::Io(_)) => break,
                     Err(fault) => {
                         tell(News::Trouble(format!("the program's stream of events {fault}")));
                         break;

@@ -5,9 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, Sender};
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::event::{End, Ending, Event, Start};
-use leaktop_telemetry::recording::MAX_RUNS;
+use leaktop_protocol::codec::MAX_RUNS;
+use leaktop_protocol::command::Command;
+use leaktop_protocol::event::{End, Ending, Event, Start};
 use rustix::process::Signal;
 use signal_hook::low_level::emulate_default_handler;
 

@@ -3,8 +3,8 @@
 use std::slice;
 
 use leaktop_probe::die_with_parent;
-use leaktop_telemetry::command::{FixKind, FixPlan};
-use leaktop_telemetry::comparison::LanePlan;
+use leaktop_protocol::command::{FixKind, FixPlan};
+use leaktop_protocol::lane::LanePlan;
 use leaktop_tui::{Exit, Mode};
 
 use super::args::{CompareArgs, Training, Words};

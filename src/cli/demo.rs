@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::str::FromStr;
 use std::{fmt, io};
 
-use leaktop_telemetry::command::FixPlan;
+use leaktop_protocol::command::FixPlan;
 use leaktop_tui::Mode;
 
 use super::Host;

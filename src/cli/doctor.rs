@@ -3,7 +3,7 @@
 use std::io;
 
 use leaktop_probe::describe_gpus;
-use leaktop_telemetry::text::printable;
+use leaktop_protocol::text::printable;
 
 use super::{FAILURE_CODE, Host};
 use crate::child::python_module;

@@ -15,8 +15,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::finding::Verdict;
+use leaktop_protocol::finding::Verdict;
+use leaktop_view::board::Board;
 use signal_hook::consts::SIGXFSZ;
 
 use self::args::{Action, Cli};

@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::recording::{Replay, ReplayError};
 use leaktop_tui::Mode;
+use leaktop_view::board::Board;
+use leaktop_view::recording::{Replay, ReplayError};
 
 use super::args::ReplayArgs;
 use super::exit_code;

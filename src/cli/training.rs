@@ -5,9 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use leaktop_probe::{Runtime, host_free, linked_libtorch, rss};
+use leaktop_protocol::event::{End, Ending};
+use leaktop_protocol::text;
 use leaktop_scenarios::{ALL, Setup};
-use leaktop_telemetry::event::{End, Ending};
-use leaktop_telemetry::text;
 use leaktop_tui::Mode;
 use tch::{Cuda, Device};
 

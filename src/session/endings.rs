@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use leaktop_probe::at_exit;
-use leaktop_telemetry::event::{End, Ending};
+use leaktop_protocol::event::{End, Ending};
 use parking_lot::Mutex;
 use signal_hook::low_level::{exit, signal_name};
 

@@ -4,7 +4,7 @@ use std::thread::JoinHandle;
 
 use flume::Sender;
 use leaktop_probe::{is_signal_ignored, report_viewer_heap};
-use leaktop_telemetry::command::Command;
+use leaktop_protocol::command::Command;
 use leaktop_tui::{Capture, Exit, Mode};
 use rustix::process::{Signal, getpid, kill_process};
 

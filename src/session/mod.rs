@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError};
 use leaktop_probe::{Config, HeldSignals, Runtime, StartError, Summary, Watch};
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::event::{End, Ending, Event};
+use leaktop_protocol::event::{End, Ending, Event};
 use leaktop_tui::Mode;
+use leaktop_view::board::Board;
 use parking_lot::Mutex;
 
 use self::local::Local;

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use flume::{Receiver, Sender};
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::recording::{Header, write_event, write_line};
+use leaktop_protocol::codec::{Header, write_event, write_line};
+use leaktop_protocol::command::Command;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::Events;

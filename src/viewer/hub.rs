@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use flume::Sender;
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::comparison::LanePlan;
-use leaktop_telemetry::event::Event;
-use leaktop_telemetry::recording::{Fold, Header, Recorder};
+use leaktop_protocol::codec::Header;
+use leaktop_protocol::event::Event;
+use leaktop_protocol::lane::LanePlan;
+use leaktop_view::board::Board;
+use leaktop_view::recording::{Fold, Recorder};
 
 use super::{Never, Reports, Viewer};
 use crate::Error;

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::finding::Outcome;
-use leaktop_telemetry::report::words;
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::text;
+use leaktop_protocol::finding::Outcome;
+use leaktop_protocol::text;
+use leaktop_view::board::Board;
+use leaktop_view::report::words;
+use leaktop_view::run::Run;
 
 /// Lines of progress start this close together, and thin out as the job goes on.
 const BRISKEST: Duration = Duration::from_secs(2);

@@ -14,11 +14,11 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::report::words;
-use leaktop_telemetry::text::printable;
+use leaktop_protocol::command::Command;
+use leaktop_protocol::text::printable;
 use leaktop_tui::{Exit, Mode, Output, Screen, View};
+use leaktop_view::board::Board;
+use leaktop_view::report::words;
 use parking_lot::Mutex;
 use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;

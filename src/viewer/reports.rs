@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::{html, report};
+use leaktop_view::board::Board;
+use leaktop_view::{html, report};
 use tempfile::NamedTempFile;
 
 use crate::Error;

@@ -3,9 +3,9 @@
 use std::process::Command;
 use std::time::Duration;
 
+use leaktop_protocol::event::DeviceSample;
+use leaktop_protocol::finding::{Kind as Leak, Outcome};
 use leaktop_scenarios::{ALL, Setup};
-use leaktop_telemetry::event::DeviceSample;
-use leaktop_telemetry::finding::{Kind as Leak, Outcome};
 use tch::nn::{self, Module, OptimizerConfig};
 use tch::{Cuda, Device, Kind, Tensor};
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use leaktop_telemetry::finding::{Diagnosis, Kind, NoteKind, Outcome, Status, Verdict};
+use leaktop_protocol::finding::{Diagnosis, Kind, NoteKind, Outcome, Status, Verdict};
 use tch::{Kind as Dtype, Tensor};
 
 use crate::rig::{FLOATS, Rig, alone, blamed, parameter};

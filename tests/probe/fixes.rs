@@ -1,8 +1,8 @@
 //! Switching fixes, and the care taken that they leave training as it is.
 
 use leaktop_probe::Watch;
-use leaktop_telemetry::command::FixKind::{Detach, NoGrad};
-use leaktop_telemetry::finding::Outcome;
+use leaktop_protocol::command::FixKind::{Detach, NoGrad};
+use leaktop_protocol::finding::Outcome;
 use tch::{Kind, Tensor};
 
 use crate::rig::{FLOATS, Rig, alone, parameter};

@@ -3,12 +3,12 @@
 use std::sync::{Mutex, MutexGuard};
 
 use leaktop_probe::{Config, Link, Runtime, Summary, Watch};
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::{Command, FixKind};
-use leaktop_telemetry::event::{End, Sample};
-use leaktop_telemetry::finding::{Diagnosis, Finding};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::site::Place;
+use leaktop_protocol::command::{Command, FixKind};
+use leaktop_protocol::event::{End, Sample};
+use leaktop_protocol::finding::{Diagnosis, Finding};
+use leaktop_protocol::site::Place;
+use leaktop_view::board::Board;
+use leaktop_view::run::Run;
 use tch::{Device, Kind, Tensor};
 
 pub const FLOATS: (Kind, Device) = (Kind::Float, Device::Cpu);
@@ -82,7 +82,7 @@ impl Rig {
     }
 
     pub fn switch(&self, fix: FixKind, site: &str, on: bool, insist: bool) {
-        let command = Command::Fix { fix, sites: vec![Place::parse(site)], on, insist };
+        let command = Command::Fix { id: 0, fix, sites: vec![Place::parse(site)], on, insist };
         self.link.commands.send(command).expect("the watch listens");
     }
 

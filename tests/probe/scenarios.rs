@@ -1,9 +1,9 @@
 //! The demo's scenarios: their diagnoses, and what the fixes do to them.
 
 use leaktop_probe::Summary;
+use leaktop_protocol::finding::{Kind, NoteKind, Outcome, Verdict};
 use leaktop_scenarios::{ALL, Setup};
-use leaktop_telemetry::finding::{Kind, NoteKind, Outcome, Verdict};
-use leaktop_telemetry::history::Figure;
+use leaktop_view::history::Figure;
 use tch::Device;
 
 use crate::rig::{Rig, alone, blamed};

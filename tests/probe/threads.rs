@@ -5,10 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use leaktop_probe::{Runtime, Watch};
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::command::FixKind::{Detach, NoGrad};
-use leaktop_telemetry::event::End;
-use leaktop_telemetry::site::Place;
+use leaktop_protocol::command::Command;
+use leaktop_protocol::command::FixKind::{Detach, NoGrad};
+use leaktop_protocol::event::End;
+use leaktop_protocol::site::Place;
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use tch::{Kind, Tensor};
@@ -63,7 +63,7 @@ fn toggles_at_random_among_busy_threads_corrupt_no_count() {
         for _ in 0..400 {
             let (fix, site) = ([Detach, NoGrad][random(2) as usize], ["a", "b", "c"][random(3) as usize]);
             let sites = vec![Place::parse(site)];
-            let command = Command::Fix { fix, sites, on: random(2) == 0, insist: true };
+            let command = Command::Fix { id: 0, fix, sites, on: random(2) == 0, insist: true };
             link.commands.send(command).unwrap();
             watch.step();
             link.events.drain();

@@ -7,8 +7,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossterm::event::KeyEvent;
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::Command;
+use leaktop_protocol::command::Command;
+use leaktop_view::board::Board;
 use parking_lot::Mutex;
 use ratatui::buffer::Buffer;
 use rustix::io::Errno;

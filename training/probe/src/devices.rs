@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use leaktop_telemetry::event::DeviceSample;
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::event::DeviceSample;
+use leaktop_protocol::site::SiteId;
 use parking_lot::Mutex;
 
 use crate::shim::{self, AllocatorFacts, Device};

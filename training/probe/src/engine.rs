@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError};
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::diagnosis::post_mortem::{self, Exhaustion};
-use leaktop_telemetry::diagnosis::{Diagnoser, StepExtras};
-use leaktop_telemetry::event::{Counts, End, Ending, Event, Sample};
-use leaktop_telemetry::finding::Diagnosis;
-use leaktop_telemetry::site::SiteId;
+use leaktop_diagnosis::post_mortem::{self, Exhaustion};
+use leaktop_diagnosis::{Diagnoser, StepExtras};
+use leaktop_protocol::command::Command;
+use leaktop_protocol::event::{Counts, End, Ending, Event, Sample};
+use leaktop_protocol::finding::Diagnosis;
+use leaktop_protocol::site::SiteId;
 use rustc_hash::FxHashMap;
 
 use crate::devices::Devices;
@@ -59,6 +59,7 @@ pub struct Engine {
     sites_sent: usize,
     /// Each site's highest counts, and the step at which it last set a record.
     records: FxHashMap<SiteId, (Counts, u64)>,
+    answered: Option<u64>,
     is_paused: bool,
     pub stop_requested: bool,
 }
@@ -82,6 +83,7 @@ impl Engine {
             last: None,
             sites_sent: 0,
             records: FxHashMap::default(),
+            answered: None,
             is_paused: false,
             stop_requested: false,
         }
@@ -218,6 +220,7 @@ impl Engine {
     fn send_diagnosis(&mut self, is_urgent: bool) -> Diagnosis {
         let process = Inspection { observer: &self.observer, ledger: &mut self.ledger };
         let diagnosis = self.last.as_ref().map(|last| self.diagnoser.diagnosis(last, &process)).unwrap_or_default();
+        let diagnosis = Diagnosis { answers: self.answered, ..diagnosis };
         self.send_sites();
         self.fixes.warnings.drain(..).for_each(|text| self.outbox.send(Event::Warning { text }));
         self.outbox.update(diagnosis.clone(), is_urgent);
@@ -244,7 +247,8 @@ impl Engine {
             let mut process = Inspection { observer: &self.observer, ledger: &mut self.ledger };
             match command {
                 None => return,
-                Some(Command::Fix { fix, sites, on, insist }) => {
+                Some(Command::Fix { id, fix, sites, on, insist }) => {
+                    self.answered = Some(id);
                     match on {
                         true => self.fixes.switch_on(fix, sites, insist, &mut self.diagnoser, &mut process),
                         false => self.fixes.switch_off(fix, &sites, None, &mut self.diagnoser, &process),
@@ -254,7 +258,7 @@ impl Engine {
                 Some(Command::StepOnce) if self.is_paused => return,
                 Some(Command::Pause | Command::StepOnce) => self.set_paused(true),
                 Some(Command::Resume) => self.set_paused(false),
-                Some(Command::Stop) => {
+                Some(Command::Stop | Command::Interrupt) => {
                     self.stop_requested = true;
                     self.set_paused(false);
                 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leaktop_telemetry::command::{FixKind, FixPlan};
-use leaktop_telemetry::diagnosis::{Diagnoser, Safety};
-use leaktop_telemetry::site::{Place, Site, SiteId, list_places};
+use leaktop_diagnosis::{Diagnoser, Safety};
+use leaktop_protocol::command::{FixKind, FixPlan};
+use leaktop_protocol::site::{Place, Site, SiteId, list_places};
 
 use crate::inspection::Inspection;
 use crate::ledger::Sweep;

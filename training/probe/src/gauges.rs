@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use leaktop_telemetry::event::{Language, Sample};
+use leaktop_protocol::event::{Language, Sample};
 
 use crate::system::{heap, host, python};
 

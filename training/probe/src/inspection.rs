@@ -1,8 +1,8 @@
 //! The live process, as the diagnosis asks about it.
 
-use leaktop_telemetry::diagnosis::snapshot::Snapshot;
-use leaktop_telemetry::diagnosis::{Holder, HostLook, Subject};
-use leaktop_telemetry::site::{Site, SiteId};
+use leaktop_diagnosis::snapshot::Snapshot;
+use leaktop_diagnosis::{Holder, HostLook, Subject};
+use leaktop_protocol::site::{Site, SiteId};
 
 use crate::ledger::{Ledger, Sweep};
 use crate::observer::Observer;

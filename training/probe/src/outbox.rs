@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use flume::{Sender, TrySendError};
-use leaktop_telemetry::event::{Event, Sample};
-use leaktop_telemetry::finding::{Diagnosis, Finding};
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::event::{Event, Sample};
+use leaktop_protocol::finding::{Diagnosis, Finding};
+use leaktop_protocol::site::SiteId;
 
 use crate::ledger::Tally;
 

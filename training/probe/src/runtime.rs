@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use leaktop_telemetry::diagnosis::{Holder, HostLook};
-use leaktop_telemetry::event::Language;
-use leaktop_telemetry::site::Line;
+use leaktop_diagnosis::{Holder, HostLook};
+use leaktop_protocol::event::Language;
+use leaktop_protocol::site::Line;
 
 use crate::shim;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-use leaktop_telemetry::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
+use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 

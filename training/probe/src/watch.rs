@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use flume::{Receiver, Sender};
-use leaktop_telemetry::command::{Command, FixPlan};
-use leaktop_telemetry::event::{End, Ending, Event, Sample, Start};
-use leaktop_telemetry::finding::Diagnosis;
+use leaktop_protocol::command::{Command, FixPlan};
+use leaktop_protocol::event::{End, Ending, Event, Sample, Start};
+use leaktop_protocol::finding::Diagnosis;
 use parking_lot::Mutex;
 
 use crate::engine::{Engine, Said};

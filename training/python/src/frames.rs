@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leaktop_probe::Trace;
-use leaktop_telemetry::site::Line;
+use leaktop_protocol::site::Line;
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;

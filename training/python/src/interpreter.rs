@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{OnceLock, Weak};
 
 use leaktop::internal::Session;
+use leaktop_diagnosis::{Holder, HostLook};
 use leaktop_probe::{Interpreter, Trace};
-use leaktop_telemetry::diagnosis::{Holder, HostLook};
-use leaktop_telemetry::site::Line;
+use leaktop_protocol::site::Line;
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use leaktop::internal::{self, SessionOptions};
 use leaktop_probe::{Runtime, Scope};
-use leaktop_telemetry::event::End;
+use leaktop_protocol::event::End;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 

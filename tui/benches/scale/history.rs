@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::run::Run;
+use leaktop_view::board::Board;
+use leaktop_view::run::Run;
 
 use crate::{Figure, MB, Outcome, load, resident};
 

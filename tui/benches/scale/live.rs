@@ -5,9 +5,9 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::text::count;
+use leaktop_protocol::text::count;
 use leaktop_tui::{Mode, Output, Screen, View};
+use leaktop_view::board::Board;
 use parking_lot::Mutex;
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 

@@ -1,8 +1,8 @@
 //! Generated training, in which no figure stays the same for long, since history keeps only changes.
 
-use leaktop_telemetry::event::{DeviceSample, Event, Sample, SiteCounts};
-use leaktop_telemetry::finding::{Diagnosis, Finding, Status, Verdict};
-use leaktop_telemetry::site::{Line, Site};
+use leaktop_protocol::event::{DeviceSample, Event, Sample, SiteCounts};
+use leaktop_protocol::finding::{Diagnosis, Finding, Status, Verdict};
+use leaktop_protocol::site::{Line, Site};
 
 /// The one step at which memory spikes, and how high.
 pub const SPIKE: (u64, u64) = (31_337, 1 << 36);

@@ -5,10 +5,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::recording::{Header, Recorder, Replay};
-use leaktop_telemetry::text::{bytes, count};
+use leaktop_protocol::codec::Header;
+use leaktop_protocol::text::{bytes, count};
 use leaktop_tui::{App, Mode, Output};
+use leaktop_view::board::Board;
+use leaktop_view::recording::{Recorder, Replay};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 

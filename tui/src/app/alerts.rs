@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::event::Ending;
-use leaktop_telemetry::site::list_places;
+use leaktop_protocol::event::Ending;
+use leaktop_protocol::site::list_places;
+use leaktop_view::board::Board;
 
 use super::App;
 use super::requests::refusal;

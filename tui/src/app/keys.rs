@@ -1,7 +1,7 @@
 //! The one table of keys. It drives dispatch, the hints and the help.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use leaktop_telemetry::command::FixKind;
+use leaktop_protocol::command::FixKind;
 
 /// What a key asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,13 +11,13 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use crossterm::event::{KeyCode, KeyEvent};
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::{Command, FixKind};
-use leaktop_telemetry::finding::{Status, Verdict};
-use leaktop_telemetry::plot::Window;
-use leaktop_telemetry::rows::{Measure, Row, RowKey};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::site::Place;
+use leaktop_protocol::command::{Command, FixKind};
+use leaktop_protocol::finding::{Status, Verdict};
+use leaktop_protocol::site::Place;
+use leaktop_view::board::Board;
+use leaktop_view::plot::Window;
+use leaktop_view::rows::{Measure, Row, RowKey};
+use leaktop_view::run::Run;
 
 use crate::{Exit, Mode, Output};
 use alerts::Alert;

@@ -1,10 +1,10 @@
 //! What the user has asked of training, from the key press until training confirms it.
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::{Command, FixKind};
-use leaktop_telemetry::finding::{Outcome, Trial};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::site::Place;
+use leaktop_protocol::command::{Command, FixKind};
+use leaktop_protocol::finding::{Outcome, Trial};
+use leaktop_protocol::site::Place;
+use leaktop_view::board::Board;
+use leaktop_view::run::Run;
 
 /// Where one fix stands.
 #[derive(Clone, Debug, PartialEq)]
@@ -93,7 +93,7 @@ impl Requests {
         let Switch { fix, sites, on, .. } = switch.clone();
         self.pending.retain(|old| (old.run, old.switch.fix, &old.switch.sites) != (index, fix, &sites));
         self.pending.push(Pending { run: index, switch, last_trial: run.diagnosis.fixes.last().cloned() });
-        self.outbox.push((index, Command::Fix { fix, sites, on, insist }));
+        self.outbox.push((index, Command::Fix { id: 0, fix, sites, on, insist }));
     }
 
     /// Pauses or resumes every run, since a rank that is held alone would only hold the others in a collective.

@@ -1,6 +1,6 @@
 //! Where in the history the user is looking: a cursor, a zoom and two marks.
 
-use leaktop_telemetry::plot::Window;
+use leaktop_view::plot::Window;
 
 use super::keys::Travel;
 

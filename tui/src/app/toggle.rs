@@ -1,11 +1,11 @@
 //! What `n`, `d` and `!` mean: which places they switch, in which runs.
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::FixKind;
-use leaktop_telemetry::finding::Verdict;
-use leaktop_telemetry::rows::{Row, RowKey};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::site::Place;
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::finding::Verdict;
+use leaktop_protocol::site::Place;
+use leaktop_view::board::Board;
+use leaktop_view::rows::{Row, RowKey};
+use leaktop_view::run::Run;
 
 use super::requests::{Switch, refusal, training};
 use super::{App, Page, Selection};

@@ -1,9 +1,9 @@
 //! A sparkline with its value, rate, scale and marks, and the axis of steps beneath.
 
-use leaktop_telemetry::history::Extent;
-use leaktop_telemetry::plot::{Plot, Window};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::text;
+use leaktop_protocol::text;
+use leaktop_view::history::Extent;
+use leaktop_view::plot::{Plot, Window};
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;

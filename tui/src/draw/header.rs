@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use leaktop_telemetry::cells::Tone;
-use leaktop_telemetry::plot::Unit;
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::text;
+use leaktop_protocol::text;
+use leaktop_view::cells::Tone;
+use leaktop_view::plot::Unit;
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;

@@ -1,7 +1,7 @@
 //! The few ways in which text reaches a frame. All of it passes through here, so none can steer the terminal.
 
-use leaktop_telemetry::cells::Tone;
-use leaktop_telemetry::text::printable;
+use leaktop_protocol::text::printable;
+use leaktop_view::cells::Tone;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};

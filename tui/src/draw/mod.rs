@@ -10,9 +10,9 @@ mod sites;
 mod table;
 mod why;
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::plot::Window;
-use leaktop_telemetry::run::Run;
+use leaktop_view::board::Board;
+use leaktop_view::plot::Window;
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;

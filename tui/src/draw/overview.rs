@@ -1,8 +1,8 @@
 //! The page of one run: charts, how its memory adds up, sites, and why.
 
-use leaktop_telemetry::finding::Kind;
-use leaktop_telemetry::history::Figure;
-use leaktop_telemetry::run::Run;
+use leaktop_protocol::finding::Kind;
+use leaktop_view::history::Figure;
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;

@@ -1,9 +1,9 @@
 //! Lanes or ranks side by side, on shared axes, over their table.
 
-use leaktop_telemetry::comparison::{Comparison, Lane};
-use leaktop_telemetry::finding::Verdict;
-use leaktop_telemetry::history::Extent;
-use leaktop_telemetry::run::Run;
+use leaktop_protocol::finding::Verdict;
+use leaktop_view::comparison::{Comparison, Lane};
+use leaktop_view::history::Extent;
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;

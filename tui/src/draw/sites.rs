@@ -1,12 +1,12 @@
 //! The table of sites.
 
-use leaktop_telemetry::event::Counts;
-use leaktop_telemetry::finding::{Growth, Trial};
-use leaktop_telemetry::history::Extent;
-use leaktop_telemetry::plot::Unit;
-use leaktop_telemetry::rows::{Measure, Row};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::text;
+use leaktop_protocol::event::Counts;
+use leaktop_protocol::finding::{Growth, Trial};
+use leaktop_protocol::text;
+use leaktop_view::history::Extent;
+use leaktop_view::plot::Unit;
+use leaktop_view::rows::{Measure, Row};
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;

@@ -1,11 +1,11 @@
 //! The diagnosis in words: why a row grows, the notes, and the fixes tried.
 
-use leaktop_telemetry::cells::ADOPTION;
-use leaktop_telemetry::finding::{Excerpt, Finding, Note, Outcome, Status, Trial, Verdict};
-use leaktop_telemetry::rows::{Row, RowKey};
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::site::{Line as SourceLine, list_places};
-use leaktop_telemetry::text;
+use leaktop_protocol::finding::{Excerpt, Finding, Note, Outcome, Status, Trial, Verdict};
+use leaktop_protocol::site::{Line as SourceLine, list_places};
+use leaktop_protocol::text;
+use leaktop_view::cells::ADOPTION;
+use leaktop_view::rows::{Row, RowKey};
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 
-use leaktop_telemetry::text;
+use leaktop_protocol::text;
 
 use super::Stream;
 

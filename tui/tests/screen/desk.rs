@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use crossterm::event::KeyCode;
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::run::Run;
+use leaktop_protocol::command::Command;
 use leaktop_tui::{App, Exit, Mode, Output};
+use leaktop_view::board::Board;
+use leaktop_view::run::Run;
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 

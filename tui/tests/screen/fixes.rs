@@ -1,18 +1,18 @@
 //! Keys that change training: which commands they send, and what shows until training answers.
 
 use crossterm::event::KeyCode;
-use leaktop_telemetry::command::Command;
-use leaktop_telemetry::command::FixKind::{self, Detach, NoGrad};
-use leaktop_telemetry::event::{Ending, Event};
-use leaktop_telemetry::finding::{Finding, Status};
-use leaktop_telemetry::site::Place;
+use leaktop_protocol::command::Command;
+use leaktop_protocol::command::FixKind::{self, Detach, NoGrad};
+use leaktop_protocol::event::{Ending, Event};
+use leaktop_protocol::finding::{Finding, Status};
+use leaktop_protocol::site::Place;
 use leaktop_tui::Mode;
 
 use crate::desk::{Desk, REPLAY};
 use crate::script::{self, train, validate};
 
 fn switch(fix: FixKind, sites: Vec<Place>, on: bool) -> Command {
-    Command::Fix { fix, sites, on, insist: false }
+    Command::Fix { id: 0, fix, sites, on, insist: false }
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_refusal_gives_its_reason_and_the_user_can_insist() {
     assert_eq!(desk.keys("jn"), [(0, switch(NoGrad, train(), true))]);
     script::refuse(desk.run(), NoGrad, train());
     ["REFUSED", "press ! to insist", "break training"].into_iter().for_each(|text| desk.shows(text));
-    assert_eq!(desk.keys("!"), [(0, Command::Fix { fix: NoGrad, sites: train(), on: true, insist: true })]);
+    assert_eq!(desk.keys("!"), [(0, Command::Fix { id: 0, fix: NoGrad, sites: train(), on: true, insist: true })]);
     desk.shows("no_grad requested");
     script::switch_on(desk.run(), NoGrad, train());
     desk.hides("REFUSED");

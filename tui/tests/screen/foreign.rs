@@ -1,11 +1,11 @@
 //! Whatever a program or a recording holds, it neither steers the terminal nor breaks the screen.
 
-use leaktop_telemetry::command::FixKind;
-use leaktop_telemetry::event::{Ending, Event, Sample, SiteCounts};
-use leaktop_telemetry::finding::{Excerpt, Note};
-use leaktop_telemetry::html;
-use leaktop_telemetry::site::{Place, Site};
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::event::{Ending, Event, Sample, SiteCounts};
+use leaktop_protocol::finding::{Excerpt, Note};
+use leaktop_protocol::site::{Place, Site};
 use leaktop_tui::{Mode, Stream};
+use leaktop_view::html;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

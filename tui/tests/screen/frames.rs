@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use crossterm::event::KeyCode;
 use insta::assert_snapshot;
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::FixKind;
-use leaktop_telemetry::event::{Ending, Event, Sample};
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::event::{Ending, Event, Sample};
 use leaktop_tui::{Mode, Stream};
+use leaktop_view::board::Board;
 use ratatui::buffer::Cell;
 use ratatui::style::{Color, Modifier};
 

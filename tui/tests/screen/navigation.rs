@@ -1,7 +1,7 @@
 //! Keys that change only the view: selection, pages, time and quitting.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
-use leaktop_telemetry::event::Ending;
+use leaktop_protocol::event::Ending;
 use leaktop_tui::{Exit, Mode, Stream};
 
 use crate::desk::{Desk, REPLAY};

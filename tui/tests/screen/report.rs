@@ -1,8 +1,8 @@
 //! The HTML report of the boards that the screen shows, since the two must say the same.
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::FixKind;
-use leaktop_telemetry::html::page;
+use leaktop_protocol::command::FixKind;
+use leaktop_view::board::Board;
+use leaktop_view::html::page;
 
 use crate::script;
 

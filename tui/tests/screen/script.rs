@@ -1,14 +1,14 @@
 //! Scripted runs: a model that trains on a GPU, and a validation that may leak.
 
-use leaktop_telemetry::board::Board;
-use leaktop_telemetry::command::FixKind;
-use leaktop_telemetry::comparison::{Comparison, Lane};
-use leaktop_telemetry::event::{DeviceSample, End, Ending, Event, Sample, SiteCounts, Start};
-use leaktop_telemetry::finding::{
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::event::{DeviceSample, End, Ending, Event, Sample, SiteCounts, Start};
+use leaktop_protocol::finding::{
     Diagnosis, Excerpt, Finding, Forecast, Growth, Kind, Note, NoteKind, Outcome, Status, Trial, Verdict,
 };
-use leaktop_telemetry::run::Run;
-use leaktop_telemetry::site::{Line, Place, Site};
+use leaktop_protocol::site::{Line, Place, Site};
+use leaktop_view::board::Board;
+use leaktop_view::comparison::{Comparison, Lane};
+use leaktop_view::run::Run;
 
 pub const MIB: u64 = 1 << 20;
 pub const LEAK: Growth = Growth { bytes: 2.0 * MIB as f64, tensors: 3.0, nodes: 5.0 };

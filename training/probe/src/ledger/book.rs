@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry as MapEntry;
 
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::site::SiteId;
 use rustc_hash::FxHashMap;
 
 use crate::shim::{Device, Id, Weak};

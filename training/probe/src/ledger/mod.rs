@@ -6,7 +6,7 @@ mod tally;
 
 use std::vec::Drain;
 
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::site::SiteId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::book::Sweep;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use leaktop_telemetry::diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
+use leaktop_diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Ledger;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use leaktop_telemetry::event::{Counts, SiteCounts};
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::event::{Counts, SiteCounts};
+use leaktop_protocol::site::SiteId;
 
 use super::book::Amount;
 use crate::shim::Device;

@@ -4,7 +4,7 @@
 //! It is checked against a real stack at first, and ever more rarely after. One that has been wrong
 //! is never trusted again, and after any surprise the rest of the step is traced.
 
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::site::SiteId;
 use rustc_hash::FxHashMap;
 
 /// Steps that are traced whole: the first few, and one in so many after them.

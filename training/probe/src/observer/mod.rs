@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering:
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::site::SiteId;
 use parking_lot::Mutex;
 
 use self::gate::{Gate, Held};

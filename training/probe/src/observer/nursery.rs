@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leaktop_telemetry::site::SiteId;
+use leaktop_protocol::site::SiteId;
 use parking_lot::Mutex;
 
 use crate::shim::{Id, WeakNode, WeakStorage, WeakTensor};

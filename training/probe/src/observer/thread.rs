@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leaktop_telemetry::site::{ADOPTED, SiteId};
+use leaktop_protocol::site::{ADOPTED, SiteId};
 use parking_lot::Mutex;
 
 use super::guesses::{Context, Guesses};

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use leaktop_telemetry::site::Line;
+use leaktop_protocol::site::Line;
 use rustc_hash::FxHashMap;
 
 use crate::runtime::Trace;

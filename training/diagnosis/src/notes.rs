@@ -1,0 +1,100 @@
+//! Remarks that a snapshot gives rise to, none of which is a leak.
+
+use std::collections::BTreeMap;
+
+use leaktop_protocol::event::Language;
+use leaktop_protocol::finding::{Note, NoteKind};
+use leaktop_protocol::site::{ADOPTED, Site, SiteId};
+use leaktop_protocol::text::{bytes, counted};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::piles::pins;
+use super::snapshot::Snapshot;
+
+/// `at train.py:20` for the site with the greatest weight, or nothing if that predates the monitor.
+fn at_heaviest(sites: &[Site], weights: impl Iterator<Item = (SiteId, u64)>) -> String {
+    let mut sums: BTreeMap<SiteId, u64> = BTreeMap::new();
+    weights.for_each(|(site, weight)| *sums.entry(site).or_default() += weight);
+    let heaviest = sums.into_iter().max_by_key(|&(_, sum)| sum).filter(|&(site, _)| site != ADOPTED);
+    heaviest
+        .and_then(|(site, _)| sites.get(site as usize))
+        .map_or(String::new(), |site| format!(" at {}", site.place()))
+}
+
+/// Graphs that outlive their step. `is_finished` leaves out sites that leak, or that a later backward needs.
+pub fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -> bool) -> Option<Note> {
+    let heads: Vec<_> = snapshot.heads().into_iter().filter(|&head| is_finished(snapshot.nodes[head].site)).collect();
+    let nodes: FxHashSet<_> = snapshot.reach(&heads).into_iter().collect();
+    if nodes.is_empty() || !nodes.iter().all(|&node| is_finished(snapshot.nodes[node].site)) {
+        return None;
+    }
+    let node_sites: FxHashSet<_> = nodes.iter().map(|&node| snapshot.nodes[node].site).collect();
+    let in_use: FxHashSet<_> = snapshot.tensors.iter().filter_map(|tensor| tensor.storage).collect();
+    let saved_inputs =
+        nodes.iter().flat_map(|&node| &snapshot.nodes[node].saved).map(|&index| &snapshot.tensors[index]);
+    let saved_inputs = saved_inputs.filter_map(|tensor| tensor.storage);
+    let saved_outputs = (0..snapshot.storages.len())
+        .filter(|storage| !in_use.contains(storage) && node_sites.contains(&snapshot.storages[*storage].site));
+    let saved: FxHashSet<_> = saved_inputs.chain(saved_outputs).collect();
+    let recent =
+        saved.iter().map(|&storage| &snapshot.storages[storage]).filter(|storage| !snapshot.is_old(storage.born));
+    let cost = match recent.map(|storage| storage.bytes).sum() {
+        0 => "and no saved tensors".to_owned(),
+        saved => format!("and {} of saved tensors", bytes(saved)),
+    };
+    let at = at_heaviest(sites, heads.iter().map(|&head| (snapshot.nodes[head].site, 1)));
+    let nodes = counted(nodes.len() as u64, "node");
+    let text = format!(
+        "A tensor made{at} keeps its finished graph into the next step, at a cost of {nodes} {cost}. \
+         This does not grow, so it is no leak."
+    );
+    Some(Note { kind: NoteKind::HeldOver, text })
+}
+
+/// Parameters that are used but not trained.
+pub fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(SiteId) -> bool) -> Option<Note> {
+    let untrained = snapshot.tensors.iter().filter(|tensor| tensor.lacks_gradient && snapshot.is_old(tensor.born));
+    // torch.compile traces with fake parameters, which have no memory.
+    let is_fake = |storage: usize| snapshot.storages[storage].bytes == 0;
+    let untrained: Vec<_> =
+        untrained.filter(|tensor| !is_leaking(tensor.site) && !tensor.storage.is_some_and(is_fake)).collect();
+    let largest = untrained.iter().max_by_key(|tensor| tensor.element_bytes)?;
+    let text = format!(
+        "{} took part in the forward pass but never received a gradient; the largest is {}, made{}. \
+         If they should learn, look for a detach between them and the loss.",
+        counted(untrained.len() as u64, "parameter"),
+        largest.describe(),
+        Some(at_heaviest(sites, [(largest.site, 1)].into_iter()))
+            .filter(|at| !at.is_empty())
+            .unwrap_or_else(|| " before the monitor started".to_owned()),
+    );
+    Some(Note { kind: NoteKind::NoGradient, text })
+}
+
+/// Storages that only small, long-lived tensors still use.
+pub fn pinned_storage(snapshot: &Snapshot, sites: &[Site], language: Language) -> Option<Note> {
+    let mut views: FxHashMap<usize, u32> = FxHashMap::default();
+    snapshot.tensors.iter().filter_map(|tensor| tensor.base).for_each(|base| *views.entry(base).or_default() += 1);
+    // A base's Python object is one of its owners whether or not a variable names it, so only a pattern tells there.
+    let (slack, fewest) = if language == Language::Python { (1, 3) } else { (0, 1) };
+    let mut users: FxHashMap<usize, (u64, SiteId, bool)> = FxHashMap::default();
+    for (index, tensor) in snapshot.tensors.iter().enumerate() {
+        let held_only_by_views = views.get(&index).is_some_and(|&views| tensor.owners <= views + slack);
+        if let Some(storage) = tensor.storage.filter(|_| !held_only_by_views) {
+            let user = users.entry(storage).or_insert((0, tensor.site, false));
+            *user = (user.0 + tensor.element_bytes, user.1, user.2 || snapshot.is_old(tensor.born));
+        }
+    }
+    let size = |storage: &usize| snapshot.storages[*storage].bytes;
+    users.retain(|storage, &mut (visible, _, is_old)| is_old && pins(visible, size(storage)));
+    (users.len() >= fewest).then(|| Note {
+        kind: NoteKind::PinnedStorage,
+        text: format!(
+            "Small tensors made{} have {} of elements but hold {} of storage. Keep a {} of each instead.",
+            at_heaviest(sites, users.iter().map(|(storage, user)| (user.1, size(storage)))),
+            bytes(users.values().map(|user| user.0).sum()),
+            bytes(users.keys().map(size).sum()),
+            if language == Language::Python { ".clone()" } else { ".copy()" },
+        ),
+    })
+}

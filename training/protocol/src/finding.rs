@@ -1,0 +1,248 @@
+//! The diagnosis as data. The screen, the log and the reports all show these words.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::command::{CommandId, FixKind};
+use crate::site::{Place, SiteId};
+
+/// Defines an enum whose variants have one spelling, in JSON and on screen.
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum $name { $($(#[$meta])* #[serde(rename = $text)] $variant,)* }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $text,)* })
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// The answer to "does it leak?".
+    Verdict {
+        /// Too few steps have run to say.
+        #[default]
+        TooEarly = "too-early",
+        /// Nothing has grown for long enough to be called a leak.
+        Healthy = "healthy",
+        /// There is a confirmed finding, even if a fix has stopped it.
+        Leak = "leak",
+    }
+}
+
+named_enum! {
+    /// How a leak works.
+    Kind {
+        /// One graph grows across steps.
+        GraphChain = "graph-chain",
+        /// Separate graphs are kept.
+        GraphRetained = "graph-retained",
+        /// A graph owns itself.
+        GraphCycle = "graph-cycle",
+        /// Graph-free tensors pile up, or one grows.
+        #[default]
+        TensorRetained = "tensor-retained",
+        /// Parameters or optimizer state pile up.
+        ParametersGrow = "parameters-grow",
+        /// The heap grows while tensors and graphs do not.
+        HostGrowth = "host-growth",
+    }
+}
+
+impl Kind {
+    /// Whether autograd history is what grows, which is all that the two fixes can stop.
+    pub fn is_graph(self) -> bool {
+        matches!(self, Self::GraphChain | Self::GraphRetained | Self::GraphCycle)
+    }
+}
+
+named_enum! {
+    /// Where a finding stands.
+    Status {
+        /// It has grown for a short while only.
+        #[default]
+        Suspected = "suspected",
+        /// Confirmed, and growing.
+        Growing = "growing",
+        /// Confirmed, and a fix has stopped it.
+        Stopped = "stopped",
+    }
+}
+
+named_enum! {
+    /// Something worth knowing that is not a leak.
+    NoteKind {
+        /// A finished step's graph is kept into the next.
+        #[default]
+        HeldOver = "held-over",
+        /// Parameters take part in the forward pass but never receive a gradient.
+        NoGradient = "no-gradient",
+        /// A small view holds a large storage.
+        PinnedStorage = "pinned-storage",
+        /// Resident or reserved memory grows far faster than live bytes.
+        Fragmentation = "fragmentation",
+    }
+}
+
+named_enum! {
+    /// What a fix achieved.
+    Outcome {
+        /// It has not been on for long enough to say.
+        #[default]
+        TooEarly = "too-early",
+        /// The finding's own growth ended.
+        Stopped = "stopped",
+        /// Growth slowed but goes on.
+        Reduced = "reduced",
+        /// Growth is as it was.
+        NoEffect = "no-effect",
+        /// It would change training, so it was not applied or was switched off again.
+        Refused = "refused",
+    }
+}
+
+/// Growth per step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Growth {
+    /// Bytes of storages; for `host-growth`, of the heap.
+    pub bytes: f64,
+    /// Tensors.
+    pub tensors: f64,
+    /// Autograd nodes.
+    pub nodes: f64,
+}
+
+/// A line of source as it stood during the run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Excerpt {
+    /// The file.
+    pub file: String,
+    /// The line's number.
+    pub line: u32,
+    /// Its text, without indentation.
+    pub text: String,
+}
+
+/// One leak.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Finding {
+    /// Stays the same for as long as the finding is listed.
+    pub id: u32,
+    /// How it works.
+    pub kind: Kind,
+    /// Where it stands.
+    pub status: Status,
+    /// The lines that keep the memory, the one to look at first. They toggle together.
+    pub sites: Vec<Place>,
+    /// The text of those lines, where the source could be read.
+    pub source: Vec<Excerpt>,
+    /// The variable that holds the memory. Only Python can tell.
+    pub holder: Option<String>,
+    /// How fast it grows, or grew before a fix.
+    pub growth_per_step: Growth,
+    /// The step at which the growth began.
+    pub since_step: u64,
+    /// The step at which it was confirmed.
+    pub confirmed_step: Option<u64>,
+    /// The safe toggles that should stop it, the best first.
+    pub fixes: Vec<FixKind>,
+    /// What happens, in two or three sentences, and then the permanent change.
+    pub advice: String,
+    /// The permanent change alone: the end of `advice`.
+    pub change: String,
+    /// Short lines that show the mechanism: the repeating link, the loop, or shapes.
+    pub evidence: Vec<String>,
+    /// The sites whose objects pile up because of it, innocent ones included.
+    pub members: Vec<SiteId>,
+}
+
+/// A remark that does not affect the verdict.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Note {
+    /// What it is about.
+    pub kind: NoteKind,
+    /// The remark.
+    pub text: String,
+}
+
+/// One fix that was asked for: a segment of the run, from its toggle on to its toggle off.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// Which fix.
+    pub fix: FixKind,
+    /// Where, as it was asked for.
+    pub sites: Vec<Place>,
+    /// The steps complete when it was switched on, or refused.
+    pub step: u64,
+    /// The steps complete when it was switched off. A refusal has `step` here.
+    pub until_step: Option<u64>,
+    /// The finding that it acts on.
+    pub finding: Option<u32>,
+    /// What it achieved.
+    pub outcome: Outcome,
+    /// Why it was refused, or what it leaves undone.
+    pub reason: Option<String>,
+    /// Growth up to the toggle.
+    pub growth_before: Option<Growth>,
+    /// Growth since the toggle.
+    pub growth_after: Option<Growth>,
+    /// Bytes of storages that it freed when it was switched on.
+    pub reclaimed_bytes: u64,
+    /// Autograd nodes that it freed then.
+    pub reclaimed_nodes: u64,
+}
+
+impl Trial {
+    /// Whether the fix is in force.
+    pub fn is_on(&self) -> bool {
+        self.until_step.is_none()
+    }
+}
+
+/// When memory runs out at the present rate.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Forecast {
+    /// `host`, or the device that fills first.
+    pub memory: String,
+    /// Steps left.
+    pub steps: f64,
+    /// Seconds left.
+    pub seconds: f64,
+}
+
+/// Everything that leaktop concludes about one process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Diagnosis {
+    /// The steps complete when it was made.
+    pub step: u64,
+    /// Whether it leaks.
+    pub verdict: Verdict,
+    /// What the confirmed findings add per step now, with the fixes that are on.
+    pub growth_per_step: Growth,
+    /// When that fills the device or the host.
+    pub full_in: Option<Forecast>,
+    /// Confirmed leaks, the most important first.
+    pub findings: Vec<Finding>,
+    /// Growth that has not yet lasted long enough.
+    pub suspects: Vec<Finding>,
+    /// Remarks.
+    pub notes: Vec<Note>,
+    /// Every fix asked for, oldest first.
+    pub fixes: Vec<Trial>,
+    /// The sites, among those with anything alive, whose nodes backward has run.
+    pub feeds_loss: Vec<SiteId>,
+    /// The latest command that has been carried out or refused. Commands are taken in order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answers: Option<CommandId>,
+}

@@ -1,0 +1,205 @@
+//! The past of one run: its figures and its sites, step by step, in bounded memory.
+
+mod series;
+mod shelf;
+
+use leaktop_protocol::event::{Counts, Sample};
+use leaktop_protocol::finding::Growth;
+use leaktop_protocol::site::{MAX_SITES, SiteId};
+
+pub use series::{Extent, Series};
+use shelf::Shelf;
+
+/// Scalars and devices beyond this many of each show their latest value only.
+const MAX_NAMES: usize = 32;
+const MIB: usize = 1 << 20;
+
+/// How much of the past is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Detail {
+    /// Enough for charts, at a cost that a training process does not notice.
+    #[default]
+    Live,
+    /// Enough to zoom into a recording.
+    Recorded,
+}
+
+/// A figure that has a history. Scalars and devices are numbered by [`History::scalar`] and [`History::device`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    /// Live tensors.
+    Tensors,
+    /// Bytes of live storages, on all devices.
+    Bytes,
+    /// Live autograd nodes.
+    Nodes,
+    /// The size of the graph that backward ran on.
+    BackwardNodes,
+    /// Time per step.
+    Millis,
+    /// Resident memory.
+    Rss,
+    /// Bytes in use on the heap.
+    Heap,
+    /// One of the user's scalars.
+    Scalar(usize),
+    /// Bytes of live storages on one device.
+    DeviceTensors(usize),
+    /// What the allocator holds of one device.
+    DeviceReserved(usize),
+    /// What all processes use of one device.
+    DeviceUsed(usize),
+    /// What this process uses of one device.
+    DeviceProcess(usize),
+}
+
+impl Figure {
+    fn slot(self) -> usize {
+        let numbered = |number: usize, part: usize| 7 + number * 5 + part;
+        match self {
+            Self::Tensors => 0,
+            Self::Bytes => 1,
+            Self::Nodes => 2,
+            Self::BackwardNodes => 3,
+            Self::Millis => 4,
+            Self::Rss => 5,
+            Self::Heap => 6,
+            Self::Scalar(number) => numbered(number, 0),
+            Self::DeviceTensors(number) => numbered(number, 1),
+            Self::DeviceReserved(number) => numbered(number, 2),
+            Self::DeviceUsed(number) => numbered(number, 3),
+            Self::DeviceProcess(number) => numbered(number, 4),
+        }
+    }
+}
+
+/// Every sample of a run, folded into series.
+#[derive(Debug)]
+pub struct History {
+    detail: Detail,
+    figures: Shelf,
+    /// Three series per site: tensors, bytes, nodes.
+    sites: Shelf,
+    scalars: Vec<String>,
+    devices: Vec<String>,
+    first_step: Option<u64>,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self::new(Detail::Live)
+    }
+}
+
+impl History {
+    pub(crate) fn new(detail: Detail) -> Self {
+        let (figures, sites) = match detail {
+            Detail::Live => (Shelf::new(2_048, 2 * MIB), Shelf::new(512, 4 * MIB)),
+            Detail::Recorded => (Shelf::new(65_536, 24 * MIB), Shelf::new(65_536, 48 * MIB)),
+        };
+        Self { detail, figures, sites, scalars: Vec::new(), devices: Vec::new(), first_step: None }
+    }
+
+    /// The ranks of a recorded job split one budget, so that a large job opens in the memory of a small one.
+    pub(crate) fn share_among(&mut self, runs: usize) {
+        if self.detail == Detail::Recorded {
+            self.figures.set_budget((24 * MIB / runs).max(MIB / 4));
+            self.sites.set_budget((48 * MIB / runs).max(MIB / 4));
+        }
+    }
+
+    pub(crate) fn record(&mut self, sample: &Sample) {
+        let step = sample.step;
+        self.first_step.get_or_insert(step);
+        let known = |value: Option<u64>| value.map_or(f64::NAN, |value| value as f64);
+        let mut push = |figure: Figure, value| self.figures.push(figure.slot(), step, value);
+        push(Figure::Tensors, sample.tensors as f64);
+        push(Figure::Bytes, sample.bytes as f64);
+        push(Figure::Nodes, sample.nodes as f64);
+        push(Figure::BackwardNodes, sample.backward_nodes as f64);
+        push(Figure::Millis, sample.ms);
+        push(Figure::Rss, known(sample.rss));
+        push(Figure::Heap, known(sample.heap));
+        for (name, value) in &sample.scalars {
+            if let Some(number) = enrol(&mut self.scalars, name) {
+                push(Figure::Scalar(number), value.unwrap_or(f64::NAN));
+            }
+        }
+        for device in &sample.devices {
+            if let Some(number) = enrol(&mut self.devices, &device.name) {
+                push(Figure::DeviceTensors(number), device.tensor_bytes as f64);
+                push(Figure::DeviceReserved(number), known(device.reserved));
+                push(Figure::DeviceUsed(number), known(device.used));
+                push(Figure::DeviceProcess(number), known(device.process));
+            }
+        }
+        for site in sample.sites.iter().filter(|site| (site.site as usize) < MAX_SITES) {
+            for (part, value) in [site.tensors, site.bytes, site.nodes].into_iter().enumerate() {
+                self.sites.push(site.site as usize * 3 + part, step, value as f64);
+            }
+        }
+    }
+
+    /// The step of the first sample.
+    pub fn first_step(&self) -> Option<u64> {
+        self.first_step
+    }
+
+    /// The number of the scalar with this name.
+    pub fn scalar(&self, name: &str) -> Option<usize> {
+        self.scalars.iter().position(|known| known == name)
+    }
+
+    /// The number of the device with this name.
+    pub fn device(&self, name: &str) -> Option<usize> {
+        self.devices.iter().position(|known| known == name)
+    }
+
+    /// The series of a figure, once there is a sample.
+    pub fn series(&self, figure: Figure) -> Option<&Series> {
+        self.figures.get(figure.slot())
+    }
+
+    /// How much the floors of the totals rise per step over `from..=to`.
+    pub fn growth(&self, from: u64, to: u64) -> Option<Growth> {
+        let from = from.max(self.first_step?);
+        let rate = |figure| self.series(figure)?.growth(from, to);
+        Some(Growth { bytes: rate(Figure::Bytes)?, tensors: rate(Figure::Tensors)?, nodes: rate(Figure::Nodes)? })
+    }
+
+    /// The sums over `sites` of what `read` makes of their tensors, bytes and nodes.
+    fn sum_sites(&self, sites: &[SiteId], read: impl Fn(&Series) -> f64) -> [f64; 3] {
+        [0, 1, 2].map(|part| {
+            let series = sites.iter().filter_map(|&site| self.sites.get(site as usize * 3 + part));
+            series.fold(0.0, |sum, series| sum + read(series))
+        })
+    }
+
+    /// What these sites had alive at a step.
+    pub fn site_counts(&self, sites: &[SiteId], step: u64) -> Counts {
+        let [tensors, bytes, nodes] = self.sum_sites(sites, |series| series.at(step).unwrap_or(0.0));
+        Counts { tensors: tensors as u64, bytes: bytes as u64, nodes: nodes as u64 }
+    }
+
+    /// How much the floors of these sites rise per step over `from..=to`.
+    pub fn site_growth(&self, sites: &[SiteId], from: u64, to: u64) -> Growth {
+        let from = from.max(self.first_step.unwrap_or(0));
+        let [tensors, bytes, nodes] = self.sum_sites(sites, |series| series.growth_from_zero(from, to));
+        Growth { bytes, tensors, nodes }
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let names = self.scalars.iter().chain(&self.devices).map(|name| name.capacity() + size_of::<String>());
+        self.figures.heap_bytes() + self.sites.heap_bytes() + names.sum::<usize>()
+    }
+}
+
+/// The number of a name, which is added if it is new and there is room. There is always room for the loss.
+fn enrol(names: &mut Vec<String>, name: &str) -> Option<usize> {
+    names.iter().position(|known| known == name).or_else(|| {
+        (names.len() < MAX_NAMES || name == "loss").then(|| {
+            names.push(name.to_owned());
+            names.len() - 1
+        })
+    })
+}

@@ -1,0 +1,110 @@
+//! One chart as inline SVG. Its labels are HTML, so that they keep their size when the chart stretches.
+
+use leaktop_protocol::text::{count, printable};
+use maud::{Markup, html};
+
+use crate::history::Extent;
+use crate::plot::{Plot, Window};
+use crate::run::Run;
+
+const MOST_COLUMNS: u64 = 300;
+/// Labels of toggles take turns on this many rows.
+const LABEL_ROWS: usize = 4;
+/// Only this many of the latest toggles of a run are labelled.
+const MOST_LABELS: usize = 6;
+
+/// Which line is which run.
+pub(super) fn legend(runs: &[&Run]) -> Markup {
+    html! {
+        p.legend {
+            @for (index, run) in runs.iter().enumerate() {
+                span {
+                    svg class={ "run" (index) } viewBox="0 0 30 2" { path.floor d="M0 1H30" {} }
+                    (printable(&run.name))
+                }
+            }
+        }
+    }
+}
+
+/// The same figure of one run or several, on shared axes: a line along the floor, and a band up to the peaks.
+pub(super) fn figure(lines: &[(&Run, &Plot)], window: Window) -> Markup {
+    let width = (window.to - window.from).saturating_add(1).min(MOST_COLUMNS) as usize;
+    let columns: Vec<_> = lines.iter().map(|(run, plot)| run.columns(plot, window, width)).collect();
+    let scales = lines.iter().zip(&columns).filter_map(|((_, plot), columns)| plot.scale(columns, true));
+    let (Some(scale), Some(&(first_run, first))) = (scales.reduce(Extent::join), lines.first()) else {
+        return html! {};
+    };
+    let (bottom, top) = first.unit.labels(scale);
+    let mut toggles = Vec::new();
+    for (run, _) in lines {
+        let own: Vec<_> = run.toggles().collect();
+        toggles.extend(own.iter().enumerate().filter_map(|(index, toggle)| {
+            let column = window.column_of(toggle.step.max(window.from), width)?;
+            Some((*toggle, across(column, width), own.len() - index <= MOST_LABELS))
+        }));
+    }
+    html! {
+        figure {
+            figcaption {
+                b { (printable(&first.label)) }
+                @if lines.len() == 1 {
+                    " " (first.value(first_run.steps()))
+                    @if let Some((_, rate)) = first_run.rate(first, first_run.steps()) { span.faint { " " (rate) "/step" } }
+                }
+            }
+            div.scale { span { (top) } span { (bottom) } }
+            div.plot {
+                svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(printable(&first.label)) {
+                    @for (index, columns) in columns.iter().enumerate() {
+                        @let (floor, band) = paths(columns, scale);
+                        g class={ "run" (index) } { path.band d=(band) {} path.floor d=(floor) {} }
+                    }
+                }
+                @for (index, (toggle, x, labelled)) in toggles.into_iter().enumerate() {
+                    div.toggle.late[x > 70.0] style=(format!("left:{x:.2}%"))
+                        title={ (toggle.label()) " at step " (count(toggle.step)) } {
+                        @if labelled { span style={ "top:" (index % LABEL_ROWS) "lh" } { (toggle.label()) } }
+                    }
+                }
+            }
+            div.steps { span { "step " (count(window.from)) } span { (count(window.to)) } }
+        }
+    }
+}
+
+/// The position of a column, in hundredths of the width.
+fn across(column: usize, width: usize) -> f64 {
+    100.0 * column as f64 / width.saturating_sub(1).max(1) as f64
+}
+
+/// The outlines of the floor and of the band. Unknown columns break both.
+fn paths(columns: &[Option<Extent>], scale: Extent) -> (String, String) {
+    let point =
+        |column, value| format!("{:.2} {:.1}", across(column, columns.len()), 100.0 * (1.0 - scale.share(value)));
+    let known: Vec<_> = columns.iter().enumerate().filter_map(|(column, extent)| Some((column, (*extent)?))).collect();
+    let (mut floor, mut band) = (String::new(), String::new());
+    for stretch in known.chunk_by(|before, after| before.0 + 1 == after.0) {
+        let floors: Vec<_> = stretch.iter().map(|&(column, extent)| point(column, extent.min)).collect();
+        // The closing move of no length makes a dot of a lone point.
+        floor += &format!("M{}h0", floors.join(" "));
+        if stretch.iter().any(|(_, extent)| extent.max > extent.min) {
+            let peaks: Vec<_> = stretch.iter().rev().map(|&(column, extent)| point(column, extent.max)).collect();
+            band += &format!("M{} {}Z", floors.join(" "), peaks.join(" "));
+        }
+    }
+    (floor, band)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_column_breaks_the_line_and_peaks_make_a_band() {
+        let at = |min, max| Some(Extent { min, max });
+        let (floor, band) = paths(&[at(0.0, 0.0), None, at(5.0, 10.0)], Extent { min: 0.0, max: 10.0 });
+        assert_eq!(floor, "M0.00 100.0h0M100.00 50.0h0");
+        assert_eq!(band, "M100.00 50.0 100.00 0.0Z");
+    }
+}

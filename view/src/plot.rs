@@ -1,0 +1,241 @@
+//! What the charts of the screen and of the HTML report show: which figures, over which steps, with which marks.
+
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::text;
+use leaktop_protocol::text::UNKNOWN;
+
+use crate::history::{Extent, Figure, Series};
+use crate::run::Run;
+
+/// How a figure is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Objects.
+    Count,
+    /// Memory.
+    Bytes,
+    /// Time.
+    Millis,
+    /// A scalar of the user's.
+    Scalar,
+}
+
+impl Unit {
+    /// A value, in at most eight characters but for counts beyond a hundred million.
+    pub fn value(self, value: f64) -> String {
+        match self {
+            Self::Count if value >= 1e6 => format!("{:.2} M", value / 1e6),
+            Self::Count => text::count(value as u64),
+            Self::Bytes => text::short_bytes(value as u64),
+            Self::Millis => format!("{} ms", short_number(value)),
+            Self::Scalar => short_number(value),
+        }
+    }
+
+    /// A change, for the units in which growth is a leak.
+    fn change(self, change: f64) -> Option<String> {
+        match self {
+            Self::Count => Some(text::signed_count(change)),
+            Self::Bytes => Some(text::signed_bytes(change)),
+            Self::Millis | Self::Scalar => None,
+        }
+    }
+
+    /// The labels of an axis, bottom and top. Where they would read the same, the top is the rise over the bottom.
+    pub fn labels(self, scale: Extent) -> (String, String) {
+        let (bottom, top) = (self.value(scale.min), self.value(scale.max));
+        if top != bottom {
+            return (bottom, top);
+        }
+        let rise = match scale.max - scale.min {
+            0.0 => String::new(),
+            rise => format!("+{}", self.value(rise)),
+        };
+        (bottom, if rise.len() > 8 { rise.replace(' ', "") } else { rise })
+    }
+}
+
+/// About three significant digits.
+fn short_number(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        0.001..0.1 => format!("{value:.4}"),
+        0.1..1.0 => format!("{value:.3}"),
+        1.0..10.0 => format!("{value:.2}"),
+        10.0..100.0 => format!("{value:.1}"),
+        100.0..100_000.0 => format!("{value:.0}"),
+        _ => format!("{value:.1e}"),
+    }
+}
+
+/// One chart of a run.
+#[derive(Clone, Debug)]
+pub struct Plot<'a> {
+    /// Its title.
+    pub label: String,
+    /// What it draws. `None` when the run has no such figure.
+    pub figure: Option<Figure>,
+    /// The same, once there is a sample.
+    pub series: Option<&'a Series>,
+    /// How its values are written.
+    pub unit: Unit,
+}
+
+impl Plot<'_> {
+    /// Its value at a step, in words.
+    pub fn value(&self, step: u64) -> String {
+        let missing = if self.figure.is_none() { "not recorded" } else { UNKNOWN };
+        self.series.and_then(|series| series.at(step)).map_or(missing.to_owned(), |value| self.unit.value(value))
+    }
+
+    /// The range to draw. It starts at the floor and not at zero, so that a slow leak on a large base shows.
+    pub fn scale(&self, columns: &[Option<Extent>], starts_the_run: bool) -> Option<Extent> {
+        let from = |first: usize| columns.iter().skip(first).flatten().copied().reduce(Extent::join);
+        let all = from(0)?;
+        // Warm-up would squash the rest: memory jumps from next to nothing, and the first step is slow.
+        let warm = from(usize::from(starts_the_run)).unwrap_or(all);
+        let squashed = all.max - all.min > 2.0 * (warm.max - warm.min);
+        Some(match self.unit {
+            // Jitter in the time of a step is no news.
+            Unit::Millis => Extent { min: warm.min.min(warm.max / 2.0), max: warm.max },
+            Unit::Count | Unit::Bytes if squashed => Extent { min: warm.min, max: all.max },
+            _ => all,
+        })
+    }
+}
+
+/// The steps that a chart spans, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// The first.
+    pub from: u64,
+    /// The last, never before `from`.
+    pub to: u64,
+}
+
+impl Window {
+    /// All the steps of these runs.
+    pub fn over(runs: &[Run]) -> Self {
+        let from = runs.iter().filter_map(|run| run.history.first_step()).min().unwrap_or(1);
+        Self { from, to: runs.iter().map(Run::steps).fold(from, u64::max) }
+    }
+
+    fn steps(self) -> u128 {
+        u128::from(self.to - self.from) + 1
+    }
+
+    /// The steps of each of `count` columns. With fewer steps than columns, a step takes several.
+    pub fn columns(self, count: usize) -> impl Iterator<Item = Self> {
+        let edge = move |column: usize| column as u128 * self.steps() / count as u128;
+        (0..count).map(move |column| {
+            let (start, end) = (edge(column), edge(column + 1));
+            Self { from: self.from + start as u64, to: self.from + (end.max(start + 1) - 1) as u64 }
+        })
+    }
+
+    /// The last of `count` columns that shows a step.
+    pub fn column_of(self, step: u64, count: usize) -> Option<usize> {
+        let shown = count > 0 && (self.from..=self.to).contains(&step);
+        shown.then(|| (((u128::from(step - self.from) + 1) * count as u128 - 1) / self.steps()) as usize)
+    }
+}
+
+/// A fix going on or off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Toggle {
+    /// The steps complete at that moment.
+    pub step: u64,
+    /// The fix that went on, or `None` for one that went off.
+    pub on: Option<FixKind>,
+}
+
+impl Toggle {
+    /// `detach` or `off`.
+    pub fn label(self) -> String {
+        self.on.map_or("off".to_owned(), |fix| fix.to_string())
+    }
+}
+
+impl Run {
+    /// A chart of one figure.
+    pub fn plot(&self, label: &str, figure: Option<Figure>, unit: Unit) -> Plot<'_> {
+        Plot { label: label.to_owned(), figure, series: figure.and_then(|figure| self.history.series(figure)), unit }
+    }
+
+    /// The chart of the scalar `loss`, or failing that of the first scalar.
+    pub fn loss_plot(&self) -> Plot<'_> {
+        let first = self.last.as_ref().and_then(|sample| sample.scalars.keys().next());
+        let name = first.filter(|_| self.history.scalar("loss").is_none()).map_or("loss", String::as_str);
+        self.plot(name, self.history.scalar(name).map(Figure::Scalar), Unit::Scalar)
+    }
+
+    /// The charts that the same step of different runs can be compared by.
+    pub fn shared_plots(&self) -> [Plot<'_>; 4] {
+        [
+            self.plot("memory", Some(Figure::Bytes), Unit::Bytes),
+            self.plot("nodes", Some(Figure::Nodes), Unit::Count),
+            self.loss_plot(),
+            self.plot("tensors", Some(Figure::Tensors), Unit::Count),
+        ]
+    }
+
+    /// Every chart of the run, the most telling first.
+    pub fn plots(&self) -> Vec<Plot<'_>> {
+        let devices = self.last.iter().flat_map(|sample| &sample.devices);
+        let mut memories: Vec<_> = devices
+            .filter_map(|device| {
+                let figure = Figure::DeviceTensors(self.history.device(&device.name)?);
+                Some(self.plot(&format!("{} memory", device.name), Some(figure), Unit::Bytes))
+            })
+            .collect();
+        // The accelerator comes first, unless the leak is on another device.
+        let rise = |plot: &Plot| plot.series.and_then(|series| series.growth(self.steps() / 4, self.steps()));
+        if !self.diagnosis.findings.is_empty() {
+            memories.sort_by_cached_key(|plot| std::cmp::Reverse(rise(plot).unwrap_or(0.0) as u64));
+        }
+        let mut memories = memories.into_iter();
+        let loss = self.loss_plot();
+        let mut plots = vec![
+            self.plot("tensors", Some(Figure::Tensors), Unit::Count),
+            self.plot("graph nodes", Some(Figure::Nodes), Unit::Count),
+            memories.next().unwrap_or_else(|| self.plot("memory", Some(Figure::Bytes), Unit::Bytes)),
+            loss.clone(),
+            self.plot("RSS", Some(Figure::Rss), Unit::Bytes),
+            self.plot("step time", Some(Figure::Millis), Unit::Millis),
+            self.plot("heap", Some(Figure::Heap), Unit::Bytes),
+            self.plot("backward graph", Some(Figure::BackwardNodes), Unit::Count),
+        ];
+        plots.extend(memories);
+        let names = self.last.iter().flat_map(|sample| sample.scalars.keys()).filter(|name| **name != loss.label);
+        let scalars = names.filter_map(|name| Some((name, Figure::Scalar(self.history.scalar(name)?))));
+        plots.extend(scalars.map(|(name, figure)| self.plot(name, Some(figure), Unit::Scalar)));
+        plots
+    }
+
+    /// The floor and peak of each column of a chart. Steps that the run has not reached are gaps.
+    pub fn columns(&self, plot: &Plot, window: Window, count: usize) -> Vec<Option<Extent>> {
+        let column = |steps: Window| plot.series.filter(|_| steps.from <= self.steps())?.extent(steps.from, steps.to);
+        window.columns(count).map(column).collect()
+    }
+
+    /// How fast a chart's floor rises at a step, as a number and in words. `None` where growth is no leak.
+    pub fn rate(&self, plot: &Plot, step: u64) -> Option<(f64, String)> {
+        let growth = plot.series?.growth(self.segment_start(step), step)?;
+        Some((growth, plot.unit.change(growth)?))
+    }
+
+    /// Each time that a fix went on or off. A refusal changed nothing and is left out.
+    pub fn toggles(&self) -> impl Iterator<Item = Toggle> {
+        let applied = self.diagnosis.fixes.iter().filter(|trial| trial.until_step != Some(trial.step));
+        applied.flat_map(|trial| {
+            let off = trial.until_step.map(|step| Toggle { step, on: None });
+            [Toggle { step: trial.step, on: Some(trial.fix) }].into_iter().chain(off)
+        })
+    }
+
+    /// Where the rate at a step is measured from: far enough back to span a sawtooth, but not across a toggle.
+    pub fn segment_start(&self, step: u64) -> u64 {
+        let toggled = self.toggles().map(|toggle| toggle.step.saturating_add(1)).filter(|&after| after <= step).max();
+        (step / 4).max(step.saturating_sub(1_024)).max(toggled.unwrap_or(0)).max(self.history.first_step().unwrap_or(0))
+    }
+}

@@ -1,0 +1,230 @@
+//! The JSON report. Its keys are a promise, so they are spelled out here rather than borrowed from the events.
+
+use std::collections::BTreeMap;
+
+use leaktop_protocol::codec::FORMAT;
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::event::{DeviceSample, End, Ending, Sample};
+use leaktop_protocol::finding::{Excerpt, Finding, Forecast, Growth, Kind, Note, Status, Trial, Verdict};
+use leaktop_protocol::site::Place;
+use serde::Serialize;
+
+use crate::board::Board;
+use crate::comparison::Lane;
+use crate::run::Run;
+
+#[derive(Serialize)]
+struct Report<'a, Body> {
+    format: u64,
+    program: &'a str,
+    #[serde(flatten)]
+    body: Body,
+}
+
+#[derive(Serialize)]
+struct Compared<'a> {
+    best: Option<&'a str>,
+    recommendation: &'a str,
+    verdict: Verdict,
+    lanes: Vec<LaneEntry<'a>>,
+}
+
+#[derive(Serialize)]
+struct LaneEntry<'a> {
+    #[serde(flatten)]
+    row: &'a Lane,
+    #[serde(flatten)]
+    state: State<'a>,
+    findings: Vec<Ranked<FindingEntry<'a>>>,
+    fixes: &'a [Trial],
+}
+
+#[derive(Serialize)]
+struct Watched<'a> {
+    #[serde(flatten)]
+    state: State<'a>,
+    findings: Vec<Ranked<FindingEntry<'a>>>,
+    suspects: Vec<Ranked<FindingEntry<'a>>>,
+    notes: Vec<Ranked<&'a Note>>,
+    fixes: Vec<Ranked<&'a Trial>>,
+    warnings: Vec<&'a String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    processes: Vec<Process<'a>>,
+}
+
+#[derive(Serialize)]
+struct Process<'a> {
+    name: &'a str,
+    rank: Option<u32>,
+    #[serde(flatten)]
+    state: State<'a>,
+}
+
+#[derive(Serialize)]
+struct State<'a> {
+    steps: u64,
+    verdict: Verdict,
+    ended: Option<Ending>,
+    reason: Option<&'a str>,
+    full_in: Option<&'a Forecast>,
+    dropped_samples: u64,
+    last: Option<Last<'a>>,
+}
+
+impl<'a> State<'a> {
+    fn of(run: &'a Run, end: Option<&'a End>) -> Self {
+        Self {
+            steps: run.steps(),
+            verdict: run.diagnosis.verdict,
+            ended: end.map(|end| end.ended),
+            reason: end.and_then(|end| end.reason.as_deref()),
+            full_in: run.diagnosis.full_in.as_ref(),
+            dropped_samples: run.last.as_ref().map_or(0, |last| last.dropped),
+            last: run.last.as_ref().map(Last::of),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Last<'a> {
+    step: u64,
+    tensors: u64,
+    bytes: u64,
+    nodes: u64,
+    backward_nodes: u64,
+    rss: Option<u64>,
+    scalars: &'a BTreeMap<String, Option<f64>>,
+    devices: &'a [DeviceSample],
+}
+
+impl<'a> Last<'a> {
+    fn of(sample: &'a Sample) -> Self {
+        let Sample { step, tensors, bytes, nodes, backward_nodes, rss, ref scalars, ref devices, .. } = *sample;
+        Self { step, tensors, bytes, nodes, backward_nodes, rss, scalars, devices }
+    }
+}
+
+#[derive(Serialize)]
+struct FindingEntry<'a> {
+    kind: Kind,
+    status: Status,
+    sites: &'a [Place],
+    source: &'a [Excerpt],
+    holder: Option<&'a str>,
+    growth_per_step: Growth,
+    since_step: u64,
+    confirmed_step: Option<u64>,
+    fixes: &'a [FixKind],
+    advice: &'a str,
+    evidence: &'a [String],
+}
+
+#[derive(Serialize)]
+struct Ranked<T> {
+    #[serde(flatten)]
+    entry: T,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ranks: Vec<u32>,
+}
+
+/// Lists once what several processes have in common, with the ranks that have it.
+pub(super) fn merge<'a, T>(
+    runs: &[&'a Run],
+    items: impl Fn(&'a Run) -> &'a [T],
+    is_same: impl Fn(&T, &T) -> bool,
+) -> Vec<(&'a T, Vec<&'a Run>)> {
+    let mut merged: Vec<(&T, Vec<&Run>)> = Vec::new();
+    for &run in runs {
+        for item in items(run) {
+            let is_elsewhere = |owners: &[&Run]| owners.last().is_none_or(|&last| !std::ptr::eq(last, run));
+            match merged.iter_mut().find(|(known, owners)| is_same(known, item) && is_elsewhere(owners)) {
+                Some((_, owners)) => owners.push(run),
+                None => merged.push((item, vec![run])),
+            }
+        }
+    }
+    merged
+}
+
+/// Findings of several processes: the first of each, then the second of each, and so on, the fastest first.
+pub(super) fn merge_findings<'a>(
+    runs: &[&'a Run],
+    list: impl Fn(&'a Run) -> &'a [Finding] + Copy,
+) -> Vec<(&'a Finding, Vec<&'a Run>)> {
+    // Machines may keep the same code in different folders.
+    let head = |finding: &Finding| (finding.kind, finding.sites.first().map(Place::to_string));
+    let mut merged = merge(runs, list, |one, other| head(one) == head(other));
+    merged.sort_by_key(|(finding, owners)| {
+        let place = list(owners[0]).iter().position(|own| std::ptr::eq(own, *finding));
+        (place, std::cmp::Reverse(finding.growth_per_step.bytes as u64))
+    });
+    merged
+}
+
+pub(super) fn is_same_trial(one: &Trial, other: &Trial) -> bool {
+    (one.fix, &one.sites, one.step, one.outcome) == (other.fix, &other.sites, other.step, other.outcome)
+}
+
+fn ranked<T>((entry, owners): (T, Vec<&Run>)) -> Ranked<T> {
+    let mut ranks: Vec<_> = owners.into_iter().filter_map(Run::rank).collect();
+    ranks.dedup();
+    Ranked { entry, ranks }
+}
+
+fn findings<'a>(runs: &[&'a Run], list: impl Fn(&'a Run) -> &'a [Finding] + Copy) -> Vec<Ranked<FindingEntry<'a>>> {
+    let entry = |finding: &'a Finding| FindingEntry {
+        kind: finding.kind,
+        status: finding.status,
+        sites: &finding.sites,
+        source: &finding.source,
+        holder: finding.holder.as_deref(),
+        growth_per_step: finding.growth_per_step,
+        since_step: finding.since_step,
+        confirmed_step: finding.confirmed_step,
+        fixes: &finding.fixes,
+        advice: &finding.advice,
+        evidence: &finding.evidence,
+    };
+    merge_findings(runs, list).into_iter().map(|(finding, owners)| ranked((entry(finding), owners))).collect()
+}
+
+/// When one rank dies, its launcher kills the others. The ending that says most is the cause.
+fn gravest_end<'a>(runs: &[&'a Run]) -> Option<&'a End> {
+    let gravity = |end: &&End| {
+        let order = [Ending::Finished, Ending::Stopped, Ending::Killed, Ending::Failed, Ending::OutOfMemory];
+        order.iter().position(|&ending| ending == end.ended)
+    };
+    let ends: Option<Vec<_>> = runs.iter().map(|run| run.end.as_ref()).collect();
+    ends?.into_iter().rev().max_by_key(gravity)
+}
+
+/// The report on a board, indented and with a line end.
+pub fn json(board: &Board) -> String {
+    let (program, runs, unstarted) = (board.title.as_str(), board.in_order(), Run::default());
+    let text = if let Some(comparison) = &board.comparison {
+        let lanes = comparison.lanes.iter().zip(&board.runs).map(|(row, run)| LaneEntry {
+            row,
+            state: State::of(run, run.end.as_ref()),
+            findings: findings(&[run], |run| &run.diagnosis.findings),
+            fixes: &run.diagnosis.fixes,
+        });
+        let (best, recommendation) = (comparison.best.as_deref(), &comparison.recommendation);
+        let body = Compared { best, recommendation, verdict: board.verdict(), lanes: lanes.collect() };
+        serde_json::to_string_pretty(&Report { format: FORMAT, program, body })
+    } else {
+        let several = runs.iter().filter(|_| runs.len() > 1);
+        let body = Watched {
+            state: State::of(board.leading_run().unwrap_or(&unstarted), gravest_end(&runs)),
+            findings: findings(&runs, |run| &run.diagnosis.findings),
+            suspects: findings(&runs, |run| &run.diagnosis.suspects),
+            notes: merge(&runs, |run| &run.diagnosis.notes, Note::eq).into_iter().map(ranked).collect(),
+            fixes: merge(&runs, |run| &run.diagnosis.fixes, is_same_trial).into_iter().map(ranked).collect(),
+            warnings: merge(&runs, |run| &run.warnings, String::eq).into_iter().map(|(text, _)| text).collect(),
+            processes: several
+                .map(|run| Process { name: &run.name, rank: run.rank(), state: State::of(run, run.end.as_ref()) })
+                .collect(),
+        };
+        serde_json::to_string_pretty(&Report { format: FORMAT, program, body })
+    };
+    text.expect("every key of a report is a string") + "\n"
+}

@@ -1,0 +1,205 @@
+//! What a viewer knows of one training process.
+
+use std::collections::BTreeMap;
+
+use leaktop_protocol::event::{End, Event, Sample, Start};
+use leaktop_protocol::finding::{Diagnosis, Growth};
+use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
+
+use crate::history::{Detail, Figure, History};
+use crate::weight::Weight;
+
+/// Older warnings make way for newer ones.
+const MAX_WARNINGS: usize = 200;
+/// The first steps pay for lazy set-up, so they do not count towards the time per step.
+const WARM_UP_SAMPLES: u64 = 5;
+
+/// The events of one process, folded into its present state and its history.
+#[derive(Debug, Default)]
+pub struct Run {
+    /// The lane or rank, when there are several runs.
+    pub name: String,
+    /// `None` until the process has attached.
+    pub start: Option<Start>,
+    /// The sites defined so far.
+    pub sites: BTreeMap<SiteId, Site>,
+    /// The last completed step.
+    pub last: Option<Sample>,
+    /// The latest diagnosis.
+    pub diagnosis: Diagnosis,
+    /// Whether training has confirmed that it is held.
+    pub paused: bool,
+    /// What the user must hear, oldest first.
+    pub warnings: Vec<String>,
+    /// `None` while it runs.
+    pub end: Option<End>,
+    /// The samples so far.
+    pub history: History,
+    /// The sites of each place, but for the adopted one.
+    places: BTreeMap<Place, Vec<SiteId>>,
+    /// The heap that `sites` and `places` take.
+    site_bytes: usize,
+    events: u64,
+    samples: u64,
+    /// The time of the steps after warm-up; during it, of those so far.
+    total_ms: f64,
+}
+
+impl Run {
+    pub(crate) fn new(name: String, detail: Detail) -> Self {
+        Self { name, history: History::new(detail), ..Self::default() }
+    }
+
+    /// Takes in the next event.
+    pub fn apply(&mut self, event: Event) {
+        self.events += 1;
+        match event {
+            Event::Start(start) => self.start = Some(start),
+            Event::Site(site) => self.define(site),
+            Event::Sample(sample) => {
+                self.total_ms = sample.ms + if self.samples == WARM_UP_SAMPLES { 0.0 } else { self.total_ms };
+                self.samples += 1;
+                self.history.record(&sample);
+                self.last = Some(sample);
+            }
+            Event::Diagnosis(diagnosis) => self.diagnosis = *diagnosis,
+            Event::Paused { paused } => self.paused = paused,
+            Event::Warning { text } => {
+                if self.warnings.len() >= MAX_WARNINGS {
+                    self.warnings.remove(0);
+                }
+                self.warnings.push(text);
+            }
+            Event::End(end) => self.end = Some(end),
+            Event::Unknown => {}
+        }
+    }
+
+    /// A site keeps its first definition.
+    fn define(&mut self, site: Site) {
+        if site.id as usize >= MAX_SITES || self.sites.contains_key(&site.id) {
+            return;
+        }
+        // The nodes of a B-tree that is filled in order are about half empty.
+        self.site_bytes += site.weight() + 2 * size_of::<(SiteId, Site)>();
+        if site.id != ADOPTED {
+            let members = self.places.entry(site.place()).or_insert_with_key(|place| {
+                self.site_bytes += place.weight() + 2 * size_of::<(Place, Vec<SiteId>)>();
+                Vec::new()
+            });
+            self.site_bytes -= members.weight();
+            members.push(site.id);
+            self.site_bytes += members.weight();
+        }
+        self.sites.insert(site.id, site);
+    }
+
+    pub(crate) fn places(&self) -> &BTreeMap<Place, Vec<SiteId>> {
+        &self.places
+    }
+
+    /// Steps completed.
+    pub fn steps(&self) -> u64 {
+        self.last.as_ref().map_or(0, |sample| sample.step)
+    }
+
+    /// Events taken in. A viewer redraws when this changes.
+    pub fn events(&self) -> u64 {
+        self.events
+    }
+
+    /// The most bytes of tensors at any step's end.
+    pub fn peak_bytes(&self) -> Option<u64> {
+        Some(self.history.series(Figure::Bytes)?.extent(0, u64::MAX)?.max as u64)
+    }
+
+    /// The mean time of a step, without the first few.
+    pub fn ms_per_step(&self) -> Option<f64> {
+        let counted = if self.samples > WARM_UP_SAMPLES { self.samples - WARM_UP_SAMPLES } else { self.samples };
+        (counted > 0).then(|| self.total_ms / counted as f64)
+    }
+
+    /// How much the floors of the totals rise per step over `from..=to`. `None` for fewer than two steps of the run.
+    pub fn growth(&self, from: u64, to: u64) -> Option<Growth> {
+        self.history.growth(from, to.min(self.steps()))
+    }
+
+    /// The figures at a step, without its sites. What has no history, such as the size of a device, is the latest.
+    pub fn sample_at(&self, step: u64) -> Option<Sample> {
+        let last = self.last.as_ref()?;
+        let (scalars, devices) = (last.scalars.clone(), last.devices.clone());
+        let mut sample = Sample { scalars, devices, sites: Vec::new(), digest: None, ..*last };
+        if step >= last.step {
+            return Some(sample);
+        }
+        let value = |figure| self.history.series(figure)?.at(step);
+        let whole = |figure| value(figure).map(|value| value as u64);
+        (sample.step, sample.ms) = (step, value(Figure::Millis)?);
+        (sample.tensors, sample.bytes) = (whole(Figure::Tensors)?, whole(Figure::Bytes)?);
+        (sample.nodes, sample.backward_nodes) = (whole(Figure::Nodes)?, whole(Figure::BackwardNodes)?);
+        (sample.rss, sample.heap, sample.host_free) = (whole(Figure::Rss), whole(Figure::Heap), None);
+        for (name, scalar) in &mut sample.scalars {
+            *scalar = self.history.scalar(name).and_then(|number| value(Figure::Scalar(number)));
+        }
+        sample.devices.retain_mut(|device| {
+            let Some(number) = self.history.device(&device.name) else { return false };
+            let Some(tensor_bytes) = whole(Figure::DeviceTensors(number)) else { return false };
+            (device.tensor_bytes, device.requested, device.allocated) = (tensor_bytes, None, None);
+            device.reserved = whole(Figure::DeviceReserved(number));
+            device.used = whole(Figure::DeviceUsed(number));
+            device.process = whole(Figure::DeviceProcess(number));
+            true
+        });
+        Some(sample)
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let latest = self.last.weight() + self.diagnosis.weight() + self.warnings.weight();
+        self.history.heap_bytes() + self.site_bytes + latest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use leaktop_protocol::event::SiteCounts;
+
+    fn run(samples: impl IntoIterator<Item = Sample>) -> Run {
+        let mut run = Run::default();
+        samples.into_iter().for_each(|sample| run.apply(Event::Sample(sample)));
+        run
+    }
+
+    #[test]
+    fn dropped_samples_leave_the_rate_as_it_is() {
+        let run = run((10..=1_000).step_by(10).map(|step| Sample { step, nodes: 5 * step, ..Sample::default() }));
+        assert_eq!(run.growth(200, 799).map(|growth| growth.nodes), Some(5.0));
+        assert_eq!(run.sample_at(205).map(|sample| sample.nodes), Some(1_000));
+    }
+
+    #[test]
+    fn a_site_keeps_its_counts_until_a_sample_mentions_it_again() {
+        let sites = |step| {
+            Vec::from_iter((step % 10 == 0).then_some(SiteCounts { site: 1, bytes: step, ..Default::default() }))
+        };
+        let run = run((1..=25).map(|step| Sample { step, sites: sites(step), ..Sample::default() }));
+        assert_eq!([9, 10, 19, 25].map(|step| run.history.site_counts(&[1], step).bytes), [0, 10, 10, 20]);
+    }
+
+    #[test]
+    fn the_time_per_step_leaves_out_the_warm_up() {
+        let sample = |step| Sample { step, ms: if step == 1 { 900.0 } else { 10.0 }, ..Sample::default() };
+        assert_eq!([0, 1, 20].map(|steps| run((1..=steps).map(sample)).ms_per_step()), [None, Some(900.0), Some(10.0)]);
+    }
+
+    #[test]
+    fn memory_stops_growing_even_with_a_new_scalar_on_every_step() {
+        let sample = |step| Sample {
+            step,
+            bytes: step,
+            scalars: [(format!("{step:9}"), Some(1.0))].into(),
+            ..Sample::default()
+        };
+        assert_eq!(run((1..=5_000).map(sample)).heap_bytes(), run((1..=30_000).map(sample)).heap_bytes());
+    }
+}
