@@ -26,5 +26,5 @@ pub use system::heap::{malloc_bytes, report_viewer_heap};
 pub use system::host::{host_free, rss};
 pub use system::nvml::describe_gpus;
 pub use system::process::{at_exit, die_with_parent};
-pub use system::signals::{HeldSignals, is_signal_ignored};
+pub use system::signals::{HeldSignals, is_signal_ignored, spawn_thread, with_signals_blocked};
 pub use watch::{Config, Link, StartError, Summary, Watch};
