@@ -38,8 +38,10 @@ mod error;
 #[cfg(feature = "tch")]
 mod monitor;
 mod options;
+mod prompt;
 mod report;
 mod session;
+mod socket;
 mod viewer;
 
 pub use error::Error;

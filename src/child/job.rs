@@ -1,18 +1,31 @@
 //! One child of the viewer: the program of `run`, or a lane of `compare`.
 
-use std::io;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::{Arc, OnceLock};
+use std::{fs, io};
 
-use leaktop_protocol::event::{End, Ending, Event};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use leaktop_probe::is_signal_ignored;
+use leaktop_protocol::event::{End, Ending};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpgid, getpgrp, kill_process, kill_process_group, waitid};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use signal_hook::low_level::signal_name;
 
 use crate::Error;
 use crate::options::SOCKET;
+use crate::socket::Connections;
+
+/// The signal that has stopped a child, while it is stopped.
+pub fn stopped_by(child: Pid) -> Option<Signal> {
+    let status = waitid(WaitId::Pid(child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
+    Signal::from_named_raw(status.ok()??.stopping_signal()?)
+}
+
+/// Whether a child is stopped because it has used the terminal from the background.
+pub fn is_waiting_for_terminal(child: Pid) -> bool {
+    matches!(stopped_by(child), Some(Signal::TTIN | Signal::TTOU))
+}
 
 enum Stage {
     Waiting(Box<Command>),
@@ -25,35 +38,44 @@ enum Stage {
 
 pub struct Job {
     stage: Stage,
-    listener: UnixListener,
-    pid: Option<Pid>,
+    /// Set once it has started.
+    pub pid: Arc<OnceLock<Pid>>,
     /// Whether it leads a process group, which the terminal's signals do not reach.
     pub has_own_group: bool,
-    /// The runs of its processes, each with the process's id.
-    pub runs: Vec<(usize, u32)>,
-    /// The events of a process that ended without a step, to show if no other has any.
-    pub stepless: Vec<Event>,
+    /// The index of its socket among the connections.
+    pub source: usize,
     pub is_concluded: bool,
 }
 
 impl Job {
-    pub fn new(mut command: Command, socket: &Path, has_own_group: bool) -> Result<Self, Error> {
-        let listener =
-            UnixListener::bind(socket).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        let listener = listener.map_err(Error::cannot("open a socket for the program (TMPDIR chooses where)"))?;
+    pub fn new(
+        mut command: Command,
+        connections: &mut Connections,
+        socket: &Path,
+        has_own_group: bool,
+    ) -> Result<Self, Error> {
+        let source = connections.listen(socket)?;
         command.env(SOCKET, socket);
         if has_own_group {
             command.process_group(0);
         }
-        let (stage, runs, stepless) = (Stage::Waiting(Box::new(command)), Vec::new(), Vec::new());
-        Ok(Self { stage, listener, pid: None, has_own_group, runs, stepless, is_concluded: false })
+        let stage = Stage::Waiting(Box::new(command));
+        Ok(Self { stage, pid: Arc::default(), has_own_group, source, is_concluded: false })
     }
 
-    /// Starts it, if it is waiting.
-    pub fn start(&mut self) {
+    /// Its command, until it starts.
+    pub fn command(&self) -> Option<&Command> {
+        if let Stage::Waiting(command) = &self.stage { Some(command) } else { None }
+    }
+
+    /// Starts it, if it is waiting. It inherits the calling thread's blocked signals.
+    pub fn start(&mut self, connections: &mut Connections) {
         if let Stage::Waiting(command) = &mut self.stage {
             let child = command.spawn();
-            self.pid = child.as_ref().ok().map(Pid::from_child);
+            if let Ok(child) = &child {
+                self.pid.get_or_init(|| Pid::from_child(child));
+                connections.set_main_pid(self.source, child.id());
+            }
             self.stage = child.map_or_else(|error| Stage::Exited(Err(error)), Stage::Running);
         }
     }
@@ -64,12 +86,26 @@ impl Job {
         }
     }
 
-    pub fn accept(&self) -> Option<UnixStream> {
-        self.listener.accept().ok().map(|(socket, _)| socket)
+    fn running_pid(&self) -> Option<Pid> {
+        self.pid.get().copied().filter(|_| matches!(self.stage, Stage::Running(_)))
     }
 
-    pub fn is_process(&self, pid: u32) -> bool {
-        self.pid.is_some_and(|own| own.as_raw_nonzero().get().cast_unsigned() == pid)
+    /// Whether it started in our process group and has made one of its own since.
+    pub fn has_left_our_group(&self) -> bool {
+        !self.has_own_group && self.running_pid().is_some_and(|pid| getpgid(Some(pid)) != Ok(getpgrp()))
+    }
+
+    pub fn is_waiting_for_terminal(&self) -> bool {
+        self.running_pid().is_some_and(is_waiting_for_terminal)
+    }
+
+    /// Whether it ignores SIGINT, as a job that a script has put in the background does.
+    pub fn ignores_interrupts(&self) -> bool {
+        let ignored = || {
+            let status = fs::read_to_string(format!("/proc/{}/status", self.running_pid()?.as_raw_nonzero())).ok()?;
+            u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
+        };
+        ignored().map_or_else(|| is_signal_ignored(SIGINT), |mask| mask & 1 << (SIGINT - 1) != 0)
     }
 
     /// Whether it has exited since the last call.
@@ -85,14 +121,14 @@ impl Job {
     }
 
     pub fn signal(&self, signal: Signal) {
-        if let (Stage::Running(_), Some(pid)) = (&self.stage, self.pid) {
+        if let Some(pid) = self.running_pid() {
             let _ = if self.has_own_group { kill_process_group(pid, signal) } else { kill_process(pid, signal) };
         }
     }
 
     /// Kills what it has left behind in its group. Call it as soon as it has exited.
-    pub fn sweep(&self) {
-        let _ = self.pid.filter(|_| self.has_own_group).map(|pid| kill_process_group(pid, Signal::KILL));
+    pub fn kill_leftovers(&self) {
+        let _ = self.pid.get().filter(|_| self.has_own_group).map(|&pid| kill_process_group(pid, Signal::KILL));
     }
 
     /// Its exit code as a shell would give it.

@@ -1,14 +1,17 @@
-//! Watches programs in processes of their own, which send their events over a private socket.
+//! Owns the processes of `run` and `compare`: starts them, signals them, and carries their output and input.
 
-mod connection;
 mod job;
-mod output;
+mod keyboard;
 mod program;
+mod pty;
+mod relay;
 mod signals;
 mod supervisor;
+mod witness;
 
 pub use self::job::Job;
-pub use self::output::Relay;
+pub use self::keyboard::Keyboard;
 pub use self::program::{Program, Workspace, find_python, python_module};
-pub use self::signals::{Signals, closing_signals};
+pub use self::relay::Relay;
+pub use self::signals::closing_signals;
 pub use self::supervisor::{Order, Outcome, Supervisor};

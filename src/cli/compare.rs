@@ -9,11 +9,12 @@ use leaktop_tui::{Exit, Mode};
 
 use super::args::{CompareArgs, Training, Words};
 use super::demo::{Scenario, scenario_names, scenarios};
-use super::run::{attend, prepare};
+use super::run::{Children, prepare};
 use super::{FAILURE_CODE, Host, exit_code};
 use crate::Error;
-use crate::child::{Job, Program, Relay, Signals, Supervisor, closing_signals};
+use crate::child::{Job, Program, Relay, Supervisor, closing_signals};
 use crate::options::{LANE, variable};
+use crate::socket::Connections;
 use crate::viewer::Hub;
 
 /// Enough for every scenario's leak to be found and its fixes measured.
@@ -68,6 +69,7 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
     let screen = viewer.open_screen(&options.showing);
 
     let relay = Relay::new(viewer.output.clone(), screen.is_some());
+    let mut connections = Connections::new(hub);
     let plans = [&[][..]].into_iter().chain(fixes.iter().map(slice::from_ref));
     let jobs = lanes.iter().zip(plans).enumerate().map(|(index, (lane, plan))| {
         let mut command = workspace.command(&program);
@@ -79,11 +81,13 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
         }
         relay.label(&mut command, &lane.name)?;
         die_with_parent(&mut command);
-        Job::new(command, &workspace.socket(index), true)
+        Job::new(command, &mut connections, &workspace.socket(index), true)
     });
-    let supervisor = Supervisor::new(hub, jobs.collect::<Result<_, _>>()?, Signals::catch(true)?);
+    let jobs = jobs.collect::<Result<_, _>>()?;
+    let supervisor = Supervisor::new(connections, jobs)?;
     let at_once = if args.sequential { 1 } else { lanes.len() };
-    let (outcome, exit) = attend(supervisor, at_once, &viewer, screen.map(|screen| (screen, Mode::Compare)), relay)?;
+    let children = Children { supervisor, at_once, orders: flume::unbounded(), relay, keyboard: None };
+    let (outcome, exit) = children.show(&viewer, screen, Mode::Compare)?;
 
     // A lane that dies is a result, but a comparison in which nothing trained is none.
     let board = viewer.board.lock();

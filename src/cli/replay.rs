@@ -43,10 +43,10 @@ pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, E
         Ok(reports.write(&filled.board.lock()))
     })?;
     if let Some(screen) = viewer.open_screen(&showing) {
-        viewer.show(screen, Mode::Replay { follow }, |_, _| ());
+        viewer.show(screen, Mode::Replay { follow }, None, |_, _| ());
         viewer.interrupt.store(true, Relaxed);
     }
-    viewer.log(|| ());
+    viewer.log(Mode::Replay { follow }, || ());
     let written = join(reading)?;
     Ok(exit_code(&viewer.board.lock(), &showing, 0, written))
 }

@@ -1,13 +1,17 @@
 //! `leaktop run`: one program, watched from its parent.
 
-use leaktop_tui::{Exit, Mode, Screen};
+use std::thread;
+
+use flume::{Receiver, Sender};
+use leaktop_tui::{Exit, Mode, Prompts, Screen};
 
 use super::args::RunArgs;
 use super::{Host, exit_code};
 use crate::Error;
-use crate::child::{Job, Order, Outcome, Program, Relay, Signals, Supervisor, Workspace, closing_signals};
+use crate::child::{Job, Keyboard, Order, Outcome, Program, Relay, Supervisor, Workspace, closing_signals};
 use crate::options::Options;
-use crate::viewer::{Hub, Reports, Viewer, join, say, spawn};
+use crate::socket::Connections;
+use crate::viewer::{Hub, Reports, Viewer, join, say_on_fresh_line, spawn};
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
     let options = args.options.or_env()?;
@@ -32,43 +36,61 @@ pub fn watch(program: &Program, options: &Options, mode: Mode) -> Result<i32, Er
     let mut command = workspace.command(program);
     options.pass_to(&mut command, &options.fix);
     let mut relay = Relay::new(viewer.output.clone(), screen.is_some());
-    if screen.is_some() {
-        relay.lend_terminal(&mut command)?;
-        command.envs((mode == Mode::Demo).then_some(("LEAKTOP_PACED", "1")));
-    }
+    let pty = screen.is_some().then(|| relay.lend_terminal(&mut command)).transpose()?;
+    command.envs((screen.is_some() && mode == Mode::Demo).then_some(("LEAKTOP_PACED", "1")));
+    let mut connections = Connections::new(hub);
     // Headless, the program stays in the terminal's foreground, where it can read its input.
-    let job = Job::new(command, &workspace.socket(0), screen.is_some())?;
-    let supervisor = Supervisor::new(hub, vec![job], Signals::catch(screen.is_some())?);
-    let (outcome, exit) = attend(supervisor, 1, &viewer, screen.map(|screen| (screen, mode)), relay)?;
+    let job = Job::new(command, &mut connections, &workspace.socket(0), screen.is_some())?;
+    let orders = flume::unbounded();
+    let keyboard =
+        pty.map(|pty| Keyboard::new(pty, job.pid.clone(), relay.outlet.clone(), orders.0.clone(), viewer.clone()));
+    let children =
+        Children { supervisor: Supervisor::new(connections, vec![job])?, at_once: 1, orders, relay, keyboard };
+    let (outcome, exit) = children.show(&viewer, screen, mode)?;
     let code = if mode == Mode::Demo && exit == Some(Exit::StopTraining) { 0 } else { outcome.code };
     Ok(exit_code(&viewer.board.lock(), &options.showing, code, outcome.written))
 }
 
-/// Shows the children until they have ended and the user has seen enough. Also gives how the screen closed.
-pub fn attend(
-    supervisor: Supervisor,
-    at_once: usize,
-    viewer: &Viewer,
-    screen: Option<(Screen, Mode)>,
-    mut relay: Relay,
-) -> Result<(Outcome, Option<Exit>), Error> {
-    let (orders, taken) = flume::unbounded();
-    let supervising = spawn("children", move || Ok(supervisor.run(at_once, &taken)))?;
-    let exit = screen.map(|(screen, mode)| {
-        let sender = orders.clone();
-        let exit = viewer.show(screen, mode, move |run, command| drop(sender.send(Order::Command(run, command))));
-        let order = match (exit, mode) {
-            (Exit::StopTraining, Mode::Attached) => Order::Interrupt,
-            (Exit::StopTraining, _) => Order::Dismiss,
-            _ => Order::Leave,
-        };
-        let is_training = orders.send(order).is_ok();
-        relay.release();
-        if is_training && exit == Exit::LeaveRunning {
-            say("training goes on, with the log in place of the screen");
-        }
-        exit
-    });
-    viewer.log(|| relay.finish());
-    Ok((join(supervising)?, exit))
+/// Children that are ready to start.
+pub struct Children {
+    pub supervisor: Supervisor,
+    pub at_once: usize,
+    pub orders: (Sender<Order>, Receiver<Order>),
+    pub relay: Relay,
+    /// For a child that has a terminal of its own.
+    pub keyboard: Option<Keyboard>,
+}
+
+impl Children {
+    /// Shows them until they have ended and the user has seen enough. Also gives how the screen closed.
+    pub fn show(self, viewer: &Viewer, screen: Option<Screen>, mode: Mode) -> Result<(Outcome, Option<Exit>), Error> {
+        let Self { supervisor, at_once, orders: (orders, taken), mut relay, mut keyboard } = self;
+        // Not `spawn`, whose blocked signals the children would inherit.
+        let thread = thread::Builder::new().name("leaktop-children".to_owned());
+        let supervising = thread.spawn(move || Ok(supervisor.run(at_once, &taken)));
+        let supervising = supervising.map_err(Error::cannot("start a thread"))?;
+        let exit = screen.map(|screen| {
+            let (sender, prompts) = (orders.clone(), keyboard.as_mut().map(|keyboard| keyboard as &mut dyn Prompts));
+            let send = move |run, command| drop(sender.send(Order::Command(run, command)));
+            let exit = viewer.show(screen, mode, prompts, send);
+            let order = match (exit, mode) {
+                (Exit::StopTraining, Mode::Attached) => Order::Interrupt,
+                (Exit::StopTraining, _) => Order::Terminate,
+                _ => Order::Leave,
+            };
+            let is_training = orders.send(order).is_ok();
+            relay.release();
+            if is_training && exit == Exit::LeaveRunning {
+                let news = "training goes on, with the log in place of the screen";
+                say_on_fresh_line(std::io::stderr(), &[news.to_owned()]);
+            }
+            exit
+        });
+        let serving = keyboard.and_then(|keyboard| spawn("keyboard", move || keyboard.serve_without_screen()).ok());
+        viewer.log(mode, || {
+            let _ = serving.map(|serving| serving.join());
+            relay.finish();
+        });
+        Ok((join(supervising)?, exit))
+    }
 }

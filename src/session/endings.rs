@@ -11,7 +11,7 @@ use leaktop_protocol::event::{End, Ending};
 use parking_lot::Mutex;
 use signal_hook::low_level::{exit, signal_name};
 
-use super::Shared;
+use super::{Shared, uplink};
 use crate::Error;
 use crate::options::LEAK_CODE;
 use crate::viewer::spawn;
@@ -32,7 +32,6 @@ pub fn attend(session: &Arc<Shared>) -> Result<(), Error> {
     static HOOKED: Once = Once::new();
     *CURRENT.lock() = Arc::downgrade(session);
     forget_panic();
-    hook_exit();
     if !thread::panicking() {
         HOOKED.call_once(|| {
             let previous = panic::take_hook();
@@ -102,14 +101,14 @@ fn finish_current() {
 /// Has the process exit with the code of a leak, but only once the program has saved its work and ended.
 pub fn fail_at_exit() {
     FAILS_AT_EXIT.store(true, Relaxed);
-    hook_exit();
 }
 
-fn hook_exit() {
+pub fn hook_exit() {
     static HOOKED: Once = Once::new();
     HOOKED.call_once(|| {
-        at_exit(|| {
+        at_exit(|code| {
             finish_current();
+            uplink::report_exit(code);
             if FAILS_AT_EXIT.load(Relaxed) {
                 exit(LEAK_CODE);
             }

@@ -3,12 +3,13 @@
 use std::thread::JoinHandle;
 
 use flume::Sender;
-use leaktop_probe::{is_signal_ignored, report_viewer_heap};
+use leaktop_probe::{is_signal_ignored, report_viewer_heap, with_signals_blocked};
 use leaktop_protocol::command::Command;
 use leaktop_tui::{Capture, Exit, Mode};
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::Events;
+use super::own_prompts::OwnPrompts;
 use crate::options::Options;
 use crate::viewer::{Hub, Viewer, join, spawn};
 use crate::{Error, Report};
@@ -31,7 +32,8 @@ impl Local {
     ) -> Result<Self, Error> {
         let hub = Hub::open(title, Vec::new(), options)?;
         let viewer = hub.viewer.clone();
-        let capture = |screen| Capture::start(viewer.output.clone()).map(|capture| (screen, capture));
+        let capture =
+            |screen| with_signals_blocked(|| Capture::start(viewer.output.clone())).map(|capture| (screen, capture));
         let screen = viewer.open_screen(&options.showing).map(capture).transpose();
         let screen = screen.map_err(Error::cannot("capture the program's output (LEAKTOP_HEADLESS=1 needs none)"))?;
         let (has_screen, shown) = (screen.is_some(), viewer.clone());
@@ -39,11 +41,12 @@ impl Local {
         let shower = spawn("view", move || {
             if let Some((screen, capture)) = screen {
                 let sender = commands.clone();
-                let exit = shown.show(screen, mode, move |_, command| drop(sender.send(command)));
+                let prompts = &mut OwnPrompts::new(&capture, &shown);
+                let exit = shown.show(screen, mode, Some(prompts), move |_, command| drop(sender.send(command)));
                 drop(capture);
                 leave(exit, mode, &commands);
             }
-            shown.log(|| ());
+            shown.log(mode, || ());
         })?;
         Ok(Self { viewer, has_screen, filler, shower })
     }
@@ -72,10 +75,16 @@ fn fill(mut hub: Hub, events: Events) -> Result<(), Error> {
 }
 
 fn leave(exit: Exit, mode: Mode, commands: &Sender<Command>) {
-    let _ = commands.send(if exit == Exit::StopTraining { Command::Stop } else { Command::Resume });
     // The user's loop never asks whether to stop, so it gets what Ctrl-C would have given it.
-    if exit == Exit::StopTraining && mode == Mode::Attached && !commands.is_disconnected() {
-        let _ =
-            kill_process(getpid(), if is_signal_ignored(Signal::INT.as_raw()) { Signal::TERM } else { Signal::INT });
+    let (command, signal) = match (exit, mode) {
+        (Exit::StopTraining, Mode::Attached) if is_signal_ignored(Signal::INT.as_raw()) => {
+            (Command::Stop, Some(Signal::TERM))
+        }
+        (Exit::StopTraining, Mode::Attached) => (Command::Interrupt, Some(Signal::INT)),
+        (Exit::StopTraining, _) => (Command::Stop, None),
+        _ => (Command::Resume, None),
+    };
+    if let (Ok(()), Some(signal)) = (commands.send(command), signal) {
+        let _ = kill_process(getpid(), signal);
     }
 }

@@ -2,6 +2,7 @@
 
 mod endings;
 mod local;
+mod own_prompts;
 mod uplink;
 
 use std::path::Path;
@@ -87,7 +88,9 @@ impl Session {
         let events = Events { receiver: link.events, tensor_bytes: Arc::default() };
         let tensor_bytes = Arc::clone(&events.tensor_bytes);
         let state = match &parent {
-            Some(socket) => Uplink::start(Path::new(socket), events, link.commands, is_lane).map(State::Uplink),
+            Some(socket) => {
+                Uplink::start(Path::new(socket), events, link.commands, is_lane, embedded).map(State::Uplink)
+            }
             None => Local::start(program.clone(), &options, mode, events, link.commands).map(State::Local),
         };
         let state = state.inspect_err(|_| signals.iter().for_each(HeldSignals::release))?;
@@ -95,6 +98,7 @@ impl Session {
         let is_gate = options.showing.fail_on_leak && parent.is_none() && mode == Mode::Attached;
         let state = Mutex::new(state);
         let session = Self(Arc::new(Shared { watch, program, state, signals, viewer, is_gate, tensor_bytes }));
+        endings::hook_exit();
         if !guest {
             endings::attend(&session.0)?;
         }
@@ -151,6 +155,7 @@ impl Shared {
         }
         let summary = self.watch.finish(end);
         let mut state = self.state.lock();
+        let ended = summary.end.ended;
         let report = self.report_of(summary);
         if self.is_gate && report.leaks() {
             endings::fail_at_exit();
@@ -158,7 +163,7 @@ impl Shared {
         let result = match std::mem::replace(&mut *state, State::Finished(Ok(report.clone()))) {
             State::Finished(result) => result,
             State::Uplink(uplink) => {
-                uplink.finish();
+                uplink.finish(ended);
                 self.release_signals(Ok(report))
             }
             State::Local(local) => self.release_signals(local.finish()),

@@ -8,9 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use flume::{Receiver, Sender};
+use flume::{Receiver, RecvTimeoutError, Sender};
 use leaktop_protocol::codec::{Header, write_event, write_line};
 use leaktop_protocol::command::Command;
+use leaktop_protocol::event::{End, Ending, Event};
+use parking_lot::Mutex;
+use rustix::net::SendFlags;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::Events;
@@ -20,14 +23,54 @@ use crate::viewer::{Never, say, spawn};
 /// A viewer that has been stopped does not keep the program from ending.
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
 
+/// The socket of the latest session to have finished, kept open until the exit code is known.
+static FINISHED: Mutex<Option<Finished>> = Mutex::new(None);
+
+struct Finished {
+    socket: Arc<UnixStream>,
+    ended: Ending,
+    is_embedded: bool,
+}
+
+impl Drop for Finished {
+    fn drop(&mut self) {
+        // Forked workers hold copies of the socket, so closing it would not end the stream.
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}
+
+/// Corrects the ending that the last session gave, if the exit code belies it. A viewer sees only its own child's code.
+pub fn report_exit(code: u8) {
+    let Some(finished) = FINISHED.try_lock().and_then(|mut finished| finished.take()) else { return };
+    let end = match finished.ended {
+        Ending::Finished if code != 0 => {
+            End { ended: Ending::Failed, reason: Some(format!("it exited with code {code}")) }
+        }
+        // A block that failed did so, even if the program around it went on.
+        Ending::Failed | Ending::OutOfMemory if code == 0 && !finished.is_embedded => End::default(),
+        _ => return,
+    };
+    let mut line = Vec::new();
+    if write_event(&mut line, 0, &Event::End(end)).is_ok() {
+        let _ = rustix::net::send(&*finished.socket, &line, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+    }
+}
+
 pub struct Uplink {
     socket: Option<Arc<UnixStream>>,
     is_finished: Arc<AtomicBool>,
+    is_embedded: bool,
     sent: Receiver<Never>,
 }
 
 impl Uplink {
-    pub fn start(path: &Path, events: Events, commands: Sender<Command>, is_lane: bool) -> Result<Self, Error> {
+    pub fn start(
+        path: &Path,
+        events: Events,
+        commands: Sender<Command>,
+        is_lane: bool,
+        is_embedded: bool,
+    ) -> Result<Self, Error> {
         let is_finished = Arc::new(AtomicBool::new(false));
         let socket = UnixStream::connect(path).map(Arc::new);
         let socket = socket.inspect_err(|error| say(format!("the viewer is gone ({error}); training goes on"))).ok();
@@ -54,14 +97,16 @@ impl Uplink {
                 bytes.clear();
             });
         })?;
-        Ok(Self { socket, is_finished, sent })
+        Ok(Self { socket, is_finished, is_embedded, sent })
     }
 
     /// Call it once the watch has finished.
-    pub fn finish(self) {
+    pub fn finish(self, ended: Ending) {
         self.is_finished.store(true, SeqCst);
-        let _ = self.sent.recv_timeout(LAST_PATIENCE);
-        // Forked workers hold copies of the socket, so closing it would not end the stream.
-        let _ = self.socket.map(|socket| socket.shutdown(Shutdown::Both));
+        let is_sent = matches!(self.sent.recv_timeout(LAST_PATIENCE), Err(RecvTimeoutError::Disconnected));
+        let finished = self.socket.map(|socket| Finished { socket, ended, is_embedded: self.is_embedded });
+        // This ends the thread that reads commands.
+        let _ = finished.as_ref().map(|finished| finished.socket.shutdown(Shutdown::Read));
+        *FINISHED.lock() = finished.filter(|_| is_sent);
     }
 }

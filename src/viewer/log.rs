@@ -1,8 +1,10 @@
 //! Decides what the log has yet to say about a board.
 
 use std::collections::HashSet;
+use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
+use leaktop_protocol::event::Ending;
 use leaktop_protocol::finding::Outcome;
 use leaktop_protocol::text;
 use leaktop_view::board::Board;
@@ -22,7 +24,8 @@ enum Topic {
     Finding(u32),
     Trial(String, Outcome),
     Warning(String),
-    End,
+    /// An exit code can correct how a run has ended.
+    End(Discriminant<Ending>),
 }
 
 pub struct Log {
@@ -78,7 +81,10 @@ impl Log {
             }
         }
         // The summary tells the end of a lone run.
-        if run.end.is_some() && board.runs.iter().any(|other| other.end.is_none()) && is_new(Topic::End) {
+        if let Some(end) = &run.end
+            && board.runs.iter().any(|other| other.end.is_none())
+            && is_new(Topic::End(discriminant(&end.ended)))
+        {
             lines.push(words::ending(run));
         }
         lines
@@ -97,7 +103,7 @@ impl Log {
     }
 
     fn progress(&mut self, board: &Board) -> Vec<String> {
-        let steps = board.runs.iter().map(Run::steps).fold(0, u64::wrapping_add);
+        let steps = board.total_steps();
         if Instant::now() < self.next_progress || steps == self.steps {
             return Vec::new();
         }

@@ -3,20 +3,19 @@
 mod hub;
 mod log;
 mod reports;
+mod stderr;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use leaktop_protocol::command::Command;
-use leaktop_protocol::text::printable;
-use leaktop_tui::{Exit, Mode, Output, Screen, View};
+use leaktop_tui::{Exit, Mode, Output, Prompts, Screen, View};
 use leaktop_view::board::Board;
 use leaktop_view::report::words;
 use parking_lot::Mutex;
@@ -26,6 +25,8 @@ use rustix::termios::tcgetpgrp;
 pub use self::hub::Hub;
 use self::log::Log;
 pub use self::reports::Reports;
+use self::stderr::{fresh_line, prefixed};
+pub use self::stderr::{say, say_on_fresh_line, write_to};
 use crate::Error;
 use crate::options::{Showing, variable};
 
@@ -34,6 +35,15 @@ const LOG_TICK: Duration = Duration::from_millis(200);
 
 /// Never sent: the channel's closing is the message.
 pub enum Never {}
+
+/// How far training has got.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    /// The steps of all runs together.
+    pub steps: u64,
+    pub is_paused: bool,
+    pub is_done: bool,
+}
 
 /// The showing side of a board.
 #[derive(Clone)]
@@ -54,6 +64,12 @@ impl Viewer {
         (Self { board, output: Output::default(), interrupt: Arc::default(), filled }, filling)
     }
 
+    pub fn progress(&self) -> Progress {
+        let board = self.board.lock();
+        let is_paused = board.runs.iter().any(|run| run.paused);
+        Progress { steps: board.total_steps(), is_paused, is_done: board.done }
+    }
+
     /// Takes the terminal, if there is one for us and the user wants it.
     pub fn open_screen(&self, showing: &Showing) -> Option<Screen> {
         let is_in_background = tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp());
@@ -69,44 +85,46 @@ impl Viewer {
     }
 
     /// Runs the screen until it closes, and restores the terminal.
-    pub fn show(&self, mut screen: Screen, mode: Mode, send: impl Fn(usize, Command) + Send + 'static) -> Exit {
+    pub fn show(
+        &self,
+        mut screen: Screen,
+        mode: Mode,
+        prompts: Option<&mut dyn Prompts>,
+        send: impl Fn(usize, Command) + Send + 'static,
+    ) -> Exit {
         let Self { board, output, interrupt, .. } = self.clone();
         let view = View { mode, board, output, send: Box::new(send), interrupt };
-        let exit = catch_unwind(AssertUnwindSafe(|| screen.run(view)));
+        let exit = catch_unwind(AssertUnwindSafe(|| screen.run(view, prompts)));
         let exit = exit.unwrap_or_else(|_| Err(io::Error::other("it panicked, which is a bug in leaktop")));
         exit.inspect_err(|error| self.lose_screen(error)).unwrap_or(Exit::Interrupted)
     }
 
     /// Logs until the board is complete. Then it calls `before_summary`, and sums up.
-    pub fn log(&self, before_summary: impl FnOnce()) {
+    pub fn log(&self, mode: Mode, before_summary: impl FnOnce()) {
+        let write = |text: String| {
+            // Only the user's own program writes to stderr without us.
+            let start = if mode == Mode::Attached { fresh_line(io::stderr().as_fd()) } else { String::new() };
+            write_to(io::stderr(), (start + &text).as_bytes());
+        };
         let mut log = Log::new();
         while matches!(self.filled.recv_timeout(LOG_TICK), Err(RecvTimeoutError::Timeout)) {
             let news = log.news(&self.board.lock());
-            news.iter().for_each(say);
+            if !news.is_empty() {
+                write(prefixed(&news));
+            }
         }
         before_summary();
         let (warnings, summary) = {
             let board = self.board.lock();
             (log.warnings(&board), words::summary(&board))
         };
-        warnings.iter().for_each(say);
-        write_to(io::stderr(), format!("leaktop: {}\n", summary.join("\n")).as_bytes());
+        write(format!("{}leaktop: {}\n", prefixed(&warnings), summary.join("\n")));
     }
 }
 
-/// One line of ours on stderr.
-pub fn say(text: impl AsRef<str>) {
-    write_to(io::stderr(), format!("leaktop: {}\n", printable(text.as_ref())).as_bytes());
-}
-
-/// Goes past Rust's lock on the stream, which a fork could inherit held. A stream that has closed is no error.
-pub fn write_to(stream: impl AsFd, bytes: &[u8]) {
-    let _ = stream.as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).write_all(bytes));
-}
-
-/// Starts a named thread.
+/// Starts a named thread that takes no signals. It must start no process, which would inherit that.
 pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>, Error> {
-    thread::Builder::new().name(format!("leaktop-{name}")).spawn(work).map_err(Error::cannot("start a thread"))
+    leaktop_probe::spawn_thread(name, work).map_err(Error::cannot("start a thread"))
 }
 
 /// Waits for a thread whose work can fail.

@@ -2,12 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{ROOT, Sandbox, signal, state, wait_for, wait_for_death};
-
-const CTRL_C: &str = "\x03";
-const CTRL_Z: &str = "\x1a";
-/// The viewer as a thread of the program, and as its parent.
-const BOTH_WAYS: [&str; 2] = ["subject", "leaktop run -- subject"];
+use crate::support::{BOTH_WAYS, CTRL_C, CTRL_Z, ROOT, Sandbox, signal, state, wait_for, wait_for_death};
 
 #[test]
 fn a_key_stops_the_demos_leak_and_q_quits_at_once() {

@@ -13,7 +13,7 @@ use std::{env, thread};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::TempDir;
-pub use terminal::Terminal;
+pub use terminal::{BOTH_WAYS, CTRL_C, CTRL_Z, Terminal};
 
 pub const LEAKTOP: &str = env!("CARGO_BIN_EXE_leaktop");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -41,6 +41,19 @@ pub fn wait_for<T>(mut look: impl FnMut() -> Option<T>, failure: impl FnOnce() -
 
 pub fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+pub fn signal_group(pid: u32, signal: Signal) {
+    kill_process_group(Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let parent = |child: u32| {
+        let stat = fs::read_to_string(format!("/proc/{child}/stat")).ok()?;
+        stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
+    };
+    let all = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    all.filter(|&child| parent(child) == Some(pid)).collect()
 }
 
 /// The letter by which `ps` gives a process's state, unless it has died.
@@ -81,8 +94,13 @@ impl Sandbox {
         let folders = [Path::new(LEAKTOP), &example("subject"), &Path::new(ROOT).join("tests/support/gpu-stand-in/_")]
             .map(|file| file.parent().unwrap().to_owned());
         let path = env::join_paths(folders.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
-        let mut command = Command::new("bash");
-        command.args(["-c", line]).current_dir(self.0.path()).env("PATH", path).env("TMPDIR", self.0.path());
+        // A shell cannot undo that its caller ignores a signal, as `nohup` and `&` do.
+        let mut command = Command::new("env");
+        command
+            .args(["--default-signal", "bash", "-c", line])
+            .current_dir(self.0.path())
+            .env("PATH", path)
+            .env("TMPDIR", self.0.path());
         let is_ours = |name: &OsStr| name.to_string_lossy().starts_with("LEAKTOP_");
         for name in env::vars_os().map(|(name, _)| name).filter(|name| is_ours(name)) {
             command.env_remove(name);
@@ -110,6 +128,13 @@ impl Sandbox {
 
     pub fn touch(&self, name: &str) {
         File::create(self.path(name)).unwrap();
+    }
+
+    /// Waits for the file to hold exactly this.
+    #[track_caller]
+    pub fn holds(&self, name: &str, text: &str) {
+        let failure = || format!("{name} holds {:?}, not {text:?}", read(&self.path(name)));
+        wait_for(|| (read(&self.path(name)) == text).then_some(()), failure);
     }
 
     /// Writes an executable shell script.

@@ -3,6 +3,7 @@
 //! - `steps=N`, or `until=FILE` to train until that file exists;
 //! - `leak=no`, or `leak=RANK` to leak in that rank alone;
 //! - `does=WHAT` at step 100, in every lane or only in `lane=NAME`;
+//! - `catches=whole` or `catches=block` to survive a panic, with a monitor for the program or for a block of it;
 //! - `seed=pid`, `scalars=no`, `device=cuda`, `width=N` and `code=N`.
 //!
 //! It prints `ready` after step 100, and at its end prints its loss and writes it to the file `result`.
@@ -11,7 +12,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
-use std::{env, fs, process, thread};
+use std::{env, fs, panic, process, thread};
 
 use leaktop::Monitor;
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
@@ -23,13 +24,20 @@ type Failure = Box<dyn std::error::Error>;
 fn main() -> Result<(), Failure> {
     let args: Vec<_> = env::args().skip(1).collect();
     let settings: HashMap<_, _> = args.iter().filter_map(|arg| arg.split_once('=')).collect();
+    match settings.contains_key("catches") {
+        true => panic::catch_unwind(|| train(&settings)).unwrap_or(Ok(())),
+        false => train(&settings),
+    }
+}
+
+fn train(settings: &HashMap<&str, &str>) -> Result<(), Failure> {
     let setting = |name, usual| settings.get(name).copied().unwrap_or(usual);
     let device = if setting("device", "cpu") == "cuda" { Device::Cuda(0) } else { Device::Cpu };
     let leaks = ["yes", &env::var("RANK").unwrap_or_default()].contains(&setting("leak", "yes"));
     let is_in_lane = settings.get("lane").is_none_or(|lane| env::var("LEAKTOP_LANE").is_ok_and(|own| own == *lane));
     let steps: u64 = if settings.contains_key("until") { u64::MAX } else { setting("steps", "150").parse()? };
 
-    let monitor = Monitor::start()?;
+    let monitor = if setting("catches", "") == "block" { Monitor::start_headless()? } else { Monitor::start()? };
     tch::set_num_threads(1);
     tch::manual_seed(if setting("seed", "0") == "pid" { process::id().into() } else { 0 });
     let variables = nn::VarStore::new(device);
@@ -86,6 +94,7 @@ fn misbehave(what: &str, monitor: &Monitor, device: Device) -> Result<(), Failur
     match what {
         "panic" => panic!("the loss is \x1b[31mnot a number"),
         "error" => return Err("no more data".into()),
+        "sigwait" => await_sigterm()?,
         "exit" => process::exit(7),
         "kill" => die(Signal::KILL)?,
         "segfault" => die(Signal::SEGV)?,
@@ -97,9 +106,20 @@ fn misbehave(what: &str, monitor: &Monitor, device: Device) -> Result<(), Failur
         // libtorch warns from C++ of the deviation of a single number.
         "warn" => drop(Tensor::ones([1], (Kind::Float, device)).std(true)),
         "threads" => thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(|| train_briefly(monitor))))),
+        "ask" => (0..2).try_for_each(|_| ask())?,
+        "listen" => drop(thread::spawn(|| io::stdin().lines().count())),
+        "bar" => eprint!("\r 60%|###  |"),
         "chdir" => env::set_current_dir(tempfile::tempdir_in(".")?.keep())?,
         _ => {}
     }
+    Ok(())
+}
+
+fn ask() -> io::Result<()> {
+    eprint!("Go on? ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    println!("you said {answer:?}");
     Ok(())
 }
 
@@ -108,6 +128,22 @@ fn train_briefly(monitor: &Monitor) {
     let _scope = monitor.scope("helper");
     let weights = Tensor::ones([8], (Kind::Float, Device::Cpu)).set_requires_grad(true);
     (0..200).for_each(|_| weights.square().sum(Kind::Float).backward());
+}
+
+/// Takes SIGTERM as a program with a thread for signals does.
+#[allow(unsafe_code)]
+fn await_sigterm() -> Result<(), Failure> {
+    let mut signal = 0;
+    // SAFETY: zeros are a valid `sigset_t`, and the calls write only to these locals.
+    unsafe {
+        let mut set: libc::sigset_t = std::mem::zeroed();
+        libc::sigaddset(&mut set, libc::SIGTERM);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+        kill_process(getpid(), Signal::TERM)?;
+        libc::sigwait(&set, &mut signal);
+    }
+    println!("took signal {signal}");
+    Ok(())
 }
 
 /// One worker uses the monitor and exits; the other is terminated, as a data loader's are.

@@ -11,6 +11,13 @@ use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system}
 
 use super::wait_for;
 
+pub const CTRL_C: &str = "\x03";
+pub const CTRL_Z: &str = "\x1a";
+/// The viewer as a thread of the program, and as its parent.
+pub const BOTH_WAYS: [&str; 2] = ["subject", "leaktop run -- subject"];
+
+const LEAVE: &[u8] = b"\x1b[?1049l";
+
 struct Seen {
     parser: vt100::Parser,
     bytes: Vec<u8>,
@@ -75,7 +82,7 @@ impl Terminal {
         self
     }
 
-    fn contents(&self) -> String {
+    pub fn contents(&self) -> String {
         self.seen.lock().parser.screen().contents()
     }
 
@@ -105,11 +112,24 @@ impl Terminal {
         self
     }
 
+    /// Waits for the terminal to take whole lines, and to echo them or not.
+    #[track_caller]
+    pub fn takes_lines(&mut self, is_echoed: bool) -> &mut Self {
+        let flags = || format!("{:?}", self.line.as_ref().unwrap().0.get_termios().unwrap().local_flags);
+        let has = |flag| flags().split(|letter: char| !letter.is_alphanumeric()).any(|word| word == flag);
+        wait_for(|| (has("ICANON") && has("ECHO") == is_echoed).then_some(()), flags);
+        self
+    }
+
+    /// How often the screen has gone away.
+    pub fn departures(&self) -> usize {
+        self.seen.lock().bytes.windows(LEAVE.len()).filter(|window| window == &LEAVE).count()
+    }
+
     /// The bytes written since the screen last closed.
     pub fn afterwards(&self) -> Vec<u8> {
         let bytes = &self.seen.lock().bytes;
-        let leave = b"\x1b[?1049l";
-        bytes[bytes.windows(leave.len()).rposition(|window| window == leave).unwrap_or(0)..].to_vec()
+        bytes[bytes.windows(LEAVE.len()).rposition(|window| window == LEAVE).unwrap_or(0)..].to_vec()
     }
 
     /// Closes the terminal, as closing its window does. The screen must be changing.

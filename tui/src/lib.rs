@@ -8,7 +8,9 @@ mod keyboard;
 mod output;
 mod screen;
 mod terminal;
+mod tty;
 
 pub use app::App;
 pub use output::{Capture, Output, Stream};
-pub use screen::{Exit, Mode, Screen, View};
+pub use screen::{Asking, Exit, Mode, Prompts, Screen, View};
+pub use tty::{Claim, Tty};

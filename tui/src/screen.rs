@@ -18,6 +18,7 @@ use crate::app::App;
 use crate::app::keys::is_control;
 use crate::output::Output;
 use crate::terminal::Terminal;
+use crate::tty::Tty;
 
 /// How often the loop looks for news, a resize or the interrupt. A key wakes it at once.
 const TICK: Duration = Duration::from_millis(100);
@@ -66,6 +67,28 @@ pub struct View {
     pub interrupt: Arc<AtomicBool>,
 }
 
+/// Whether the watched program is waiting for an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asking {
+    /// The keys are the screen's.
+    No,
+    /// It has only just begun to wait. Its prompt may be in the pane already, so keys are left unread.
+    Perhaps,
+    /// The screen makes way.
+    Yes,
+}
+
+/// The watched program's need of the keyboard, for which the screen steps aside.
+pub trait Prompts {
+    /// It is called several times a second, never under the board's lock.
+    fn asking(&mut self) -> Asking;
+
+    /// Lets the user answer on the ordinary screen, and returns once the program has gone on.
+    ///
+    /// With `is_by_hand` the user has asked for it, so it waits for at least one line.
+    fn answer(&mut self, tty: &mut Tty, is_by_hand: bool);
+}
+
 /// The terminal in raw mode, on its alternate screen. Dropping it restores the terminal.
 pub struct Screen {
     terminal: Terminal,
@@ -78,20 +101,28 @@ impl Screen {
     }
 
     /// Shows the board until the user quits, also after training has ended.
-    pub fn run(&mut self, view: View) -> io::Result<Exit> {
-        match self.show(&view) {
+    pub fn run(&mut self, view: View, prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
+        match self.show(&view, prompts) {
             Err(error) if is_hang_up(&error) => Ok(Exit::Interrupted),
             exit => exit,
         }
     }
 
-    fn show(&mut self, view: &View) -> io::Result<Exit> {
+    fn show(&mut self, view: &View, mut prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
         let mut app = App::new(view.mode, view.output.clone());
         let mut pace = Pace::new();
         let mut pressed = false;
         while !view.interrupt.load(Ordering::Relaxed) {
             if !self.terminal.claim()? {
                 thread::sleep(TICK);
+                continue;
+            }
+            let is_by_hand = app.take_wish_to_type();
+            let asking = prompts.as_mut().map_or(Asking::No, |prompts| prompts.asking());
+            if let Some(prompts) = &mut prompts
+                && (is_by_hand || asking == Asking::Yes)
+            {
+                self.terminal.lend(|tty| prompts.answer(tty, is_by_hand));
                 continue;
             }
             let board = view.board.lock();
@@ -113,6 +144,11 @@ impl Screen {
                 pace.rest_after(work_done().saturating_sub(started));
             }
 
+            if asking == Asking::Perhaps {
+                thread::sleep(TICK);
+                pressed = false;
+                continue;
+            }
             let keys = self.terminal.keys(TICK)?;
             pressed = !keys.is_empty();
             let exit = keys.into_iter().find_map(|key| self.press(key, &mut app, view));

@@ -40,6 +40,11 @@ impl Board {
         count - 1
     }
 
+    /// The steps of all runs together, which changes whenever training moves.
+    pub fn total_steps(&self) -> u64 {
+        self.runs.iter().map(Run::steps).fold(0, u64::wrapping_add)
+    }
+
     /// The heap that the board itself takes, so that a viewer inside the training process is not taken for a leak.
     pub fn heap_bytes(&self) -> usize {
         let runs: usize = self.runs.iter().map(Run::heap_bytes).sum();

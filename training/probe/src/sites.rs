@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
-use std::thread;
 use std::time::Duration;
 
 use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
@@ -77,7 +76,7 @@ impl Sites {
         let adopted = sites.id(Self::nowhere("before the monitor"));
         debug_assert_eq!(adopted, ADOPTED);
         let shared = Arc::clone(&sites);
-        thread::Builder::new().name("leaktop-lines".into()).spawn(move || shared.describe_all())?;
+        crate::spawn_thread("lines", move || shared.describe_all())?;
         Ok(sites)
     }
 

@@ -40,7 +40,7 @@ pub fn be_the_viewer(load: &str) -> Outcome<()> {
         }
     });
     let (output, interrupt) = (Output::default(), Arc::default());
-    Screen::open()?.run(View { mode: Mode::Demo, board, output, send: Box::new(|_, _| ()), interrupt })?;
+    Screen::open()?.run(View { mode: Mode::Demo, board, output, send: Box::new(|_, _| ()), interrupt }, None)?;
     Ok(())
 }
 

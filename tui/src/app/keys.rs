@@ -13,6 +13,8 @@ pub(crate) enum Action {
     Enter,
     Pause,
     StepOnce,
+    /// Leave the screen to type a line to the program.
+    Type,
     Travel(Travel),
     /// Go to the next run, or the previous one.
     Focus(isize),
@@ -65,7 +67,7 @@ const fn bind(
 }
 
 pub(crate) const BINDINGS: &[Binding] = {
-    use Action::{Dismiss, Enter, Focus, Help, Insist, Move, Pause, Quit, StepOnce, Toggle, Travel as Go, Turn};
+    use Action::{Dismiss, Enter, Focus, Help, Insist, Move, Pause, Quit, StepOnce, Toggle, Travel as Go, Turn, Type};
     use KeyCode::{BackTab, Char, Down, End, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
     use Offer::{Always, HelpOnly, History, Training};
     &[
@@ -97,6 +99,7 @@ pub(crate) const BINDINGS: &[Binding] = {
         bind(("!", ""), "insist on the fix that was refused", Training, &[(Char('!'), Insist)]),
         bind(("space", "pause"), "pause or resume training", Training, &[(Char(' '), Pause), (Char('p'), Pause)]),
         bind(("s", "step"), "run one step, then pause", Training, &[(Char('s'), StepOnce)]),
+        bind(("i", ""), "type a line to the program, if its prompt was not noticed", Training, &[(Char('i'), Type)]),
         bind(
             ("←→", "time"),
             "move through time (also h l; , and . move by one step)",

@@ -71,6 +71,7 @@ pub struct App {
     /// Why the last key did nothing.
     pub(crate) notice: Option<String>,
     dismissed: HashSet<u64>,
+    wishes_to_type: bool,
     /// The steps of all runs together, and when that number was first seen.
     progress: Option<(u64, Instant)>,
     /// How long training has gone without a step, unless it is paused.
@@ -96,6 +97,7 @@ impl App {
             waiting: None,
             notice: None,
             dismissed: HashSet::new(),
+            wishes_to_type: false,
             progress: None,
             silence: Duration::ZERO,
         }
@@ -103,7 +105,7 @@ impl App {
 
     /// Catches up with the board. Call it before drawing a board that has changed.
     pub fn refresh(&mut self, board: &Board, now: Instant) {
-        let steps = board.runs.iter().map(Run::steps).fold(0, u64::wrapping_add);
+        let steps = board.total_steps();
         self.progress.take_if(|(known, _)| *known != steps || board.runs.iter().any(|run| run.paused));
         self.silence = now - self.progress.get_or_insert((steps, now)).1;
         self.measure_rows(board);
@@ -162,6 +164,11 @@ impl App {
         std::mem::take(&mut self.requests.outbox)
     }
 
+    /// Whether the user has asked, since the last call, to type to the program.
+    pub(crate) fn take_wish_to_type(&mut self) -> bool {
+        std::mem::take(&mut self.wishes_to_type)
+    }
+
     fn act(&mut self, action: Action, board: &Board) -> Option<Exit> {
         match action {
             Action::Toggle(_) | Action::Insist | Action::Pause | Action::StepOnce if !self.is_training(board) => {
@@ -172,6 +179,8 @@ impl App {
             Action::Insist => self.insist(board),
             Action::Pause => self.requests.pause_or_resume(board),
             Action::StepOnce => self.requests.step_once(board),
+            Action::Type if self.mode == Mode::Attached && !board.done => self.wishes_to_type = true,
+            Action::Type => self.notice = Some("no program is reading the keyboard".to_owned()),
             Action::Move(by) => self.move_by(by, board),
             Action::Focus(by) => self.choose_run(wrapped(self.focus, by, board.runs.len())),
             Action::Turn(by) => self.turn_to(self.page_after(by, board)),

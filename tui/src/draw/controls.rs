@@ -58,7 +58,6 @@ impl Scene<'_> {
                 let working = BINDINGS.iter().filter(|binding| !replay || binding.offer != Offer::Training);
                 let mut lines: Vec<_> =
                     working.map(|binding| key(&format!("{:>8} ", binding.label), binding.help, PLAIN)).collect();
-                lines.push(Line::default());
                 lines.push(ink::line("Charts start at their floor, not at zero. ▲ marks a toggle.", FAINT));
                 lines.push(ink::line("After a kind, ? means suspected and ✓ means stopped by a fix.", FAINT));
                 lines.push(ink::line("Tensors older than the monitor count only if used in the first 3 steps.", FAINT));

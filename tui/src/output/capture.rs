@@ -37,6 +37,22 @@ impl Capture {
         Ok(capture)
     }
 
+    /// Gives back what has been held, and lets the output through while `work` runs. The screen must be away.
+    pub fn let_through(&self, work: impl FnOnce()) {
+        self.release();
+        work();
+        self.taps.iter().for_each(|tap| *tap.held.lock() = tap.real.is_terminal());
+    }
+
+    fn release(&self) {
+        let mut held: Vec<_> = self.taps.iter().map(|tap| tap.held.lock()).collect();
+        for (tap, held) in self.taps.iter().zip(&mut held) {
+            tap.carry(**held, &mut vec![0; PIPE_BYTES]);
+            **held = false;
+        }
+        self.output.give_back_to(self.real_stdout.as_fd(), self.real_stderr.as_fd());
+    }
+
     /// Gives the end to write to of a pipe that a new thread drains.
     fn tap(&mut self, stream: Stream) -> io::Result<OwnedFd> {
         let (pipe, writer) = io::pipe()?;
@@ -52,14 +68,11 @@ impl Capture {
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        let mut held: Vec<_> = self.taps.iter().map(|tap| tap.held.lock()).collect();
+        // In this order nothing overtakes the held output.
+        self.release();
         let _ = dup2_stdout(&self.real_stdout);
         let _ = dup2_stderr(&self.real_stderr);
-        for (tap, held) in self.taps.iter().zip(&mut held) {
-            tap.carry(**held, &mut vec![0; PIPE_BYTES]);
-            **held = false;
-        }
-        self.output.give_back();
+        self.release();
     }
 }
 

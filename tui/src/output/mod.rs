@@ -78,7 +78,11 @@ impl Output {
 
     /// Writes everything pushed since the last call, unchanged, to this process's stdout and stderr.
     pub fn give_back(&self) {
-        self.spill.lock().drain(&mut Unlocked(Stream::Stdout.fd()), &mut Unlocked(Stream::Stderr.fd()));
+        self.give_back_to(Stream::Stdout.fd(), Stream::Stderr.fd());
+    }
+
+    fn give_back_to(&self, stdout: BorrowedFd, stderr: BorrowedFd) {
+        self.spill.lock().drain(&mut Unlocked(stdout), &mut Unlocked(stderr));
     }
 
     /// Changes whenever the pane does.

@@ -1,5 +1,6 @@
 //! Hooks on the life of the process: fork, exit, and the death of its parent.
 
+use std::ffi::{c_int, c_void};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Once;
@@ -8,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
-static EXIT_HOOKS: Mutex<Vec<fn()>> = Mutex::new(Vec::new());
+static EXIT_HOOKS: Mutex<Vec<fn(u8)>> = Mutex::new(Vec::new());
 
 /// Whether this process is a fork of one that was being watched. Locks may have been held at the fork, so it must touch none.
 pub fn is_forked() -> bool {
@@ -24,18 +25,23 @@ pub fn notice_forks() {
     REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
 }
 
-/// Runs `hook` at `process::exit` or the return of `main`, but not in a forked child.
-pub fn at_exit(hook: fn()) {
-    extern "C" fn run_hooks() {
+/// Runs `hook` with the exit code at `process::exit` or the return of `main`, but not in a forked child.
+pub fn at_exit(hook: fn(u8)) {
+    // SAFETY: this is glibc's signature. Unlike `atexit`, it gives the handler the status.
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn run_hooks(status: c_int, _: *mut c_void) {
         if !is_forked() {
             let hooks = std::mem::take(&mut *EXIT_HOOKS.lock());
-            hooks.into_iter().for_each(|hook| drop(std::panic::catch_unwind(hook)));
+            // The parent sees only the low byte.
+            hooks.into_iter().for_each(|hook| drop(std::panic::catch_unwind(|| hook(status as u8))));
         }
     }
     notice_forks();
     EXIT_HOOKS.lock().push(hook);
-    // SAFETY: the handler does not unwind, and this library is never unloaded.
-    unsafe { libc::atexit(run_hooks) };
+    // SAFETY: the handler does not unwind or read its argument, and this library is never unloaded.
+    unsafe { on_exit(run_hooks, std::ptr::null_mut()) };
 }
 
 /// Has the kernel kill the child when the thread that spawns it ends.

@@ -1,8 +1,6 @@
 //! Carries the children's own output: to the pane while the screen is up, and then to where it was going.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -11,10 +9,8 @@ use std::time::Duration;
 use flume::{Receiver, RecvTimeoutError, Sender};
 use leaktop_tui::{Output, Stream};
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags};
-use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{self, OptionalActions, OutputModes};
 
+use super::pty::Pty;
 use crate::Error;
 use crate::viewer::{Never, spawn, write_to};
 
@@ -23,65 +19,94 @@ const LAST_PATIENCE: Duration = Duration::from_secs(2);
 /// A lane's longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 16;
 
-/// Holds the program's terminal open, and takes over its output if the viewer dies, since a program whose output
-/// breaks dies too. Its stdin is a line when the screen closes and then the viewer's end; its stderr is that terminal.
-const HEIR: &str = r#"trap '' HUP INT TERM TTOU; exec 3<&2 2>/dev/null
+/// A shell that keeps the program's terminal open, since a program whose output breaks dies. If the viewer dies, it
+/// copies that output to the real terminal, and answers any prompt with the end of input.
+///
+/// Its stdin gets a line when the screen closes, and ends with the viewer. Its stderr is our end of that terminal.
+const STANDBY: &str = r#"trap '' HUP INT TERM TTOU USR1 USR2 ALRM XCPU; exec 3<&2 2>/dev/null
 read -r _ || (printf '\033[?1049l\033[?25hleaktop: the viewer has died; training goes on\r\n')
-read -r _; cat <&3 || cat <&3 >/dev/null"#;
+read -r _; while sleep 1 && printf '\004' >&3; do :; done >/dev/null &
+cat <&3 || cat <&3 >/dev/null; kill -9 0"#;
 
+/// Where the output goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Route {
+    /// To the pane. What is meant for the terminal is held until the screen is away.
+    Pane,
+    /// To the pane and to its destination, while the user answers a prompt.
+    Both,
+    Destination,
+}
+
+/// The far end of the relay. Clones share it.
 #[derive(Clone)]
-struct Outlet {
+pub struct Outlet {
     output: Output,
-    is_screen_up: Arc<Mutex<bool>>,
+    route: Arc<Mutex<Route>>,
 }
 
 impl Outlet {
     fn deliver(&self, stream: Stream, bytes: &[u8]) {
         let real = if stream == Stream::Stdout { rustix::stdio::stdout() } else { rustix::stdio::stderr() };
-        let is_screen_up = self.is_screen_up.lock();
-        match *is_screen_up {
-            true if real.is_terminal() => self.output.push(stream, bytes),
-            true => {
+        let route = self.route.lock();
+        match *route {
+            Route::Pane if real.is_terminal() => self.output.push(stream, bytes),
+            Route::Pane | Route::Both => {
                 self.output.show(stream, bytes);
                 write_to(real, bytes);
             }
-            false => write_to(real, bytes),
+            Route::Destination => write_to(real, bytes),
         }
         // A flood must not keep the screen from closing.
-        parking_lot::MutexGuard::unlock_fair(is_screen_up);
+        parking_lot::MutexGuard::unlock_fair(route);
+    }
+
+    fn open(&self, to: Route) {
+        let mut route = self.route.lock();
+        *route = to;
+        self.output.give_back();
+    }
+
+    /// Gives back what has been held, and lets the output through while `work` runs. The screen must be away.
+    pub fn let_through(&self, work: impl FnOnce()) {
+        self.open(Route::Both);
+        work();
+        *self.route.lock() = Route::Pane;
     }
 }
 
 pub struct Relay {
-    outlet: Outlet,
+    pub outlet: Outlet,
     carrying: (Sender<Never>, Receiver<Never>),
-    heir: Option<Child>,
+    standby: Option<Child>,
 }
 
 impl Relay {
     pub fn new(output: Output, is_screen_up: bool) -> Self {
-        let outlet = Outlet { output, is_screen_up: Arc::new(Mutex::new(is_screen_up)) };
-        Self { outlet, carrying: flume::bounded(0), heir: None }
+        let route = Arc::new(Mutex::new(if is_screen_up { Route::Pane } else { Route::Destination }));
+        Self { outlet: Outlet { output, route }, carrying: flume::bounded(0), standby: None }
     }
 
-    /// Gives a program a terminal of its own in place of ours, so that it buffers and draws as it would on ours.
-    pub fn lend_terminal(&mut self, command: &mut Command) -> Result<(), Error> {
-        let mut lend = || -> io::Result<OwnedFd> {
-            let (ours, theirs) = open_terminal()?;
+    /// Gives a program a terminal of its own in place of ours, so that it buffers, draws and asks as it would on ours.
+    pub fn lend_terminal(&mut self, command: &mut Command) -> Result<Pty, Error> {
+        let mut lend = || -> io::Result<_> {
+            let (pty, tstandbys) = Pty::open()?;
             if io::stdin().is_terminal() {
-                command.stdin(Stdio::null());
+                command.stdin(tstandbys.try_clone()?);
             }
             if io::stdout().is_terminal() {
-                command.stdout(theirs.try_clone()?);
+                command.stdout(tstandbys.try_clone()?);
             }
-            command.stderr(theirs);
-            let mut heir = Command::new("/bin/sh");
-            heir.args(["-c", HEIR]).stdin(Stdio::piped()).stdout(io::stderr()).stderr(ours.try_clone()?);
-            self.heir = heir.process_group(0).spawn().ok();
-            Ok(ours)
+            command.stderr(tstandbys);
+            let mut standby = Command::new("/bin/sh");
+            standby.args(["-c", STANDBY]).stdin(Stdio::piped()).stdout(io::stderr()).stderr(pty.ours.try_clone()?);
+            self.standby = standby.process_group(0).spawn().ok();
+            Ok((pty.ours.try_clone()?, pty))
         };
-        let ours = lend().map_err(Error::cannot("open a terminal for the program (--headless needs none)"))?;
-        self.carry(File::from(ours), |outlet, bytes| outlet.deliver(Stream::Stderr, bytes))
+        let (printed, pty) =
+            lend().map_err(Error::cannot("open a terminal for the program (--headless needs none)"))?;
+        self.carry(printed, |outlet, bytes| outlet.deliver(Stream::Stderr, bytes))?;
+        Ok(pty)
     }
 
     /// Puts a lane's name before each of its lines.
@@ -122,10 +147,8 @@ impl Relay {
 
     /// The screen has closed: gives back what it held, and lets the rest through.
     pub fn release(&mut self) {
-        let mut is_screen_up = self.outlet.is_screen_up.lock();
-        *is_screen_up = false;
-        let _ = self.heir.as_mut().and_then(|heir| heir.stdin.as_mut()).map(|lifeline| lifeline.write_all(b"\n"));
-        self.outlet.output.give_back();
+        let _ = self.standby.as_mut().and_then(|standby| standby.stdin.as_mut()).map(|stdin| stdin.write_all(b"\n"));
+        self.outlet.open(Route::Destination);
     }
 
     /// Waits for the last output of children that have ended.
@@ -133,24 +156,10 @@ impl Relay {
         let (carrying, carried) = self.carrying;
         drop(carrying);
         let is_complete = matches!(carried.recv_timeout(LAST_PATIENCE), Err(RecvTimeoutError::Disconnected));
-        if let Some(mut heir) = self.heir.filter(|_| is_complete) {
-            let _ = heir.kill().and_then(|()| heir.wait());
+        if let Some(mut standby) = self.standby.filter(|_| is_complete) {
+            let _ = standby.kill().and_then(|()| standby.wait());
         }
     }
-}
-
-/// Our end and the program's, the size of the real terminal, and passing bytes unchanged.
-fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let ours = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    pty::grantpt(&ours)?;
-    pty::unlockpt(&ours)?;
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let theirs = rustix::fs::open(pty::ptsname(&ours, Vec::new())?, flags, Mode::empty())?;
-    let mut modes = termios::tcgetattr(&theirs)?;
-    modes.output_modes.remove(OutputModes::OPOST);
-    termios::tcsetattr(&theirs, OptionalActions::Now, &modes)?;
-    termios::tcsetwinsize(&theirs, termios::tcgetwinsize(io::stderr())?)?;
-    Ok((ours, theirs))
 }
 
 /// Keeps the lines of several lanes whole. Of a progress bar that redraws its line, the last state is kept.

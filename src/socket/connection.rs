@@ -4,7 +4,7 @@ use std::io::BufReader;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flume::Sender;
 use leaktop_protocol::codec::{Entry, Reader, write_line};
@@ -26,17 +26,19 @@ pub enum News {
 
 pub struct Connection {
     socket: Arc<UnixStream>,
-    /// The index of the job that the process belongs to.
-    pub job: usize,
+    /// The index of the listener that the process connected to.
+    pub source: usize,
     pub start: Option<Start>,
     /// Its place on the board. A launcher or a data loader imports torch but never steps, and gets none.
     pub run: Option<usize>,
     /// Its events until then.
     pub early: Vec<Event>,
+    /// When another process of its source last died.
+    pub peer_died: Option<Instant>,
 }
 
 impl Connection {
-    pub fn open(socket: UnixStream, job: usize, id: usize, news: Sender<(usize, News)>) -> Result<Self, Error> {
+    pub fn open(socket: UnixStream, source: usize, id: usize, news: Sender<(usize, News)>) -> Result<Self, Error> {
         socket.set_write_timeout(Some(WRITE_PATIENCE)).map_err(Error::cannot("set up a socket"))?;
         let socket = Arc::new(socket);
         let read = Arc::clone(&socket);
@@ -63,7 +65,7 @@ impl Connection {
             }
             tell(News::Closed);
         })?;
-        Ok(Self { socket, job, start: None, run: None, early: Vec::new() })
+        Ok(Self { socket, source, start: None, run: None, early: Vec::new(), peer_died: None })
     }
 
     pub fn rank(&self) -> Option<u32> {

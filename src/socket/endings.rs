@@ -1,0 +1,43 @@
+//! What the viewer knows about the end of a process that the process itself cannot.
+
+use std::time::{Duration, Instant};
+
+use leaktop_protocol::event::{End, Ending};
+
+/// A launcher ends the other ranks within this time of one's death. torchrun waits 30 s before it uses SIGKILL.
+const LAUNCHERS_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Whether training has been asked to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum StopRequest {
+    None,
+    /// By Ctrl-C at a prompt, which a debugger takes in its stride.
+    UntilNextStep,
+    Standing,
+}
+
+impl StopRequest {
+    /// Programs answer a request to stop with any exit code or exception: Lightning exits with 1, or with 0.
+    pub(super) fn explain(self, end: End) -> End {
+        match end.ended {
+            Ending::Finished | Ending::Failed if self != Self::None => End { ended: Ending::Stopped, ..end },
+            _ => end,
+        }
+    }
+}
+
+pub fn is_death(end: &End) -> bool {
+    matches!(end.ended, Ending::Failed | Ending::OutOfMemory | Ending::Killed)
+}
+
+/// The end of a process that closed its socket without giving one.
+pub fn of_vanished(stop_request: StopRequest, peer_died: Option<Instant>) -> End {
+    let end = |ended, reason: &str| End { ended, reason: Some(reason.to_owned()) };
+    if stop_request != StopRequest::None {
+        End { ended: Ending::Stopped, reason: None }
+    } else if peer_died.is_some_and(|died| died.elapsed() < LAUNCHERS_PATIENCE) {
+        end(Ending::Stopped, "it was ended after another process of the job had died")
+    } else {
+        end(Ending::Killed, "it vanished without a word: killed by a signal, or crashed")
+    }
+}
