@@ -42,6 +42,8 @@ mod prompt;
 mod report;
 mod session;
 mod socket;
+mod stderr;
+mod threads;
 mod viewer;
 
 pub use error::Error;

@@ -6,8 +6,9 @@ use std::{env, fmt};
 use leaktop_probe::Runtime;
 use leaktop_protocol::event::End;
 
+use crate::error::Error;
+use crate::report::Report;
 use crate::session::{Session, SessionOptions};
-use crate::{Error, Report};
 
 /// Watches every tensor and autograd node of this process, on all threads and devices.
 ///

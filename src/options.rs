@@ -8,7 +8,7 @@ use std::process::Command;
 use clap::Args;
 use leaktop_protocol::command::FixPlan;
 
-use crate::Error;
+use crate::error::Error;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
 pub const SOCKET: &str = "LEAKTOP_SOCKET";

@@ -8,7 +8,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::termios::{LocalModes, tcgetattr};
 
-use crate::viewer::{Progress, say_on_fresh_line};
+use crate::stderr::say_on_fresh_line;
+use crate::viewer::Progress;
 
 /// How often a program is looked at while the user answers it.
 pub const TICK: Duration = Duration::from_millis(20);

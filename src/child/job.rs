@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, getpgid, getpgrp, kill
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 use signal_hook::low_level::signal_name;
 
-use crate::Error;
+use crate::error::Error;
 use crate::options::SOCKET;
 use crate::socket::Connections;
 

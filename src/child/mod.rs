@@ -8,10 +8,12 @@ mod relay;
 mod signals;
 mod supervisor;
 mod witness;
+mod workspace;
 
 pub use self::job::Job;
 pub use self::keyboard::Keyboard;
-pub use self::program::{Program, Workspace, find_python, python_module};
+pub use self::program::{Program, find_python, python_module};
 pub use self::relay::Relay;
 pub use self::signals::closing_signals;
 pub use self::supervisor::{Order, Outcome, Supervisor};
+pub use self::workspace::Workspace;

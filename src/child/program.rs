@@ -1,20 +1,14 @@
 //! Turns the words of a command line into a process to start.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use tempfile::TempDir;
+use which::which;
 
-use crate::Error;
+use crate::error::Error;
 use crate::options::variable;
 
-/// The address of a Unix socket holds about a hundred bytes.
-const LONGEST_FOLDER: usize = 70;
 /// The code with which [`python_module`] exits if the package is missing.
 const NO_PACKAGE: i32 = 97;
 
@@ -29,25 +23,16 @@ pub struct Program {
     is_script: bool,
 }
 
-fn is_executable(path: &Path) -> bool {
-    fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
-}
-
-fn which(name: &OsStr) -> Option<PathBuf> {
-    if name.as_encoded_bytes().contains(&b'/') {
-        return Some(PathBuf::from(name)).filter(|path| is_executable(path));
-    }
-    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|path| is_executable(path))
-}
-
 /// The Python that the user would run.
 pub fn find_python() -> Result<PathBuf, Error> {
     let found = match variable("LEAKTOP_PYTHON") {
-        Some(chosen) => which(&chosen),
-        None => which("python".as_ref()).or_else(|| which("python3".as_ref())),
+        // A path stays as the user wrote it, for the messages that quote it.
+        Some(chosen) if chosen.as_encoded_bytes().contains(&b'/') => which(&chosen).map(|_| chosen.into()),
+        Some(chosen) => which(chosen),
+        None => which("python").or_else(|_| which("python3")),
     };
     let cure = "activate the environment that has torch, or set LEAKTOP_PYTHON to its python";
-    found.ok_or_else(|| Error::Setting(format!("found no Python; {cure}")))
+    found.map_err(|_| Error::Setting(format!("found no Python; {cure}")))
 }
 
 /// Runs a module of our package, and gives its output unless it failed. Progress and errors go to stderr.
@@ -81,7 +66,7 @@ impl Program {
         let path = Path::new(first);
         let name = |word: &OsStr| Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned();
         let is_python = |word: &OsStr| Path::new(word).extension().is_some_and(|extension| extension == "py");
-        if !is_module && !is_python(first) && which(first).is_some() {
+        if !is_module && !is_python(first) && which(first).is_ok() {
             let script = rest.iter().find(|word| is_python(word)).map(|script| format!(" {}", name(script)));
             let title = name(first) + &script.unwrap_or_default();
             return Ok(Self::new(title, first.into(), rest.to_vec()));
@@ -108,35 +93,5 @@ impl Program {
             return Err(Error::System(format!("{} was not started; `leaktop doctor` checks the set-up", self.title)));
         }
         Ok(())
-    }
-}
-
-/// A folder that only the user can enter, for the sockets and for the hook that attaches to Python.
-pub struct Workspace(TempDir);
-
-impl Workspace {
-    pub fn create() -> Result<Self, Error> {
-        let create = |parent: &Path| -> io::Result<Self> {
-            let private = Permissions::from_mode(0o700);
-            let folder = tempfile::Builder::new().prefix("leaktop-").permissions(private).tempdir_in(parent)?;
-            fs::write(folder.path().join("sitecustomize.py"), include_str!("../sitecustomize.py"))?;
-            Ok(Self(folder))
-        };
-        let preferred = Some(env::temp_dir()).filter(|folder| folder.as_os_str().len() <= LONGEST_FOLDER);
-        let created = preferred.and_then(|folder| create(&folder).ok()).map_or_else(|| create("/tmp".as_ref()), Ok);
-        created.map_err(Error::cannot("make a temporary folder (TMPDIR chooses where)"))
-    }
-
-    pub fn socket(&self, job: usize) -> PathBuf {
-        self.0.path().join(format!("{job}.sock"))
-    }
-
-    /// The command for a program, in which any Python attaches once it has imported torch.
-    pub fn command(&self, program: &Program) -> Command {
-        let mut path = self.0.path().as_os_str().to_owned();
-        path.extend(variable("PYTHONPATH").iter().flat_map(|rest| [OsStr::new(":"), rest]));
-        let mut command = Command::new(&program.executable);
-        command.args(&program.args).env("PYTHONPATH", path);
-        command
     }
 }

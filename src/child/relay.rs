@@ -11,8 +11,9 @@ use leaktop_tui::{Output, Stream};
 use parking_lot::Mutex;
 
 use super::pty::Pty;
-use crate::Error;
-use crate::viewer::{Never, spawn, write_to};
+use crate::error::Error;
+use crate::stderr::write_to;
+use crate::threads::{Never, spawn};
 
 /// A process that a child has left behind may keep its output open for ever.
 const LAST_PATIENCE: Duration = Duration::from_secs(2);

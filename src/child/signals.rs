@@ -13,7 +13,7 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::witness::Witness;
-use crate::Error;
+use crate::error::Error;
 
 const CLOSING: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
 /// Schedulers warn of the time limit with these.

@@ -11,7 +11,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::job::Job;
 use super::signals::{Signals, is_closing};
-use crate::Error;
+use crate::error::Error;
 use crate::socket::{Connections, StopRequest};
 
 const TICK: Duration = Duration::from_millis(20);

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use flume::Receiver;
 
-use crate::viewer::spawn;
+use crate::threads::spawn;
 
 /// Prints each signal's number, and an empty line when it is ready and for each line that it reads. A trap ends `read`
 /// as the end of its input does, and `t` tells the two apart.

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
-use super::Host;
-use super::demo::{DeviceChoice, scenarios};
+use super::install::Host;
+use super::scenario::{Training, scenarios};
 use crate::options::{Options, Showing};
 
 /// Finds, explains and stops memory leaks in libtorch and PyTorch training, while it runs
@@ -84,21 +84,6 @@ Examples:
     },
 }
 
-/// How a built-in scenario trains.
-#[derive(Args, Clone, Debug, Default, PartialEq)]
-#[command(next_help_heading = "Scenario options")]
-pub struct Training {
-    /// Stop after this many steps
-    #[arg(long, value_name = "N")]
-    pub steps: Option<u64>,
-    /// Decides the weights and the data [default: 0]
-    #[arg(long, value_name = "N")]
-    pub seed: Option<u64>,
-    /// auto, cpu, cuda or cuda:N [default: auto, which is CUDA if there is a GPU]
-    #[arg(long)]
-    pub device: Option<DeviceChoice>,
-}
-
 #[derive(Args)]
 pub struct DemoArgs {
     /// One of those that --list names [default: the first]
@@ -117,7 +102,7 @@ pub struct DemoArgs {
 }
 
 #[derive(Args)]
-pub struct Words {
+pub struct ProgramArgs {
     /// The program is a Python module, as with python -m
     #[arg(short = 'm')]
     pub is_module: bool,
@@ -129,7 +114,7 @@ pub struct Words {
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]
-    pub program: Words,
+    pub program: ProgramArgs,
     #[command(flatten)]
     pub options: Options,
 }
@@ -137,7 +122,7 @@ pub struct RunArgs {
 #[derive(Args)]
 pub struct CompareArgs {
     #[command(flatten)]
-    pub program: Words,
+    pub program: ProgramArgs,
     /// Run one lane at a time, for a device too small for all of them
     #[arg(long)]
     pub sequential: bool,
@@ -163,7 +148,7 @@ impl Cli {
     pub fn read(mut args: Vec<OsString>, host: &Host) -> Result<Self, clap::Error> {
         let cli = Self::try_parse_from(&args)?;
         // What follows a script is the script's, but what follows a scenario is ours: read it again, scenario last.
-        if let Action::Compare(CompareArgs { program: Words { words, is_module: false }, .. }) = &cli.action
+        if let Action::Compare(CompareArgs { program: ProgramArgs { words, is_module: false }, .. }) = &cli.action
             && words.len() > 1
             && scenarios(host).iter().any(|scenario| words[0] == scenario.name)
         {

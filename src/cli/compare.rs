@@ -7,22 +7,23 @@ use leaktop_protocol::command::{FixKind, FixPlan};
 use leaktop_protocol::lane::LanePlan;
 use leaktop_tui::{Exit, Mode};
 
-use super::args::{CompareArgs, Training, Words};
-use super::demo::{Scenario, scenario_names, scenarios};
-use super::run::{Children, prepare};
-use super::{FAILURE_CODE, Host, exit_code};
-use crate::Error;
+use super::args::{CompareArgs, ProgramArgs};
+use super::children::{Children, prepare};
+use super::codes::{FAILURE_CODE, exit_code};
+use super::install::Host;
+use super::scenario::{Scenario, Training, scenario_names, scenarios};
 use crate::child::{Job, Program, Relay, Supervisor, closing_signals};
+use crate::error::Error;
 use crate::options::{LANE, variable};
 use crate::socket::Connections;
-use crate::viewer::Hub;
+use crate::viewer::Intake;
 
 /// Enough for every scenario's leak to be found and its fixes measured.
 const SCENARIO_STEPS: u64 = 400;
 
 /// Also says whether it is the user's own.
 fn choose_program(args: &CompareArgs, fixes: &[FixPlan], host: &Host) -> Result<(Program, bool), Error> {
-    let Words { words, is_module } = &args.program;
+    let ProgramArgs { words, is_module } = &args.program;
     let name = words.first().map(|word| word.to_string_lossy());
     if !is_module && name.as_ref().is_none_or(|name| scenarios(host).iter().any(|scenario| scenario.name == name)) {
         let training = Training { steps: args.training.steps.or(Some(SCENARIO_STEPS)), ..args.training.clone() };
@@ -56,20 +57,20 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
     let (program, is_users) = choose_program(&args, &fixes, host)?;
     let workspace = prepare(&program, &options)?;
     let lanes = LanePlan::all(&fixes);
-    let hub = Hub::open(program.title.clone(), lanes.clone(), &options)?;
+    let intake = Intake::open(program.title.clone(), lanes.clone(), &options)?;
     if is_users {
-        hub.warn(format!(
+        intake.warn(format!(
             "{} runs {} times, so it writes its own files once per lane; {LANE} tells it which lane it is",
             program.title,
             lanes.len()
         ));
     }
-    let viewer = hub.viewer.clone();
+    let viewer = intake.viewer.clone();
     closing_signals(&viewer.interrupt)?;
     let screen = viewer.open_screen(&options.showing);
 
     let relay = Relay::new(viewer.output.clone(), screen.is_some());
-    let mut connections = Connections::new(hub);
+    let mut connections = Connections::new(intake);
     let plans = [&[][..]].into_iter().chain(fixes.iter().map(slice::from_ref));
     let jobs = lanes.iter().zip(plans).enumerate().map(|(index, (lane, plan))| {
         let mut command = workspace.command(&program);
@@ -91,7 +92,8 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
 
     // A lane that dies is a result, but a comparison in which nothing trained is none.
     let board = viewer.board.lock();
-    let is_void = board.runs.iter().all(|run| run.last.is_none()) && exit != Some(Exit::StopTraining);
-    let code = outcome.signal.map_or(if is_void { FAILURE_CODE } else { 0 }, |signal| 128 + signal.as_raw());
+    let has_nothing_trained = board.runs.iter().all(|run| run.last.is_none()) && exit != Some(Exit::StopTraining);
+    let code =
+        outcome.signal.map_or(if has_nothing_trained { FAILURE_CODE } else { 0 }, |signal| 128 + signal.as_raw());
     Ok(exit_code(&board, &options.showing, code, outcome.written))
 }

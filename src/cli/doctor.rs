@@ -5,9 +5,10 @@ use std::io;
 use leaktop_probe::describe_gpus;
 use leaktop_protocol::text::printable;
 
-use super::{FAILURE_CODE, Host};
+use super::codes::FAILURE_CODE;
+use super::install::Host;
 use crate::child::python_module;
-use crate::viewer::write_to;
+use crate::stderr::write_to;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Health {
@@ -18,11 +19,11 @@ enum Health {
 }
 
 /// Prints each check as it is made, since some take seconds.
-struct Chart {
+struct Checks {
     worst: Health,
 }
 
-impl Chart {
+impl Checks {
     fn note(&mut self, health: Health, topic: &str, text: impl AsRef<str>) {
         self.worst = self.worst.max(health);
         let mark = ["ok", "warn", "FAIL"][health as usize];
@@ -31,13 +32,13 @@ impl Chart {
 }
 
 pub fn doctor(host: &Host) -> i32 {
-    let mut chart = Chart { worst: Health::Ok };
-    chart.note(Health::Ok, "leaktop", env!("CARGO_PKG_VERSION"));
+    let mut checks = Checks { worst: Health::Ok };
+    checks.note(Health::Ok, "leaktop", env!("CARGO_PKG_VERSION"));
     let gpus = describe_gpus();
     match &gpus {
-        Ok(gpus) if gpus.is_empty() => chart.note(Health::Warn, "NVML", "the driver lists no GPU"),
-        Ok(gpus) => gpus.iter().for_each(|gpu| chart.note(Health::Ok, "NVML", gpu)),
-        Err(why) => chart.note(
+        Ok(gpus) if gpus.is_empty() => checks.note(Health::Warn, "NVML", "the driver lists no GPU"),
+        Ok(gpus) => gpus.iter().for_each(|gpu| checks.note(Health::Ok, "NVML", gpu)),
+        Err(why) => checks.note(
             Health::Warn,
             "NVML",
             format!("{why}. A GPU's used and total memory will show as unknown; training on the CPU needs no driver"),
@@ -47,28 +48,28 @@ pub fn doctor(host: &Host) -> i32 {
     let gravest = match host {
         #[cfg(feature = "tch")]
         Host::Cargo => {
-            linked::check(&mut chart, gpus.is_ok_and(|gpus| !gpus.is_empty()));
+            linked::check(&mut checks, gpus.is_ok_and(|gpus| !gpus.is_empty()));
             Health::Warn
         }
         Host::Wheel { .. } => Health::Fail,
     };
     match host.python().and_then(|python| python_module(&python, "_doctor")) {
-        Err(error) => chart.note(gravest, "Python", error.to_string()),
+        Err(error) => checks.note(gravest, "Python", error.to_string()),
         Ok((false, lines)) if lines.is_empty() => {
-            chart.note(gravest, "Python", "the check itself failed, as said above")
+            checks.note(gravest, "Python", "the check itself failed, as said above")
         }
         Ok((_, lines)) => {
             for line in lines.lines() {
                 match line.splitn(3, '\t').collect::<Vec<_>>()[..] {
-                    ["ok", topic, text] => chart.note(Health::Ok, topic, text),
-                    ["warn", topic, text] => chart.note(Health::Warn, topic, text),
-                    ["fail", topic, text] => chart.note(gravest, topic, text),
+                    ["ok", topic, text] => checks.note(Health::Ok, topic, text),
+                    ["warn", topic, text] => checks.note(Health::Warn, topic, text),
+                    ["fail", topic, text] => checks.note(gravest, topic, text),
                     _ => {}
                 }
             }
         }
     }
-    if chart.worst == Health::Fail { FAILURE_CODE } else { 0 }
+    if checks.worst == Health::Fail { FAILURE_CODE } else { 0 }
 }
 
 #[cfg(feature = "tch")]
@@ -80,16 +81,16 @@ mod linked {
     use leaktop_probe::linked_libtorch;
     use tch::Cuda;
 
-    use super::{Chart, Health};
+    use super::{Checks, Health};
     use crate::options::variable;
 
-    pub fn check(chart: &mut Chart, has_gpu: bool) {
+    pub fn check(checks: &mut Checks, has_gpu: bool) {
         let built = linked_libtorch();
         let folder = loaded_folder().unwrap_or(built.folder.clone().into());
         let build = if built.cuda_build { "with CUDA" } else { "CPU only" };
         match folder.parent().and_then(version_at).filter(|version| *version != built.version) {
-            None => chart.note(Health::Ok, "libtorch", format!("{}, {build}, in {}", built.version, folder.display())),
-            Some(version) => chart.note(
+            None => checks.note(Health::Ok, "libtorch", format!("{}, {build}, in {}", built.version, folder.display())),
+            Some(version) => checks.note(
                 Health::Fail,
                 "libtorch",
                 format!(
@@ -108,17 +109,17 @@ mod linked {
             if let Some(problem) = problem {
                 let cure =
                     format!("to build with tch, point it at libtorch {}, or torch's package folder", built.version);
-                chart.note(Health::Warn, "LIBTORCH", format!("{} {problem}; {cure}", root.display()));
+                checks.note(Health::Warn, "LIBTORCH", format!("{} {problem}; {cure}", root.display()));
             }
         }
         let (health, text) = cuda(built.cuda_build, has_gpu);
-        chart.note(health, "device", text);
+        checks.note(health, "device", text);
         let compiler = variable("CXX").unwrap_or("c++".into());
         match Command::new(&compiler).arg("--version").output() {
             Ok(output) if output.status.success() => {
-                chart.note(Health::Ok, "C++", String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default());
+                checks.note(Health::Ok, "C++", String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default());
             }
-            _ => chart.note(
+            _ => checks.note(
                 Health::Warn,
                 "C++",
                 format!(

@@ -1,57 +1,31 @@
 //! The `leaktop` command.
 
 mod args;
+mod children;
+mod codes;
 mod compare;
 mod demo;
+mod device;
 mod doctor;
+mod install;
 mod replay;
 mod run;
+mod scenario;
 #[cfg(feature = "tch")]
 mod training;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use leaktop_protocol::finding::Verdict;
-use leaktop_view::board::Board;
 use signal_hook::consts::SIGXFSZ;
 
 use self::args::{Action, Cli};
-use crate::Error;
-use crate::child::find_python;
-use crate::options::{LEAK_CODE, Showing};
-use crate::viewer::{say, write_to};
-
-const FAILURE_CODE: i32 = 1;
-const USAGE_CODE: i32 = 2;
-
-/// How the command was installed.
-#[derive(Clone, Debug)]
-pub enum Host {
-    /// By Cargo, with libtorch linked.
-    #[cfg(feature = "tch")]
-    Cargo,
-    /// By pip.
-    Wheel {
-        /// The Python that has the package.
-        python: PathBuf,
-        /// The script that `demo` runs.
-        demo_script: PathBuf,
-    },
-}
-
-impl Host {
-    /// The Python that runs scripts.
-    fn python(&self) -> Result<PathBuf, Error> {
-        match self {
-            Self::Wheel { python, .. } if crate::options::variable("LEAKTOP_PYTHON").is_none() => Ok(python.clone()),
-            _ => find_python(),
-        }
-    }
-}
+use self::codes::{FAILURE_CODE, USAGE_CODE};
+pub use self::install::Host;
+use crate::error::Error;
+use crate::stderr::{say, write_to};
 
 /// Runs the command and gives its exit code. `args` start with the command's own name.
 pub fn main(args: Vec<OsString>, host: Host) -> i32 {
@@ -81,16 +55,4 @@ pub fn main(args: Vec<OsString>, host: Host) -> i32 {
         say(format!("error: {error}"));
         if matches!(error, Error::Setting(_)) { USAGE_CODE } else { FAILURE_CODE }
     })
-}
-
-/// A leak comes before the program's own code, and that before a report that could not be written.
-fn exit_code(board: &Board, showing: &Showing, own: i32, written: Result<(), Error>) -> i32 {
-    let is_written = written.inspect_err(|error| say(format!("error: {error}"))).is_ok();
-    // A gate that has seen no step must not pass.
-    let is_blind = showing.fail_on_leak && board.runs.iter().all(|run| run.last.is_none());
-    match own {
-        _ if showing.fail_on_leak && board.verdict() == Verdict::Leak => LEAK_CODE,
-        0 if !is_written || is_blind => FAILURE_CODE,
-        own => own,
-    }
 }

@@ -9,10 +9,11 @@ use leaktop_view::board::Board;
 use leaktop_view::recording::{Replay, ReplayError};
 
 use super::args::ReplayArgs;
-use super::exit_code;
-use crate::Error;
+use super::codes::exit_code;
 use crate::child::closing_signals;
-use crate::viewer::{Reports, Viewer, join, spawn};
+use crate::error::Error;
+use crate::threads::{join, spawn};
+use crate::viewer::{ReportFiles, Viewer};
 
 /// How often a followed recording is looked at. It may be on a network's disk.
 const FOLLOW_TICK: Duration = Duration::from_millis(200);
@@ -23,7 +24,7 @@ fn unreadable(error: ReplayError) -> Error {
 
 pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, Error> {
     let showing = showing.or_env()?;
-    let reports = Reports::check(&showing.report, Some(&path))?;
+    let reports = ReportFiles::check(&showing.report, Some(&path))?;
     let mut replay = Replay::open(&path).map_err(|error| Error::Setting(error.to_string()))?;
     let mut board = Board::recorded(path.display().to_string());
     // A wrong file is told of before the screen opens.

@@ -4,51 +4,33 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use leaktop_probe::{Runtime, host_free, linked_libtorch, rss};
+use leaktop_probe::{Runtime, host_free, rss};
 use leaktop_protocol::event::{End, Ending};
 use leaktop_protocol::text;
 use leaktop_scenarios::{ALL, Setup};
 use leaktop_tui::Mode;
-use tch::{Cuda, Device};
 
-use super::FAILURE_CODE;
-use super::args::Training;
-use super::demo::DeviceChoice;
-use crate::Error;
+use super::codes::FAILURE_CODE;
+use super::device::find_device;
+use super::scenario::Training;
+use crate::error::Error;
 use crate::options::{LEAK_CODE, Options};
-use crate::session::{Session, SessionOptions};
+use crate::session::{Session, SessionConfig, SessionOptions};
 
 /// On the screen, steps come no faster than a person can follow.
 const SHOWN_STEP: Duration = Duration::from_millis(33);
 const MOST_MEMORY: u64 = 4 << 30;
 const GUARD_EVERY: u64 = 8;
 
-pub fn find_device(choice: DeviceChoice) -> Result<Device, Error> {
-    let index = match choice {
-        DeviceChoice::Auto => return Ok(Device::cuda_if_available()),
-        DeviceChoice::Cpu => return Ok(Device::Cpu),
-        DeviceChoice::Cuda(index) => index,
-    };
-    let count = usize::try_from(Cuda::device_count()).unwrap_or_default();
-    let why = match count {
-        _ if index < count => return Ok(Device::Cuda(index)),
-        0 if !linked_libtorch().cuda_build => "this libtorch was built without CUDA",
-        0 => "CUDA finds no GPU, and `leaktop doctor` says why",
-        _ => "there is no such GPU",
-    };
-    let gpus: String = (0..count).map(|index| format!(", cuda:{index}")).collect();
-    Err(Error::Setting(format!("cannot train on {choice}: {why}; the devices here are auto, cpu{gpus}")))
-}
-
 /// Stops a demo that is left leaking before it endangers the machine.
-struct Guard {
+struct MemoryGuard {
     limit: u64,
     /// The least room to leave on the host, whoever takes the rest.
     reserve: u64,
     first_rss: Option<u64>,
 }
 
-impl Guard {
+impl MemoryGuard {
     fn new(limit_mib: Option<u64>) -> Self {
         let free = host_free();
         let usual = free.map_or(MOST_MEMORY, |free| MOST_MEMORY.min(free / 3));
@@ -57,7 +39,7 @@ impl Guard {
     }
 
     /// Call it after steps only: the first one loads much of libtorch.
-    fn objection(&mut self, tensor_bytes: u64) -> Option<String> {
+    fn reason_to_stop(&mut self, tensor_bytes: u64) -> Option<String> {
         let rss = rss().unwrap_or_default();
         let taken = tensor_bytes.max(rss.saturating_sub(*self.first_rss.get_or_insert(rss)));
         let why = match host_free() {
@@ -76,9 +58,9 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
         Setup { device: find_device(training.device.unwrap_or_default())?, seed: training.seed.unwrap_or_default() };
     let fail_on_leak = options.showing.fail_on_leak;
     let setting = SessionOptions { program: name.to_owned(), ..SessionOptions::default() };
-    let session = Session::launch(Runtime::linked(), setting, options, Mode::Demo)?;
+    let session = Session::launch(Runtime::linked(), SessionConfig::from_env(setting, options, Mode::Demo))?;
     let shortest_step = if session.has_screen() { SHOWN_STEP } else { Duration::ZERO };
-    let mut guard = Guard::new(memory_limit);
+    let mut guard = MemoryGuard::new(memory_limit);
 
     let trained = catch_unwind(AssertUnwindSafe(|| {
         let mut trainer = scenario.trainer(&setup);
@@ -87,7 +69,8 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
             trainer(session.watch());
             thread::sleep(shortest_step.saturating_sub(started.elapsed()));
             session.step();
-            let reason = step.is_multiple_of(GUARD_EVERY).then(|| guard.objection(session.tensor_bytes())).flatten();
+            let reason =
+                step.is_multiple_of(GUARD_EVERY).then(|| guard.reason_to_stop(session.tensor_bytes())).flatten();
             if reason.is_some() || session.watch().stop_requested() {
                 return End { ended: Ending::Stopped, reason };
             }

@@ -11,10 +11,11 @@ use leaktop_protocol::event::{End, Ending};
 use parking_lot::Mutex;
 use signal_hook::low_level::{exit, signal_name};
 
-use super::{Shared, uplink};
-use crate::Error;
+use super::shared::{FAILS_AT_EXIT, Shared};
+use super::uplink;
+use crate::error::Error;
 use crate::options::LEAK_CODE;
-use crate::viewer::spawn;
+use crate::threads::spawn;
 
 const SIGNAL_TICK: Duration = Duration::from_millis(50);
 /// A signal is never held for longer than this, whatever is stuck.
@@ -26,9 +27,9 @@ static CURRENT: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
 static LAST_PANIC: Mutex<Option<String>> = Mutex::new(None);
 /// Whether no step has followed the last panic.
 static PANIC_IS_FRESH: AtomicBool = AtomicBool::new(false);
-static FAILS_AT_EXIT: AtomicBool = AtomicBool::new(false);
 
-pub fn attend(session: &Arc<Shared>) -> Result<(), Error> {
+/// Has a panic, an exit or a held signal finish this session.
+pub fn guard(session: &Arc<Shared>) -> Result<(), Error> {
     static HOOKED: Once = Once::new();
     *CURRENT.lock() = Arc::downgrade(session);
     forget_panic();
@@ -95,14 +96,10 @@ fn finish_current() {
     let Some(session) = current.filter(|session| !session.watch.is_forked_child()) else { return };
     let end = if PANIC_IS_FRESH.load(Relaxed) { by_panic() } else { End::default() };
     // An exiting thread has lost its thread-locals already.
-    let _ = spawn("finish", move || session.finish_unasked(end)).map(|finishing| finishing.join());
+    let _ = spawn("finish", move || session.finish_or_say(end)).map(|finishing| finishing.join());
 }
 
-/// Has the process exit with the code of a leak, but only once the program has saved its work and ended.
-pub fn fail_at_exit() {
-    FAILS_AT_EXIT.store(true, Relaxed);
-}
-
+/// Has the process's exit finish the guarded session, and settle its ending and its exit code.
 pub fn hook_exit() {
     static HOOKED: Once = Once::new();
     HOOKED.call_once(|| {

@@ -8,18 +8,20 @@ use leaktop_protocol::command::Command;
 use leaktop_tui::{Capture, Exit, Mode};
 use rustix::process::{Signal, getpid, kill_process};
 
-use super::Events;
+use super::batches::Events;
 use super::own_prompts::OwnPrompts;
+use crate::error::Error;
 use crate::options::Options;
-use crate::viewer::{Hub, Viewer, join, spawn};
-use crate::{Error, Report};
+use crate::report::Report;
+use crate::threads::{join, spawn};
+use crate::viewer::{Intake, Viewer};
 
 pub struct Local {
     pub viewer: Viewer,
     #[cfg_attr(not(feature = "tch"), allow(dead_code))]
     pub has_screen: bool,
-    filler: JoinHandle<Result<(), Error>>,
-    shower: JoinHandle<()>,
+    intake_thread: JoinHandle<Result<(), Error>>,
+    viewer_thread: JoinHandle<()>,
 }
 
 impl Local {
@@ -30,15 +32,15 @@ impl Local {
         events: Events,
         commands: Sender<Command>,
     ) -> Result<Self, Error> {
-        let hub = Hub::open(title, Vec::new(), options)?;
-        let viewer = hub.viewer.clone();
+        let intake = Intake::open(title, Vec::new(), options)?;
+        let viewer = intake.viewer.clone();
         let capture =
             |screen| with_signals_blocked(|| Capture::start(viewer.output.clone())).map(|capture| (screen, capture));
         let screen = viewer.open_screen(&options.showing).map(capture).transpose();
         let screen = screen.map_err(Error::cannot("capture the program's output (LEAKTOP_HEADLESS=1 needs none)"))?;
         let (has_screen, shown) = (screen.is_some(), viewer.clone());
-        let filler = spawn("board", move || fill(hub, events))?;
-        let shower = spawn("view", move || {
+        let intake_thread = spawn("intake", move || fill(intake, events))?;
+        let viewer_thread = spawn("viewer", move || {
             if let Some((screen, capture)) = screen {
                 let sender = commands.clone();
                 let prompts = &mut OwnPrompts::new(&capture, &shown);
@@ -48,30 +50,30 @@ impl Local {
             }
             shown.log(mode, || ());
         })?;
-        Ok(Self { viewer, has_screen, filler, shower })
+        Ok(Self { viewer, has_screen, intake_thread, viewer_thread })
     }
 
     /// Call it once the watch has finished.
     pub fn finish(self) -> Result<Report, Error> {
-        let written = join(self.filler);
-        let _ = self.shower.join();
+        let written = join(self.intake_thread);
+        let _ = self.viewer_thread.join();
         report_viewer_heap(0);
         written.map(|()| Report::of(&self.viewer.board.lock()))
     }
 }
 
-fn fill(mut hub: Hub, events: Events) -> Result<(), Error> {
+fn fill(mut intake: Intake, events: Events) -> Result<(), Error> {
     let mut run = None;
     events.in_batches(|batch| {
         for event in batch {
-            let run = *run.get_or_insert_with(|| hub.admit(&event));
-            hub.take(run, event);
+            let run = *run.get_or_insert_with(|| intake.admit(&event));
+            intake.take(run, event);
         }
-        if hub.tick() {
-            report_viewer_heap(hub.viewer.board.lock().heap_bytes() + hub.viewer.output.heap_bytes());
+        if intake.tick() {
+            report_viewer_heap(intake.viewer.board.lock().heap_bytes() + intake.viewer.output.heap_bytes());
         }
     });
-    hub.close()
+    intake.close()
 }
 
 fn leave(exit: Exit, mode: Mode, commands: &Sender<Command>) {

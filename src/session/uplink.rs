@@ -3,7 +3,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -16,9 +15,11 @@ use parking_lot::Mutex;
 use rustix::net::SendFlags;
 use rustix::process::{Signal, getpid, kill_process};
 
-use super::Events;
-use crate::Error;
-use crate::viewer::{Never, say, spawn};
+use super::batches::Events;
+use super::config::Parent;
+use crate::error::Error;
+use crate::stderr::say;
+use crate::threads::{Never, spawn};
 
 /// A viewer that has been stopped does not keep the program from ending.
 const LAST_PATIENCE: Duration = Duration::from_secs(10);
@@ -39,7 +40,7 @@ impl Drop for Finished {
     }
 }
 
-/// Corrects the ending that the last session gave, if the exit code belies it. A viewer sees only its own child's code.
+/// Corrects the ending that the last session gave, if the exit code contradicts it. A viewer sees only its own child's code.
 pub fn report_exit(code: u8) {
     let Some(finished) = FINISHED.try_lock().and_then(|mut finished| finished.take()) else { return };
     let end = match finished.ended {
@@ -64,15 +65,12 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn start(
-        path: &Path,
-        events: Events,
-        commands: Sender<Command>,
-        is_lane: bool,
-        is_embedded: bool,
-    ) -> Result<Self, Error> {
+    pub fn start(parent: &Parent, events: Events, commands: Sender<Command>, is_embedded: bool) -> Result<Self, Error> {
+        let is_lane = parent.is_lane;
+        // The exit code will be this session's to explain, and no earlier one's.
+        FINISHED.lock().take();
         let is_finished = Arc::new(AtomicBool::new(false));
-        let socket = UnixStream::connect(path).map(Arc::new);
+        let socket = UnixStream::connect(&parent.socket).map(Arc::new);
         let socket = socket.inspect_err(|error| say(format!("the viewer is gone ({error}); training goes on"))).ok();
         let (sending, sent) = flume::bounded(0);
         let (reader, mut writer, has_finished) = (socket.clone(), socket.clone(), Arc::clone(&is_finished));

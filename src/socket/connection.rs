@@ -11,8 +11,8 @@ use leaktop_protocol::codec::{Entry, Reader, write_line};
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{Event, Start};
 
-use crate::Error;
-use crate::viewer::spawn;
+use crate::error::Error;
+use crate::threads::spawn;
 
 /// A process that has been stopped takes no commands.
 const WRITE_PATIENCE: Duration = Duration::from_millis(200);

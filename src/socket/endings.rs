@@ -11,7 +11,7 @@ const LAUNCHERS_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StopRequest {
     None,
-    /// By Ctrl-C at a prompt, which a debugger takes in its stride.
+    /// By Ctrl-C at a prompt, which a debugger survives.
     UntilNextStep,
     Standing,
 }

@@ -17,8 +17,8 @@ use leaktop_protocol::event::{End, Ending, Event, Start};
 
 use self::connection::{Connection, News};
 pub use self::endings::StopRequest;
-use crate::Error;
-use crate::viewer::Hub;
+use crate::error::Error;
+use crate::viewer::Intake;
 
 /// Beyond this the sockets fill, and the processes drop samples and count them.
 const QUEUE_LENGTH: usize = 8192;
@@ -37,7 +37,7 @@ struct Source {
 }
 
 pub struct Connections {
-    hub: Hub,
+    intake: Intake,
     sources: Vec<Source>,
     /// Whether each source is the lane, and so the run, of its index.
     are_lanes: bool,
@@ -48,10 +48,10 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new(hub: Hub) -> Self {
-        let are_lanes = hub.viewer.board.lock().comparison.is_some();
+    pub fn new(intake: Intake) -> Self {
+        let are_lanes = intake.viewer.board.lock().comparison.is_some();
         let (sources, open, news) = (Vec::new(), BTreeMap::new(), flume::bounded(QUEUE_LENGTH));
-        Self { hub, sources, are_lanes, open, last_id: 0, news, stop_request: StopRequest::None }
+        Self { intake, sources, are_lanes, open, last_id: 0, news, stop_request: StopRequest::None }
     }
 
     pub fn are_lanes(&self) -> bool {
@@ -76,7 +76,7 @@ impl Connections {
             self.last_id += 1;
             match Connection::open(socket, source, self.last_id, self.news.0.clone()) {
                 Ok(connection) => drop(self.open.insert(self.last_id, connection)),
-                Err(error) => self.hub.warn(format!("a process goes unwatched: {error}")),
+                Err(error) => self.intake.warn(format!("a process goes unwatched: {error}")),
             }
         }
     }
@@ -109,16 +109,16 @@ impl Connections {
         for (id, news) in self.news.1.drain().collect::<Vec<_>>() {
             match news {
                 News::Event(event) => self.take(id, event),
-                News::Trouble(text) => self.hub.warn(text),
+                News::Trouble(text) => self.intake.warn(text),
                 News::Closed => self.remove(id),
             }
         }
-        self.hub.tick();
+        self.intake.tick();
     }
 
     /// Completes the recording and writes the reports.
     pub fn close(self) -> Result<(), Error> {
-        self.hub.close()
+        self.intake.close()
     }
 
     fn take(&mut self, id: usize, event: Event) {
@@ -145,12 +145,12 @@ impl Connections {
     }
 
     fn deliver(&mut self, source: usize, run: usize, event: Event) {
-        let Event::End(end) = event else { return self.hub.take(run, event) };
+        let Event::End(end) = event else { return self.intake.take(run, event) };
         let end = self.stop_request.explain(end);
         if endings::is_death(&end) {
             self.note_death(source);
         }
-        self.hub.take(run, Event::End(end));
+        self.intake.take(run, Event::End(end));
     }
 
     fn note_death(&mut self, source: usize) {
@@ -163,7 +163,7 @@ impl Connections {
         let (rank, is_first) = (connection.rank(), self.sources[connection.source].runs.is_empty());
         // A lane shows one process: the first that trains, or rank 0.
         let is_unwanted = self.are_lanes && (!is_first || rank.is_some_and(|rank| rank > 0));
-        if is_unwanted || self.hub.viewer.board.lock().runs.len() >= MAX_RUNS {
+        if is_unwanted || self.intake.viewer.board.lock().runs.len() >= MAX_RUNS {
             return connection.early.clear();
         }
         // Ranks reach their first step in any order, and should be shown in theirs. A rank's workers inherit its
@@ -184,7 +184,7 @@ impl Connections {
 
     /// `events` are a process's first, of which there is at least one.
     fn admit(&mut self, source: usize, events: Vec<Event>) -> usize {
-        let run = if self.are_lanes { source } else { self.hub.admit(&events[0]) };
+        let run = if self.are_lanes { source } else { self.intake.admit(&events[0]) };
         let pid = if let Event::Start(start) = &events[0] { start.pid } else { 0 };
         self.sources[source].runs.push((run, pid));
         events.into_iter().for_each(|event| self.deliver(source, run, event));
@@ -192,7 +192,7 @@ impl Connections {
     }
 
     fn ending_of(&self, run: usize) -> Option<Ending> {
-        self.hub.viewer.board.lock().runs[run].end.as_ref().map(|end| end.ended)
+        self.intake.viewer.board.lock().runs[run].end.as_ref().map(|end| end.ended)
     }
 
     /// A connection has closed.
@@ -217,7 +217,7 @@ impl Connections {
             let mut events = std::mem::take(&mut self.sources[source].stepless);
             let has_attached = !events.is_empty();
             if !has_attached {
-                let program = self.hub.viewer.board.lock().title.clone();
+                let program = self.intake.viewer.board.lock().title.clone();
                 events.push(Event::Start(Start { program, ..Start::default() }));
             }
             let has_finished = self.stop_request.explain(end.clone()).ended == Ending::Finished;

@@ -12,8 +12,8 @@ use leaktop_view::report::words;
 use leaktop_view::run::Run;
 
 /// Lines of progress start this close together, and thin out as the job goes on.
-const BRISKEST: Duration = Duration::from_secs(2);
-const CALMEST: Duration = Duration::from_secs(60);
+const SHORTEST_INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// With more runs than this, only the one that most needs a look reports its progress.
 const MOST_IN_PROGRESS: usize = 4;
 
@@ -46,7 +46,13 @@ fn whose(board: &Board, run: &Run) -> String {
 impl Log {
     pub fn new() -> Self {
         let started = Instant::now();
-        Self { said: HashSet::new(), board_warnings_said: 0, started, next_progress: started + BRISKEST, steps: 0 }
+        Self {
+            said: HashSet::new(),
+            board_warnings_said: 0,
+            started,
+            next_progress: started + SHORTEST_INTERVAL,
+            steps: 0,
+        }
     }
 
     /// The lines that are due.
@@ -75,7 +81,7 @@ impl Log {
         for trial in &run.diagnosis.fixes {
             if is_new(Topic::Trial(format!("{} {:?} {}", trial.fix, trial.sites, trial.steps()), trial.outcome)) {
                 lines.push(match trial.outcome {
-                    Outcome::TooEarly if trial.is_on() => words::switch_line(trial),
+                    Outcome::TooEarly if trial.is_on() => words::fix_on_line(trial),
                     _ => words::trial_line(trial),
                 });
             }
@@ -108,7 +114,7 @@ impl Log {
             return Vec::new();
         }
         self.steps = steps;
-        self.next_progress = Instant::now() + (self.started.elapsed() / 2).clamp(BRISKEST, CALMEST);
+        self.next_progress = Instant::now() + (self.started.elapsed() / 2).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         let only = board.worst_run().filter(|_| board.runs.len() > MOST_IN_PROGRESS);
         let line = |(index, run): (usize, &Run)| {
             let last = run.last.as_ref().filter(|_| run.end.is_none() && only.is_none_or(|only| only == index))?;

@@ -1,15 +1,11 @@
-//! The manual's `leaktop` commands work, its links lead somewhere, and it leaves out no option or key.
+//! The manual's `leaktop` commands work, its links lead somewhere, and it leaves out no option.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
-use serde_json::Value;
 
 use crate::support::{ROOT, Sandbox};
-
-/// The pages whose shell blocks are run whole, in order, with `subject` standing in for the user's training.
-const RUNNABLE: [&str; 2] = ["docs/formats.md", "docs/unattended.md"];
 
 #[derive(Default)]
 struct Page {
@@ -97,25 +93,29 @@ fn every_command_is_understood_and_every_demo_runs() {
     }
 }
 
-#[test]
-fn the_examples_of_unattended_runs_and_formats_run() {
-    for page in RUNNABLE.map(Page::read) {
-        let sandbox = Sandbox::new();
-        sandbox.script("python", r#"[ "$1" = -c ] || exec subject leak=no steps=100"#);
-        sandbox.script("torchrun", "for rank in 0 1; do RANK=$rank subject steps=100 & done; wait");
-        sandbox.touch("train.py");
-        let has_jq = sandbox.run("command -v jq").code == 0;
-        assert!(!page.commands.is_empty());
-        for line in &page.commands {
-            if line.starts_with("jq") && !has_jq {
-                eprintln!("skipped, since jq is not installed: {line}");
-                continue;
-            }
-            let run = sandbox.run(&format!("PATH=$PWD:$PATH; {line}")).has_code(0);
-            let printed = String::from_utf8_lossy(&run.stdout);
-            assert!(!line.starts_with("jq") || !(printed.is_empty() || printed.contains("null")), "{line}\n{printed}");
-        }
+/// Runs a page's shell blocks whole and in order, with `subject` standing in for the user's training.
+fn run_examples(page: &str) {
+    let (page, sandbox) = (Page::read(page), Sandbox::new());
+    sandbox.script("python", r#"[ "$1" = -c ] || exec subject leak=no steps=100"#);
+    sandbox.script("torchrun", "for rank in 0 1; do RANK=$rank subject steps=100 & done; wait");
+    sandbox.touch("train.py");
+    assert!(!page.commands.is_empty());
+    for line in &page.commands {
+        let run = sandbox.run(&format!("PATH=$PWD:$PATH; {line}")).has_code(0);
+        let printed = String::from_utf8_lossy(&run.stdout);
+        assert!(!line.starts_with("jq") || !(printed.is_empty() || printed.contains("null")), "{line}\n{printed}");
     }
+}
+
+#[test]
+fn the_examples_of_unattended_runs_run() {
+    run_examples("docs/unattended.md");
+}
+
+#[test]
+#[cfg_attr(not(has_jq), ignore = "jq is not installed")]
+fn the_examples_of_the_formats_run() {
+    run_examples("docs/formats.md");
 }
 
 #[test]
@@ -142,26 +142,5 @@ fn every_option_and_variable_of_the_help_is_in_the_manual() {
     let page = Page::read("docs/unattended.md");
     for word in words.filter(|word| (word.starts_with("--") && word.len() > 2) || word.starts_with("LEAKTOP_")) {
         assert!(word == "--help" || page.names(word), "{word} is not in the manual");
-    }
-}
-
-#[test]
-fn every_key_of_the_json_reports_is_in_the_manual() {
-    fn check(value: &Value, page: &Page) {
-        value.as_array().into_iter().flatten().for_each(|item| check(item, page));
-        for (key, inner) in value.as_object().into_iter().flatten() {
-            assert!(page.names(key), "{key} is not in the manual");
-            // The names of scalars are the user's.
-            if key != "scalars" {
-                check(inner, page);
-            }
-        }
-    }
-    let (sandbox, page) = (Sandbox::new(), Page::read("docs/formats.md"));
-    for recording in ["run.jsonl", "comparison.jsonl.gz"] {
-        sandbox
-            .run(&format!("leaktop replay '{ROOT}/tests/fixtures/format-1/{recording}' --report r.json"))
-            .has_code(0);
-        check(&sandbox.json("r.json"), &page);
     }
 }

@@ -1,12 +1,10 @@
 //! The CUDA and NVML paths, on the stand-in GPU. The allocator and its out-of-memory error are libtorch's own.
 
-use crate::support::{Sandbox, has_cuda};
+use crate::support::Sandbox;
 
 #[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is a CPU-only build")]
 fn the_demo_and_the_doctor_choose_the_gpu() {
-    if !has_cuda() {
-        return;
-    }
     let sandbox = Sandbox::new();
     sandbox.run("with-gpu leaktop demo --steps 20 --no-nvml --report r.json").has_code(0);
     let device = &sandbox.json("r.json")["last"]["devices"][0];
@@ -18,10 +16,8 @@ fn the_demo_and_the_doctor_choose_the_gpu() {
 }
 
 #[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is a CPU-only build")]
 fn running_out_of_memory_is_reported_with_its_cause() {
-    if !has_cuda() {
-        return;
-    }
     for (command, code, cause) in [
         ("subject device=cuda steps=9999 width=16384", 101, "cause is a leak"),
         ("leaktop run -- subject device=cuda leak=no does=overreach", 101, "cause is one oversized step"),
@@ -35,10 +31,8 @@ fn running_out_of_memory_is_reported_with_its_cause() {
 }
 
 #[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is a CPU-only build")]
 fn the_screen_stays_to_say_what_filled_the_device() {
-    if !has_cuda() {
-        return;
-    }
     let sandbox = Sandbox::new();
     let mut terminal = sandbox.terminal("STAND_IN_GPU_MIB=160 with-gpu leaktop demo --report r.json");
     terminal.resize(200, 40).shows("OUT OF MEMORY").shows("cause is a leak: graph-retained at validate");
@@ -47,10 +41,8 @@ fn the_screen_stays_to_say_what_filled_the_device() {
 }
 
 #[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is a CPU-only build")]
 fn a_lane_that_runs_out_of_memory_is_a_result() {
-    if !has_cuda() {
-        return;
-    }
     let sandbox = Sandbox::new();
     let compare = "leaktop compare --report r.json --fix detach:validate -- subject device=cuda steps=300 width=16384";
     sandbox.run(&format!("STAND_IN_GPU_MIB=160 with-gpu {compare}")).has_code(0);
@@ -60,10 +52,8 @@ fn a_lane_that_runs_out_of_memory_is_a_result() {
 }
 
 #[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is a CPU-only build")]
 fn nvml_that_fails_or_hangs_midway_turns_unknown_and_holds_nothing_up() {
-    if !has_cuda() {
-        return;
-    }
     for switch in ["STAND_IN_NVML_FAIL_IF", "STAND_IN_NVML_HANG_IF"] {
         let sandbox = Sandbox::new();
         let line = format!("{switch}=broken LEAKTOP_RECORD=r.jsonl with-gpu subject device=cuda until=stop");

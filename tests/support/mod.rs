@@ -67,15 +67,6 @@ pub fn wait_for_death(pid: u32) {
     wait_for(|| state(pid).is_none().then_some(()), || format!("process {pid} lives on"));
 }
 
-/// Whether the stand-in GPU can be used. If not, it says why the test is skipped.
-pub fn has_cuda() -> bool {
-    let is_cuda_build = leaktop_probe::linked_libtorch().cuda_build;
-    if !is_cuda_build {
-        eprintln!("skipped: this libtorch is a CPU-only build");
-    }
-    is_cuda_build
-}
-
 /// A folder for one test's files and processes.
 pub struct Sandbox(TempDir);
 

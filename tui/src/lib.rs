@@ -4,13 +4,15 @@
 
 mod app;
 mod draw;
-mod keyboard;
+mod mode;
 mod output;
+mod prompts;
 mod screen;
 mod terminal;
-mod tty;
 
 pub use app::App;
+pub use mode::{Exit, Mode};
 pub use output::{Capture, Output, Stream};
-pub use screen::{Asking, Exit, Mode, Prompts, Screen, View};
-pub use tty::{Claim, Tty};
+pub use prompts::{Asking, Prompts};
+pub use screen::{Screen, ScreenInputs};
+pub use terminal::{Claim, Tty};

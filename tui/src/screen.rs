@@ -16,9 +16,10 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::app::App;
 use crate::app::keys::is_control;
+use crate::mode::{Exit, Mode};
 use crate::output::Output;
-use crate::terminal::Terminal;
-use crate::tty::Tty;
+use crate::prompts::{Asking, Prompts};
+use crate::terminal::Display;
 
 /// How often the loop looks for news, a resize or the interrupt. A key wakes it at once.
 const TICK: Duration = Duration::from_millis(100);
@@ -26,35 +27,8 @@ const TICK: Duration = Duration::from_millis(100);
 const REST_PER_WORK: u32 = 70;
 const LONGEST_REST: Duration = Duration::from_millis(750);
 
-/// What is being watched, which decides the keys and what quitting means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// A built-in scenario: `q` quits at once.
-    Demo,
-    /// The user's own training: `q` asks whether it stops or goes on.
-    Attached,
-    /// The lanes of a comparison.
-    Compare,
-    /// A recording.
-    Replay {
-        /// Whether it is still being written.
-        follow: bool,
-    },
-}
-
-/// Why the screen closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    /// The user wants training to end.
-    StopTraining,
-    /// The user wants training to go on, or there is none to stop.
-    LeaveRunning,
-    /// The interrupt flag was set, or the terminal is gone.
-    Interrupted,
-}
-
 /// What the screen shows, and how it reaches training.
-pub struct View {
+pub struct ScreenInputs {
     /// What is being watched.
     pub mode: Mode,
     /// Filled by another thread.
@@ -67,53 +41,31 @@ pub struct View {
     pub interrupt: Arc<AtomicBool>,
 }
 
-/// Whether the watched program is waiting for an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Asking {
-    /// The keys are the screen's.
-    No,
-    /// It has only just begun to wait. Its prompt may be in the pane already, so keys are left unread.
-    Perhaps,
-    /// The screen makes way.
-    Yes,
-}
-
-/// The watched program's need of the keyboard, for which the screen steps aside.
-pub trait Prompts {
-    /// It is called several times a second, never under the board's lock.
-    fn asking(&mut self) -> Asking;
-
-    /// Lets the user answer on the ordinary screen, and returns once the program has gone on.
-    ///
-    /// With `is_by_hand` the user has asked for it, so it waits for at least one line.
-    fn answer(&mut self, tty: &mut Tty, is_by_hand: bool);
-}
-
 /// The terminal in raw mode, on its alternate screen. Dropping it restores the terminal.
 pub struct Screen {
-    terminal: Terminal,
+    display: Display,
 }
 
 impl Screen {
     /// Takes the terminal. Call it before [`Capture::start`](crate::Capture::start).
     pub fn open() -> io::Result<Self> {
-        Ok(Self { terminal: Terminal::open()? })
+        Ok(Self { display: Display::open()? })
     }
 
     /// Shows the board until the user quits, also after training has ended.
-    pub fn run(&mut self, view: View, prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
-        match self.show(&view, prompts) {
+    pub fn run(&mut self, inputs: ScreenInputs, prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
+        match self.show(&inputs, prompts) {
             Err(error) if is_hang_up(&error) => Ok(Exit::Interrupted),
             exit => exit,
         }
     }
 
-    fn show(&mut self, view: &View, mut prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
-        let mut app = App::new(view.mode, view.output.clone());
+    fn show(&mut self, inputs: &ScreenInputs, mut prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
+        let mut app = App::new(inputs.mode, inputs.output.clone());
         let mut pace = Pace::new();
         let mut pressed = false;
-        while !view.interrupt.load(Ordering::Relaxed) {
-            if !self.terminal.claim()? {
+        while !inputs.interrupt.load(Ordering::Relaxed) {
+            if !self.display.claim()? {
                 thread::sleep(TICK);
                 continue;
             }
@@ -122,26 +74,26 @@ impl Screen {
             if let Some(prompts) = &mut prompts
                 && (is_by_hand || asking == Asking::Yes)
             {
-                self.terminal.lend(|tty| prompts.answer(tty, is_by_hand));
+                self.display.lend(|tty| prompts.answer(tty, is_by_hand));
                 continue;
             }
-            let board = view.board.lock();
-            let started = work_done();
-            let news = pace.is_due(stamp(&board, &view.output));
+            let board = inputs.board.lock();
+            let started = cpu_time();
+            let news = pace.is_due(revision(&board, &inputs.output));
             if news {
                 app.refresh(&board, Instant::now());
             }
-            let frame = (news || pressed || self.terminal.needs_paint()).then(|| {
-                let mut frame = Buffer::empty(self.terminal.area());
+            let frame = (news || pressed || self.display.needs_paint()).then(|| {
+                let mut frame = Buffer::empty(self.display.area());
                 app.draw(&board, &mut frame);
                 frame
             });
             drop(board);
             if let Some(frame) = frame {
-                self.terminal.paint(frame)?;
+                self.display.paint(frame)?;
             }
             if news {
-                pace.rest_after(work_done().saturating_sub(started));
+                pace.rest_after(cpu_time().saturating_sub(started));
             }
 
             if asking == Asking::Perhaps {
@@ -149,12 +101,12 @@ impl Screen {
                 pressed = false;
                 continue;
             }
-            let keys = self.terminal.keys(TICK)?;
+            let keys = self.display.keys(TICK)?;
             pressed = !keys.is_empty();
-            let exit = keys.into_iter().find_map(|key| self.press(key, &mut app, view));
+            let exit = keys.into_iter().find_map(|key| self.press(key, &mut app, inputs));
             for (run, command) in app.take_commands() {
                 pace.expect_answer();
-                (view.send)(run, command);
+                (inputs.send)(run, command);
             }
             if let Some(exit) = exit {
                 return Ok(exit);
@@ -163,13 +115,13 @@ impl Screen {
         Ok(Exit::Interrupted)
     }
 
-    fn press(&mut self, key: KeyEvent, app: &mut App, view: &View) -> Option<Exit> {
+    fn press(&mut self, key: KeyEvent, app: &mut App, inputs: &ScreenInputs) -> Option<Exit> {
         if is_control(key, 'z') {
-            self.terminal.suspend();
+            self.display.suspend();
         } else if is_control(key, 'l') {
-            self.terminal.wipe();
+            self.display.wipe();
         }
-        app.press(key, &view.board.lock())
+        app.press(key, &inputs.board.lock())
     }
 }
 
@@ -178,12 +130,12 @@ fn is_hang_up(error: &io::Error) -> bool {
 }
 
 /// This thread's CPU time. The wall clock would take a busy machine for a costly frame.
-fn work_done() -> Duration {
+fn cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 /// Changes whenever there is something new to draw.
-fn stamp(board: &Board, output: &Output) -> u64 {
+fn revision(board: &Board, output: &Output) -> u64 {
     let events: u64 = board.runs.iter().map(|run| run.events() + 1).sum();
     events + board.warnings.len() as u64 + u64::from(board.done) + output.revision()
 }
@@ -200,12 +152,12 @@ impl Pace {
         Self { drawn: None, next: Instant::now() }
     }
 
-    fn is_due(&mut self, stamp: u64) -> bool {
+    fn is_due(&mut self, revision: u64) -> bool {
         // The comparison and the title change without an event, so a frame is drawn now and then in any case.
-        let wait = if self.drawn == Some(stamp) { LONGEST_REST } else { Duration::ZERO };
+        let wait = if self.drawn == Some(revision) { LONGEST_REST } else { Duration::ZERO };
         let due = Instant::now() >= self.next + wait;
         if due {
-            self.drawn = Some(stamp);
+            self.drawn = Some(revision);
         }
         due
     }

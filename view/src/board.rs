@@ -1,9 +1,9 @@
 //! Everything that one viewer shows.
 
 use crate::comparison::Comparison;
+use crate::heap_size::HeapSize;
 use crate::history::Detail;
 use crate::run::Run;
-use crate::weight::Weight;
 
 /// The runs in view: one process, the ranks of a job, or the lanes of a comparison.
 #[derive(Debug, Default)]
@@ -48,6 +48,6 @@ impl Board {
     /// The heap that the board itself takes, so that a viewer inside the training process is not taken for a leak.
     pub fn heap_bytes(&self) -> usize {
         let runs: usize = self.runs.iter().map(Run::heap_bytes).sum();
-        runs + self.runs.capacity() * size_of::<Run>() + self.warnings.weight()
+        runs + self.runs.capacity() * size_of::<Run>() + self.warnings.heap_size()
     }
 }

@@ -3,13 +3,16 @@
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 
 pub mod board;
-pub mod cells;
 pub mod comparison;
+mod fix_changes;
+pub mod headline;
+mod heap_size;
 pub mod history;
-pub mod html;
 pub mod plot;
 pub mod recording;
 pub mod report;
-pub mod rows;
+pub mod router;
 pub mod run;
-mod weight;
+pub mod site_rows;
+mod tables;
+pub mod unit;

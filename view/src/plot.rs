@@ -1,72 +1,10 @@
-//! What the charts of the screen and of the HTML report show: which figures, over which steps, with which marks.
+//! What the charts of the screen and of the HTML report show: which figures, over which steps.
 
-use leaktop_protocol::command::FixKind;
-use leaktop_protocol::text;
 use leaktop_protocol::text::UNKNOWN;
 
 use crate::history::{Extent, Figure, Series};
 use crate::run::Run;
-
-/// How a figure is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    /// Objects.
-    Count,
-    /// Memory.
-    Bytes,
-    /// Time.
-    Millis,
-    /// A scalar of the user's.
-    Scalar,
-}
-
-impl Unit {
-    /// A value, in at most eight characters but for counts beyond a hundred million.
-    pub fn value(self, value: f64) -> String {
-        match self {
-            Self::Count if value >= 1e6 => format!("{:.2} M", value / 1e6),
-            Self::Count => text::count(value as u64),
-            Self::Bytes => text::short_bytes(value as u64),
-            Self::Millis => format!("{} ms", short_number(value)),
-            Self::Scalar => short_number(value),
-        }
-    }
-
-    /// A change, for the units in which growth is a leak.
-    fn change(self, change: f64) -> Option<String> {
-        match self {
-            Self::Count => Some(text::signed_count(change)),
-            Self::Bytes => Some(text::signed_bytes(change)),
-            Self::Millis | Self::Scalar => None,
-        }
-    }
-
-    /// The labels of an axis, bottom and top. Where they would read the same, the top is the rise over the bottom.
-    pub fn labels(self, scale: Extent) -> (String, String) {
-        let (bottom, top) = (self.value(scale.min), self.value(scale.max));
-        if top != bottom {
-            return (bottom, top);
-        }
-        let rise = match scale.max - scale.min {
-            0.0 => String::new(),
-            rise => format!("+{}", self.value(rise)),
-        };
-        (bottom, if rise.len() > 8 { rise.replace(' ', "") } else { rise })
-    }
-}
-
-/// About three significant digits.
-fn short_number(value: f64) -> String {
-    match value.abs() {
-        0.0 => "0".to_owned(),
-        0.001..0.1 => format!("{value:.4}"),
-        0.1..1.0 => format!("{value:.3}"),
-        1.0..10.0 => format!("{value:.2}"),
-        10.0..100.0 => format!("{value:.1}"),
-        100.0..100_000.0 => format!("{value:.0}"),
-        _ => format!("{value:.1e}"),
-    }
-}
+use crate::unit::Unit;
 
 /// One chart of a run.
 #[derive(Clone, Debug)]
@@ -140,22 +78,6 @@ impl Window {
     }
 }
 
-/// A fix going on or off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Toggle {
-    /// The steps complete at that moment.
-    pub step: u64,
-    /// The fix that went on, or `None` for one that went off.
-    pub on: Option<FixKind>,
-}
-
-impl Toggle {
-    /// `detach` or `off`.
-    pub fn label(self) -> String {
-        self.on.map_or("off".to_owned(), |fix| fix.to_string())
-    }
-}
-
 impl Run {
     /// A chart of one figure.
     pub fn plot(&self, label: &str, figure: Option<Figure>, unit: Unit) -> Plot<'_> {
@@ -189,7 +111,7 @@ impl Run {
             })
             .collect();
         // The accelerator comes first, unless the leak is on another device.
-        let rise = |plot: &Plot| plot.series.and_then(|series| series.growth(self.steps() / 4, self.steps()));
+        let rise = |plot: &Plot| plot.series.and_then(|series| series.slope(self.steps() / 4, self.steps()));
         if !self.diagnosis.findings.is_empty() {
             memories.sort_by_cached_key(|plot| std::cmp::Reverse(rise(plot).unwrap_or(0.0) as u64));
         }
@@ -220,22 +142,7 @@ impl Run {
 
     /// How fast a chart's floor rises at a step, as a number and in words. `None` where growth is no leak.
     pub fn rate(&self, plot: &Plot, step: u64) -> Option<(f64, String)> {
-        let growth = plot.series?.growth(self.segment_start(step), step)?;
+        let growth = plot.series?.slope(self.slope_start(step), step)?;
         Some((growth, plot.unit.change(growth)?))
-    }
-
-    /// Each time that a fix went on or off. A refusal changed nothing and is left out.
-    pub fn toggles(&self) -> impl Iterator<Item = Toggle> {
-        let applied = self.diagnosis.fixes.iter().filter(|trial| trial.until_step != Some(trial.step));
-        applied.flat_map(|trial| {
-            let off = trial.until_step.map(|step| Toggle { step, on: None });
-            [Toggle { step: trial.step, on: Some(trial.fix) }].into_iter().chain(off)
-        })
-    }
-
-    /// Where the rate at a step is measured from: far enough back to span a sawtooth, but not across a toggle.
-    pub fn segment_start(&self, step: u64) -> u64 {
-        let toggled = self.toggles().map(|toggle| toggle.step.saturating_add(1)).filter(|&after| after <= step).max();
-        (step / 4).max(step.saturating_sub(1_024)).max(toggled.unwrap_or(0)).max(self.history.first_step().unwrap_or(0))
     }
 }

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use leaktop_protocol::event::{End, Event, Sample, Start};
-use leaktop_protocol::finding::{Diagnosis, Growth};
+use leaktop_protocol::finding::{Diagnosis, Finding};
 use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
 
+use crate::heap_size::HeapSize;
 use crate::history::{Detail, Figure, History};
-use crate::weight::Weight;
 
 /// Older warnings make way for newer ones.
 const MAX_WARNINGS: usize = 200;
 /// The first steps pay for lazy set-up, so they do not count towards the time per step.
 const WARM_UP_SAMPLES: u64 = 5;
 
-/// The events of one process, folded into its present state and its history.
+/// The events of one process, summed up as its present state and its history.
 #[derive(Debug, Default)]
 pub struct Run {
     /// The lane or rank, when there are several runs.
@@ -81,21 +81,26 @@ impl Run {
             return;
         }
         // The nodes of a B-tree that is filled in order are about half empty.
-        self.site_bytes += site.weight() + 2 * size_of::<(SiteId, Site)>();
+        self.site_bytes += site.heap_size() + 2 * size_of::<(SiteId, Site)>();
         if site.id != ADOPTED {
             let members = self.places.entry(site.place()).or_insert_with_key(|place| {
-                self.site_bytes += place.weight() + 2 * size_of::<(Place, Vec<SiteId>)>();
+                self.site_bytes += place.heap_size() + 2 * size_of::<(Place, Vec<SiteId>)>();
                 Vec::new()
             });
-            self.site_bytes -= members.weight();
+            self.site_bytes -= members.heap_size();
             members.push(site.id);
-            self.site_bytes += members.weight();
+            self.site_bytes += members.heap_size();
         }
         self.sites.insert(site.id, site);
     }
 
     pub(crate) fn places(&self) -> &BTreeMap<Place, Vec<SiteId>> {
         &self.places
+    }
+
+    /// The findings, then the suspects.
+    pub fn leaks(&self) -> impl Iterator<Item = &Finding> {
+        self.diagnosis.findings.iter().chain(&self.diagnosis.suspects)
     }
 
     /// Steps completed.
@@ -117,11 +122,6 @@ impl Run {
     pub fn ms_per_step(&self) -> Option<f64> {
         let counted = if self.samples > WARM_UP_SAMPLES { self.samples - WARM_UP_SAMPLES } else { self.samples };
         (counted > 0).then(|| self.total_ms / counted as f64)
-    }
-
-    /// How much the floors of the totals rise per step over `from..=to`. `None` for fewer than two steps of the run.
-    pub fn growth(&self, from: u64, to: u64) -> Option<Growth> {
-        self.history.growth(from, to.min(self.steps()))
     }
 
     /// The figures at a step, without its sites. What has no history, such as the size of a device, is the latest.
@@ -154,7 +154,7 @@ impl Run {
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        let latest = self.last.weight() + self.diagnosis.weight() + self.warnings.weight();
+        let latest = self.last.heap_size() + self.diagnosis.heap_size() + self.warnings.heap_size();
         self.history.heap_bytes() + self.site_bytes + latest
     }
 }
@@ -173,7 +173,7 @@ mod tests {
     #[test]
     fn dropped_samples_leave_the_rate_as_it_is() {
         let run = run((10..=1_000).step_by(10).map(|step| Sample { step, nodes: 5 * step, ..Sample::default() }));
-        assert_eq!(run.growth(200, 799).map(|growth| growth.nodes), Some(5.0));
+        assert_eq!(run.history.series(Figure::Nodes).unwrap().slope(200, 799), Some(5.0));
         assert_eq!(run.sample_at(205).map(|sample| sample.nodes), Some(1_000));
     }
 

@@ -13,7 +13,7 @@ use leaktop_protocol::finding::{Diagnosis, Finding, Growth};
 use leaktop_protocol::site::{Line, MAX_SITES, Place, Site};
 use leaktop_view::board::Board;
 use leaktop_view::recording::{Recorder, Replay};
-use leaktop_view::{html, report};
+use leaktop_view::report::{self, html};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
@@ -50,9 +50,12 @@ fn files_as_people_send_them_give_the_report_of_the_clean_file() {
     });
     let (packed, (head, tail)) = (gzip(CLEAN), CLEAN.split_at(CLEAN.len() / 2));
     let expected = report::json(&open(CLEAN).unwrap());
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{CLEAN}").encode_utf16().flat_map(bytes).collect();
     for (name, bytes) in [
         ("CRLF", CLEAN.replace('\n', "\r\n").into_bytes()),
         ("byte-order mark", format!("\u{feff}{CLEAN}").into()),
+        ("UTF-16, as PowerShell writes it", utf16(u16::to_le_bytes)),
+        ("UTF-16, big end first", utf16(u16::to_be_bytes)),
         ("blank lines", format!("\n \n{}", CLEAN.replace('\n', "\n\r\n")).into()),
         ("no last line end", CLEAN.trim_end().into()),
         ("a torn line added", format!("{CLEAN}{{\"run\":0,\"event\":\"sam").into()),
@@ -82,7 +85,6 @@ fn damaged_lines_are_skipped_and_named_up_to_a_point() {
 
 #[test]
 fn what_cannot_be_read_gets_its_own_message() {
-    let utf16: Vec<_> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let runs: String = (0..5_000).map(|run| format!("{{\"run\":{run},\"event\":\"start\"}}\n")).collect();
     for (bytes, message) in [
         (Vec::new(), "is empty"),
@@ -90,7 +92,6 @@ fn what_cannot_be_read_gets_its_own_message() {
         (gzip(""), "is empty"),
         (r#"{"format":1,"traceEvents":[]}"#.into(), "some other JSON"),
         ("step,loss\n1,0.5\n".into(), "not JSON Lines"),
-        (utf16, "UTF-16"),
         (CLEAN.split_once('\n').unwrap().1.into(), "header, is missing"),
         (r#"{"leaktop":"9.0.0","format":2,"title":7}"#.into(), "format 2 (leaktop 9.0.0), newer than the format 1"),
         (CLEAN.replacen(":1,", ":\"1\",", 1).into(), "not a whole number"),

@@ -71,11 +71,12 @@ impl Finding {
 
     /// The advice without the change that ends it.
     pub fn explanation(&self) -> &str {
-        self.advice.strip_suffix(&self.change).unwrap_or(&self.advice).trim_end()
+        let length = self.advice.len().checked_sub(self.change.len());
+        length.and_then(|length| self.advice.get(..length)).unwrap_or(&self.advice).trim_end()
     }
 
     /// `detach, no_grad`, or `none`.
-    pub fn safe_toggles(&self) -> String {
+    pub fn safe_fixes(&self) -> String {
         let fixes: Vec<_> = self.fixes.iter().map(ToString::to_string).collect();
         if fixes.is_empty() { "none".to_owned() } else { fixes.join(", ") }
     }

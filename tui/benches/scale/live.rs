@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use leaktop_protocol::text::count;
-use leaktop_tui::{Mode, Output, Screen, View};
+use leaktop_tui::{Mode, Output, Screen, ScreenInputs};
 use leaktop_view::board::Board;
 use parking_lot::Mutex;
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
@@ -40,7 +40,8 @@ pub fn be_the_viewer(load: &str) -> Outcome<()> {
         }
     });
     let (output, interrupt) = (Output::default(), Arc::default());
-    Screen::open()?.run(View { mode: Mode::Demo, board, output, send: Box::new(|_, _| ()), interrupt }, None)?;
+    Screen::open()?
+        .run(ScreenInputs { mode: Mode::Demo, board, output, send: Box::new(|_, _| ()), interrupt }, None)?;
     Ok(())
 }
 

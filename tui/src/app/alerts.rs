@@ -6,11 +6,20 @@ use leaktop_protocol::event::Ending;
 use leaktop_protocol::site::list_places;
 use leaktop_view::board::Board;
 
-use super::App;
 use super::requests::refusal;
+use super::state::App;
+use super::timeline::Timeline;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Cause {
+    Ending,
+    Refusal,
+    Warning,
+}
 
 #[derive(Hash)]
 pub(crate) struct Alert {
+    pub(crate) cause: Cause,
     /// In capitals, so that it is loud without colour.
     pub(crate) title: String,
     pub(crate) text: String,
@@ -21,7 +30,7 @@ pub(crate) struct Alert {
 }
 
 impl Alert {
-    pub(super) fn id(&self) -> u64 {
+    fn id(&self) -> u64 {
         BuildHasherDefault::<DefaultHasher>::default().hash_one(self)
     }
 }
@@ -36,21 +45,44 @@ impl App {
             let grave = !matches!(end.ended, Ending::Finished | Ending::Stopped);
             let reason = end.reason.clone().or_else(|| grave.then(|| format!("after step {}", run.steps())));
             let text = reason.map(|reason| whose(&run.name) + &reason);
-            alerts.extend(text.map(|text| Alert { title: end.ended.title(), text, grave, serial: 0 }));
+            alerts.extend(text.map(|text| Alert {
+                cause: Cause::Ending,
+                title: end.ended.title(),
+                text,
+                grave,
+                serial: 0,
+            }));
         }
         if let Some(run) = board.runs.get(self.focus)
             && let Some(trial) = refusal(run).filter(|_| self.is_training(board))
         {
             let (places, reason) = (list_places(&trial.sites), trial.reason.as_deref().unwrap_or_default());
             let text = format!("{}{} on {places} (press ! to insist): {reason}", whose(&run.name), trial.fix);
-            alerts.push(Alert { title: "REFUSED".to_owned(), text, grave: false, serial: run.diagnosis.fixes.len() });
+            alerts.push(Alert {
+                cause: Cause::Refusal,
+                title: "REFUSED".to_owned(),
+                text,
+                grave: false,
+                serial: run.diagnosis.fixes.len(),
+            });
         }
-        let warning = |text| Alert { title: "WARNING".to_owned(), text, grave: true, serial: 0 };
+        let warning = |text| Alert { cause: Cause::Warning, title: "WARNING".to_owned(), text, grave: true, serial: 0 };
         for run in &board.runs {
             alerts.extend(run.warnings.iter().rev().map(|text| warning(whose(&run.name) + text)));
         }
         alerts.extend(board.warnings.iter().rev().cloned().map(warning));
         alerts
+    }
+
+    /// Dismisses the alerts, else clears the marks and the zoom, else turns to the first page.
+    pub(super) fn dismiss(&mut self, board: &Board) {
+        if !self.alerts(board).is_empty() {
+            self.dismissed = self.all_alerts(board).iter().map(Alert::id).collect();
+        } else if self.timeline != Timeline::default() {
+            self.timeline = Timeline::default();
+        } else {
+            self.page = None;
+        }
     }
 
     /// The alerts that the user has not dismissed.

@@ -1,176 +1,260 @@
-//! The one table of keys. It drives dispatch, the hints and the help.
+//! The one table of keys. An entry says what its keys do, and gives their hint and their line of help.
 
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use leaktop_protocol::command::FixKind;
+use leaktop_view::board::Board;
 
-/// What a key asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Action {
-    /// Move the selection, or scroll, by this many lines.
-    Move(isize),
-    Toggle(FixKind),
-    Insist,
-    Enter,
-    Pause,
-    StepOnce,
-    /// Leave the screen to type a line to the program.
-    Type,
-    Travel(Travel),
-    /// Go to the next run, or the previous one.
-    Focus(isize),
-    /// Go to the next page, or the previous one.
-    Turn(isize),
-    Help,
-    Dismiss,
-    Quit,
-}
+use super::state::{App, Dialog, Page};
+use super::timeline::Travel;
+use crate::mode::{Exit, Mode};
 
-/// A move through the history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Travel {
-    /// By a fiftieth of the chart.
-    Leap(i64),
-    Step(i64),
-    Start,
-    Latest,
-    ZoomIn,
-    ZoomOut,
-    Mark,
-}
+type Action = fn(&mut App, &Board);
 
-/// Where the footer offers a key. The help lists every key that works.
+/// When keys are of use, which decides where they are offered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Offer {
+pub(crate) enum Purpose {
     Always,
-    /// While training runs. These keys do nothing in a replay.
+    /// They change training, and do nothing once it has ended.
     Training,
-    /// Once there is only history to look at.
+    /// They reach the program, which a recording does not have.
+    Program,
+    /// They always work, but a narrow footer offers them only when there is nothing but history to look at.
     History,
-    HelpOnly,
 }
 
 pub(crate) struct Binding {
     pub(crate) label: &'static str,
-    pub(crate) hint: &'static str,
+    /// Its word in the footer. Without one, it is only in the help.
+    pub(crate) hint: Option<fn(&App, &Board) -> &'static str>,
     pub(crate) help: &'static str,
-    pub(crate) offer: Offer,
-    pub(crate) keys: &'static [(KeyCode, Action)],
+    pub(crate) purpose: Purpose,
+    /// Whether the rows of sites stay as they are. Moving among ten thousand must not measure them all again.
+    keeps_rows: bool,
+    keys: &'static [(&'static [KeyCode], Action)],
 }
 
-const fn bind(
-    (label, hint): (&'static str, &'static str),
-    help: &'static str,
-    offer: Offer,
-    keys: &'static [(KeyCode, Action)],
-) -> Binding {
-    Binding { label, hint, help, offer, keys }
-}
+const USUAL: Binding =
+    Binding { label: "", hint: None, help: "", purpose: Purpose::Always, keeps_rows: false, keys: &[] };
 
 pub(crate) const BINDINGS: &[Binding] = {
-    use Action::{Dismiss, Enter, Focus, Help, Insist, Move, Pause, Quit, StepOnce, Toggle, Travel as Go, Turn, Type};
-    use KeyCode::{BackTab, Char, Down, End, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
-    use Offer::{Always, HelpOnly, History, Training};
+    use KeyCode::{BackTab, Char, Down, End, Enter, Esc, Home, Left, PageDown, PageUp, Right, Tab, Up};
     &[
-        bind(
-            ("↑↓", "select"),
-            "select a site, lane or rank, or scroll (also j k, PgUp PgDn)",
-            Always,
-            &[
-                (Up, Move(-1)),
-                (Char('k'), Move(-1)),
-                (Down, Move(1)),
-                (Char('j'), Move(1)),
-                (PageUp, Move(-10)),
-                (PageDown, Move(10)),
+        Binding {
+            label: "↑↓",
+            hint: Some(|app, board| app.words_for(app.page(board), board).1),
+            help: "select a site, lane or rank, or scroll (also j k, PgUp PgDn)",
+            keeps_rows: true,
+            keys: &[
+                (&[Up, Char('k')], |app, board| app.move_by(-1, board)),
+                (&[Down, Char('j')], |app, board| app.move_by(1, board)),
+                (&[PageUp], |app, board| app.move_by(-10, board)),
+                (&[PageDown], |app, board| app.move_by(10, board)),
             ],
-        ),
-        bind(
-            ("n", "no_grad"),
-            "no_grad on or off: the site builds no more graph",
-            Training,
-            &[(Char('n'), Toggle(FixKind::NoGrad))],
-        ),
-        bind(
-            ("d", "detach"),
-            "detach on or off: cut the site's graphs and free them",
-            Training,
-            &[(Char('d'), Toggle(FixKind::Detach))],
-        ),
-        bind(("!", ""), "insist on the fix that was refused", Training, &[(Char('!'), Insist)]),
-        bind(("space", "pause"), "pause or resume training", Training, &[(Char(' '), Pause), (Char('p'), Pause)]),
-        bind(("s", "step"), "run one step, then pause", Training, &[(Char('s'), StepOnce)]),
-        bind(("i", ""), "type a line to the program, if its prompt was not noticed", Training, &[(Char('i'), Type)]),
-        bind(
-            ("←→", "time"),
-            "move through time (also h l; , and . move by one step)",
-            History,
-            &[
-                (Left, Go(Travel::Leap(-1))),
-                (Char('h'), Go(Travel::Leap(-1))),
-                (Right, Go(Travel::Leap(1))),
-                (Char('l'), Go(Travel::Leap(1))),
-                (Char(','), Go(Travel::Step(-1))),
-                (Char('.'), Go(Travel::Step(1))),
+            ..USUAL
+        },
+        Binding {
+            label: fix_label(FixKind::NoGrad),
+            hint: Some(|_, _| "no_grad"),
+            help: "no_grad on or off: the site builds no more graph",
+            purpose: Purpose::Training,
+            keys: &[(&[Char('n')], |app, board| app.switch_fix(FixKind::NoGrad, board))],
+            ..USUAL
+        },
+        Binding {
+            label: fix_label(FixKind::Detach),
+            hint: Some(|_, _| "detach"),
+            help: "detach on or off: cut the site's graphs and free them",
+            purpose: Purpose::Training,
+            keys: &[(&[Char('d')], |app, board| app.switch_fix(FixKind::Detach, board))],
+            ..USUAL
+        },
+        Binding {
+            label: "!",
+            help: "insist on the fix that was refused",
+            purpose: Purpose::Training,
+            keys: &[(&[Char('!')], App::insist)],
+            ..USUAL
+        },
+        Binding {
+            label: "space",
+            hint: Some(|app, board| match board.runs.get(app.focus) {
+                Some(run) if run.paused => "resume",
+                _ => "pause",
+            }),
+            help: "pause or resume training",
+            purpose: Purpose::Training,
+            keys: &[(&[Char(' '), Char('p')], |app, board| app.requests.pause_or_resume(board))],
+            ..USUAL
+        },
+        Binding {
+            label: "s",
+            hint: Some(|_, _| "step"),
+            help: "run one step, then pause",
+            purpose: Purpose::Training,
+            keys: &[(&[Char('s')], |app, board| app.requests.step_once(board))],
+            ..USUAL
+        },
+        Binding {
+            label: "i",
+            help: "type a line to the program, if its prompt was not noticed",
+            purpose: Purpose::Program,
+            keys: &[(&[Char('i')], App::wish_to_type)],
+            ..USUAL
+        },
+        Binding {
+            label: "←→",
+            hint: Some(|_, _| "time"),
+            help: "move through time (also h l; , and . move by one step)",
+            purpose: Purpose::History,
+            keys: &[
+                (&[Left, Char('h')], |app, board| app.travel(Travel::Jump(-1), board)),
+                (&[Right, Char('l')], |app, board| app.travel(Travel::Jump(1), board)),
+                (&[Char(',')], |app, board| app.travel(Travel::Step(-1), board)),
+                (&[Char('.')], |app, board| app.travel(Travel::Step(1), board)),
             ],
-        ),
-        bind(
-            ("Home End", ""),
-            "go to the first step, or follow the latest (also g G)",
-            HelpOnly,
-            &[
-                (Home, Go(Travel::Start)),
-                (Char('g'), Go(Travel::Start)),
-                (End, Go(Travel::Latest)),
-                (Char('G'), Go(Travel::Latest)),
+            ..USUAL
+        },
+        Binding {
+            label: "Home End",
+            help: "go to the first step, or follow the latest (also g G)",
+            keys: &[
+                (&[Home, Char('g')], |app, board| app.travel(Travel::Start, board)),
+                (&[End, Char('G')], |app, board| app.travel(Travel::Latest, board)),
             ],
-        ),
-        bind(
-            ("+-", "zoom"),
-            "zoom in or out",
-            History,
-            &[(Char('+'), Go(Travel::ZoomIn)), (Char('='), Go(Travel::ZoomIn)), (Char('-'), Go(Travel::ZoomOut))],
-        ),
-        bind(
-            ("m", "mark"),
-            "mark a step; two marks show what grew between them",
-            History,
-            &[(Char('m'), Go(Travel::Mark))],
-        ),
-        bind(
-            ("[ ]", ""),
-            "the previous or next lane or rank",
-            HelpOnly,
-            &[(Char('['), Focus(-1)), (Char(']'), Focus(1))],
-        ),
-        bind(
-            ("enter", ""),
-            "open the selected lane or rank, or the full diagnosis",
-            HelpOnly,
-            &[(KeyCode::Enter, Enter)],
-        ),
-        bind(
-            ("tab", "page"),
-            "the next page: overview, diagnosis, sites, output",
-            Always,
-            &[(Tab, Turn(1)), (BackTab, Turn(-1))],
-        ),
-        bind(("esc", ""), "dismiss messages, or clear the marks and the zoom", HelpOnly, &[(Esc, Dismiss)]),
-        bind(("?", "help"), "this help", Always, &[(Char('?'), Help)]),
-        bind(("q", "quit"), "quit (Ctrl-C stops training at once, Ctrl-Z suspends)", Always, &[(Char('q'), Quit)]),
+            ..USUAL
+        },
+        Binding {
+            label: "+-",
+            hint: Some(|_, _| "zoom"),
+            help: "zoom in or out",
+            purpose: Purpose::History,
+            keys: &[
+                (&[Char('+'), Char('=')], |app, board| app.travel(Travel::ZoomIn, board)),
+                (&[Char('-')], |app, board| app.travel(Travel::ZoomOut, board)),
+            ],
+            ..USUAL
+        },
+        Binding {
+            label: "m",
+            hint: Some(|_, _| "mark"),
+            help: "mark a step; two marks show what grew between them",
+            purpose: Purpose::History,
+            keys: &[(&[Char('m')], |app, board| app.travel(Travel::Mark, board))],
+            ..USUAL
+        },
+        Binding {
+            label: "[ ]",
+            help: "the previous or next lane or rank",
+            keys: &[
+                (&[Char('[')], |app, board| app.step_focus(-1, board)),
+                (&[Char(']')], |app, board| app.step_focus(1, board)),
+            ],
+            ..USUAL
+        },
+        Binding {
+            label: "enter",
+            help: "open the selected lane or rank, or the full diagnosis",
+            keys: &[(&[Enter], App::open_selected)],
+            ..USUAL
+        },
+        Binding {
+            label: "tab",
+            hint: Some(|app, board| app.words_for(app.page_after(1, board), board).0),
+            help: "the next page: overview, diagnosis, sites, output",
+            keys: &[
+                (&[Tab], |app, board| app.turn_to(app.page_after(1, board))),
+                (&[BackTab], |app, board| app.turn_to(app.page_after(-1, board))),
+            ],
+            ..USUAL
+        },
+        Binding {
+            label: "esc",
+            help: "dismiss messages, or clear the marks and the zoom",
+            keys: &[(&[Esc], App::dismiss)],
+            ..USUAL
+        },
+        Binding {
+            label: "?",
+            hint: Some(|_, _| "help"),
+            help: "this help",
+            keys: &[(&[Char('?')], |app, _| app.dialog = Some(Dialog::Help))],
+            ..USUAL
+        },
+        Binding {
+            label: "q",
+            hint: Some(|_, _| "quit"),
+            help: "quit (Ctrl-C stops training at once, Ctrl-Z suspends)",
+            keys: &[(&[Char('q')], App::quit)],
+            ..USUAL
+        },
     ]
 };
 
-pub(crate) fn action(key: KeyEvent) -> Option<Action> {
-    let plain = !key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
-    let mut keys = BINDINGS.iter().flat_map(|binding| binding.keys);
-    keys.find(|(code, _)| plain && *code == key.code).map(|&(_, action)| action)
-}
-
-/// The key that does this.
-pub(crate) fn label(action: Action) -> Option<&'static str> {
-    BINDINGS.iter().find(|binding| binding.keys.iter().any(|key| key.1 == action)).map(|binding| binding.label)
+/// The key that switches a fix.
+pub(crate) const fn fix_label(fix: FixKind) -> &'static str {
+    match fix {
+        FixKind::NoGrad => "n",
+        FixKind::Detach => "d",
+    }
 }
 
 pub(crate) fn is_control(key: KeyEvent, letter: char) -> bool {
     key.modifiers.contains(KeyModifiers::CONTROL) && key.code == KeyCode::Char(letter)
+}
+
+fn find(key: KeyEvent) -> Option<(&'static Binding, Action)> {
+    let is_plain = !key.modifiers.intersects(KeyModifiers::CONTROL | KeyModifiers::ALT);
+    BINDINGS.iter().find_map(|binding| {
+        let (_, action) = binding.keys.iter().find(|(codes, _)| is_plain && codes.contains(&key.code))?;
+        Some((binding, *action))
+    })
+}
+
+impl App {
+    /// Takes a key, and says how to exit if that is what it means.
+    pub fn press(&mut self, key: KeyEvent, board: &Board) -> Option<Exit> {
+        self.notice = None;
+        if is_control(key, 'c') {
+            return Some(Exit::StopTraining);
+        }
+        match (self.dialog.take(), key.code) {
+            (Some(Dialog::Quit), KeyCode::Char('s' | 'y')) => Some(Exit::StopTraining),
+            (Some(Dialog::Quit), KeyCode::Char('l')) => Some(Exit::LeaveRunning),
+            (Some(Dialog::Quit), code) => {
+                self.dialog = (!matches!(code, KeyCode::Esc | KeyCode::Char('n'))).then_some(Dialog::Quit);
+                None
+            }
+            (Some(Dialog::Help), KeyCode::Char('?') | KeyCode::Esc | KeyCode::Enter) => None,
+            _ => self.act(find(key)?, board),
+        }
+    }
+
+    fn act(&mut self, (binding, action): (&Binding, Action), board: &Board) -> Option<Exit> {
+        if binding.purpose == Purpose::Training && !self.is_training(board) {
+            let why = if matches!(self.mode, Mode::Replay { .. }) { "this is a recording" } else { "it has ended" };
+            self.notice = Some(format!("training cannot be changed: {why}"));
+        } else {
+            action(self, board);
+        }
+        // On the page of runs, moving chooses another run, which has other rows.
+        if self.exit.is_none() && (!binding.keeps_rows || self.page(board) == Page::Runs) {
+            self.measure_rows(board);
+        }
+        self.exit.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_key_is_bound_twice_and_the_manual_names_every_binding() {
+        let codes: Vec<_> = BINDINGS.iter().flat_map(|binding| binding.keys).flat_map(|(codes, _)| *codes).collect();
+        assert_eq!(codes.iter().collect::<std::collections::HashSet<_>>().len(), codes.len());
+        let manual = include_str!("../../../docs/screen.md");
+        for Binding { label, .. } in BINDINGS {
+            assert!(manual.contains(&format!("| `{label}` |")), "{label} is not in the manual");
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! What the user has asked of training, from the key press until training confirms it.
 
-use leaktop_protocol::command::{Command, FixKind};
+use leaktop_protocol::command::{Command, CommandId, FixKind};
 use leaktop_protocol::finding::{Outcome, Trial};
 use leaktop_protocol::site::Place;
 use leaktop_view::board::Board;
@@ -8,7 +8,7 @@ use leaktop_view::run::Run;
 
 /// Where one fix stands.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Switch {
+pub(crate) struct FixState {
     pub(crate) fix: FixKind,
     pub(crate) sites: Vec<Place>,
     pub(crate) on: bool,
@@ -16,12 +16,12 @@ pub(crate) struct Switch {
     pub(crate) requested: bool,
 }
 
-impl Switch {
+impl FixState {
     pub(crate) fn confirmed(trial: &Trial) -> Self {
         Self { fix: trial.fix, sites: trial.sites.clone(), on: true, requested: false }
     }
 
-    pub(crate) fn state(&self) -> &'static str {
+    pub(crate) fn words(&self) -> &'static str {
         match (self.requested, self.on) {
             (true, true) => "requested",
             (true, false) => "off requested",
@@ -30,23 +30,20 @@ impl Switch {
     }
 
     pub(crate) fn label(&self) -> String {
-        format!("{} {}", self.fix, self.state())
+        format!("{} {}", self.fix, self.words())
     }
 }
 
+/// A fix that has been asked for, and that training has yet to answer.
 struct Pending {
+    id: CommandId,
     run: usize,
-    switch: Switch,
-    /// The run's last trial when the request was made. A refusal is a later one.
-    last_trial: Option<Trial>,
+    state: FixState,
 }
 
 impl Pending {
     fn is_answered(&self, run: &Run) -> bool {
-        let Switch { fix, sites, on, .. } = &self.switch;
-        let is_on = run.diagnosis.fixes.iter().any(|trial| trial.is_on() && trial.fix == *fix && trial.sites == *sites);
-        let refused = refusal(run).is_some_and(|trial| trial.fix == *fix && Some(trial) != self.last_trial.as_ref());
-        run.end.is_some() || is_on == *on || refused
+        run.end.is_some() || run.diagnosis.answers >= Some(self.id)
     }
 }
 
@@ -65,6 +62,7 @@ pub(crate) struct Requests {
     /// Commands not yet sent, each with its run.
     pub(crate) outbox: Vec<(usize, Command)>,
     pending: Vec<Pending>,
+    last_id: CommandId,
     /// Whether the user wants training held, until every run agrees.
     pub(crate) pause: Option<bool>,
 }
@@ -77,23 +75,25 @@ impl Requests {
         self.pause.take_if(|&mut wanted| training(board).all(|(_, run)| run.paused == wanted));
     }
 
-    /// The fixes of a run that are on or on their way, on or off.
-    pub(crate) fn switches(&self, index: usize, run: &Run) -> Vec<Switch> {
+    /// The fixes of a run that are on, and those that it has been asked to switch.
+    pub(crate) fn fix_states(&self, index: usize, run: &Run) -> Vec<FixState> {
         let pending = self.pending.iter().filter(|pending| pending.run == index);
-        let mut switches: Vec<_> = pending.map(|pending| pending.switch.clone()).collect();
+        let mut fix_states: Vec<_> = pending.map(|pending| pending.state.clone()).collect();
         for trial in run.diagnosis.fixes.iter().filter(|trial| trial.is_on()) {
-            if !switches.iter().any(|switch| switch.fix == trial.fix && switch.sites == trial.sites) {
-                switches.push(Switch::confirmed(trial));
+            if !fix_states.iter().any(|state| state.fix == trial.fix && state.sites == trial.sites) {
+                fix_states.push(FixState::confirmed(trial));
             }
         }
-        switches
+        fix_states
     }
 
-    pub(crate) fn switch(&mut self, index: usize, run: &Run, switch: Switch, insist: bool) {
-        let Switch { fix, sites, on, .. } = switch.clone();
-        self.pending.retain(|old| (old.run, old.switch.fix, &old.switch.sites) != (index, fix, &sites));
-        self.pending.push(Pending { run: index, switch, last_trial: run.diagnosis.fixes.last().cloned() });
-        self.outbox.push((index, Command::Fix { id: 0, fix, sites, on, insist }));
+    /// Asks a run to switch a fix on or off. This replaces an unanswered request for the same fix.
+    pub(crate) fn ask(&mut self, run: usize, state: FixState, insist: bool) {
+        let FixState { fix, sites, on, .. } = state.clone();
+        self.last_id += 1;
+        self.pending.retain(|old| (old.run, old.state.fix, &old.state.sites) != (run, fix, &sites));
+        self.pending.push(Pending { id: self.last_id, run, state });
+        self.outbox.push((run, Command::Fix { id: self.last_id, fix, sites, on, insist }));
     }
 
     /// Pauses or resumes every run, since a rank that is held alone would only hold the others in a collective.

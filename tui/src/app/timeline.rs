@@ -2,10 +2,21 @@
 
 use leaktop_view::plot::Window;
 
-use super::keys::Travel;
-
 /// The fewest steps that zooming leaves in view.
 const MIN_SPAN: u64 = 16;
+
+/// A move through the history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Travel {
+    /// By a fiftieth of the chart.
+    Jump(i64),
+    Step(i64),
+    Start,
+    Latest,
+    ZoomIn,
+    ZoomOut,
+    Mark,
+}
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Timeline {
@@ -37,7 +48,7 @@ impl Timeline {
         let span = window.to - window.from;
         let moved = |by: i64| Some(now.saturating_add_signed(by).max(whole.from)).filter(|&step| step < whole.to);
         match travel {
-            Travel::Leap(direction) => self.cursor = moved(direction * (span / 50).max(1) as i64),
+            Travel::Jump(direction) => self.cursor = moved(direction * (span / 50).max(1) as i64),
             Travel::Step(direction) => self.cursor = moved(direction),
             Travel::Start => self.cursor = Some(whole.from),
             Travel::Latest => self.cursor = None,

@@ -9,8 +9,9 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use ratatui::widgets::{Sparkline, Widget};
 
-use super::Scene;
-use super::ink::{self, ACCENT, BOLD, DOUBTFUL, FAINT, PLAIN};
+use super::scene::Scene;
+use super::style::{ACCENT, BOLD, DOUBTFUL, FAINT, PLAIN};
+use super::{areas, lines, paint};
 
 /// The width of a scale's labels, with the space after them.
 pub(super) const GUTTER: u16 = 9;
@@ -18,8 +19,8 @@ pub(super) const GUTTER: u16 = 9;
 /// Writes a scale's bottom and top in the gutter.
 pub(super) fn draw_scale(buffer: &mut Buffer, mut gutter: Rect, plot: &Plot, scale: Option<Extent>) {
     let Some((bottom, top)) = scale.map(|scale| plot.unit.labels(scale)) else { return };
-    ink::put_right(buffer, ink::take_bottom(&mut gutter, 1), &ink::line(bottom + " ", FAINT));
-    ink::put_right(buffer, gutter, &ink::line(top + " ", FAINT));
+    paint::put_right(buffer, areas::take_bottom(&mut gutter, 1), &lines::line(bottom + " ", FAINT));
+    paint::put_right(buffer, gutter, &lines::line(top + " ", FAINT));
 }
 
 /// The height of a value in eighths of a row. A known value is never blank, which would mean unknown.
@@ -31,7 +32,7 @@ impl Scene<'_> {
     /// Adds `2,069  +5/step` to a title.
     pub(super) fn chart_title(&self, mut title: Line<'static>, run: &Run, plot: &Plot, width: u16) -> Line<'static> {
         let step = self.app.step(run);
-        title.push_span(ink::span(plot.value(step), PLAIN));
+        title.push_span(lines::span(plot.value(step), PLAIN));
         if let Some((growth, rate)) = run.rate(plot, step) {
             let style = match growth > 0.0 {
                 true if run.leaks().next().is_some() => DOUBTFUL,
@@ -40,9 +41,9 @@ impl Scene<'_> {
             };
             let fits = |rate: &String| title.width() + rate.len() <= width.into();
             let rate = [format!("  {rate}/step"), format!(" {rate}/step"), format!(" {rate}")].into_iter().find(fits);
-            title.extend(rate.map(|rate| ink::span(rate, style)));
+            title.extend(rate.map(|rate| lines::span(rate, style)));
         }
-        ink::ruled(title, width)
+        lines::ruled(title, width)
     }
 
     pub(super) fn starts_the_run(&self) -> bool {
@@ -51,9 +52,9 @@ impl Scene<'_> {
 
     /// A whole chart of one run: title, scale and bars.
     pub(super) fn draw_chart(&self, buffer: &mut Buffer, mut area: Rect, run: &Run, plot: &Plot) {
-        let title = self.chart_title(ink::line(format!("{} ", plot.label), BOLD), run, plot, area.width);
-        ink::put(buffer, ink::take_top(&mut area, 1), [&title]);
-        let gutter = ink::take_left(&mut area, GUTTER);
+        let title = self.chart_title(lines::line(format!("{} ", plot.label), BOLD), run, plot, area.width);
+        paint::put(buffer, areas::take_top(&mut area, 1), [&title]);
+        let gutter = areas::take_left(&mut area, GUTTER);
         let columns = run.columns(plot, self.window, area.width.into());
         let scale = plot.scale(&columns, self.starts_the_run());
         draw_scale(buffer, gutter, plot, scale);
@@ -92,10 +93,10 @@ impl Scene<'_> {
     /// The steps to point out, each with a glyph and a label. Later ones are drawn over earlier ones.
     fn marks(&self, run: &Run) -> Vec<(u64, char, String)> {
         let timeline = &self.app.timeline;
-        let toggles = run.toggles().map(|toggle| (toggle.step.max(1), '▲', toggle.label()));
+        let changes = run.fix_changes().map(|change| (change.step.max(1), '▲', change.label()));
         let cursor = timeline.cursor.map(|step| (step, '◆', String::new()));
         let marks = timeline.marks.iter().zip(['A', 'B']).map(|(&step, name)| (step, name, String::new()));
-        toggles.chain(cursor).chain(marks).collect()
+        changes.chain(cursor).chain(marks).collect()
     }
 
     /// The axis under some bars: its first and last step, unless a mark needs the room.
@@ -124,6 +125,6 @@ impl Scene<'_> {
         write(width.checked_sub(last.len()), &last, FAINT);
         write(Some(0), &first, FAINT);
         let spans = cells.into_iter().map(|cell| cell.unwrap_or(('┈', FAINT)));
-        ink::put(buffer, area, [&spans.map(|(letter, style)| ink::span(letter.to_string(), style)).collect()]);
+        paint::put(buffer, area, [&spans.map(|(letter, style)| lines::span(letter.to_string(), style)).collect()]);
     }
 }

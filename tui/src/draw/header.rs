@@ -3,38 +3,39 @@
 use std::time::Duration;
 
 use leaktop_protocol::text;
-use leaktop_view::cells::Tone;
-use leaktop_view::plot::Unit;
+use leaktop_view::headline::Tone;
 use leaktop_view::run::Run;
+use leaktop_view::unit::Unit;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::Scene;
-use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
-use crate::Mode;
+use super::scene::Scene;
+use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
+use super::{areas, lines, paint};
 use crate::app::Page;
 use crate::app::alerts::Alert;
+use crate::mode::Mode;
 
 const NOTABLE_SILENCE: Duration = Duration::from_secs(5);
 
 fn chip(text: &str, style: Style) -> Line<'static> {
-    ink::line(format!(" {text} "), style.bold().reversed())
+    lines::line(format!(" {text} "), style.bold().reversed())
 }
 
 fn figure(name: &str, value: String) -> Line<'static> {
-    Line::from(vec![ink::span(format!("{name} "), FAINT), ink::span(value, PLAIN)])
+    Line::from(vec![lines::span(format!("{name} "), FAINT), lines::span(value, PLAIN)])
 }
 
 pub(super) fn alert(alert: &Alert, width: u16) -> Vec<Line<'static>> {
     let style = if alert.grave { BAD } else { DOUBTFUL };
     // The text flows on under the title, since a post-mortem needs the whole width.
-    let mut lines = ink::prose(&format!("{}: {}", alert.title, alert.text), style.bold(), width);
+    let mut lines = lines::prose(&format!("{}: {}", alert.title, alert.text), style.bold(), width);
     if let Some(first) = lines.first_mut()
         && let Some(rest) = first.to_string().strip_prefix(&alert.title)
     {
-        *first = Line::from(vec![ink::span(&alert.title, style.bold().reversed()), ink::span(rest, style.bold())]);
+        *first = Line::from(vec![lines::span(&alert.title, style.bold().reversed()), lines::span(rest, style.bold())]);
     }
     lines
 }
@@ -49,22 +50,22 @@ impl Scene<'_> {
             Some(_) => self.board.headline(),
             None => ("WAITING".to_owned(), Tone::Plain),
         };
-        let verdict = chip(&headline, ink::tone(tone));
-        let top = ink::take_top(area, 1);
-        ink::put(buffer, top, [&verdict]);
+        let verdict = chip(&headline, style::tone(tone));
+        let top = areas::take_top(area, 1);
+        paint::put(buffer, top, [&verdict]);
         let room = usize::from(top.width).saturating_sub(verdict.width() + 1);
         if let Some(room) = room.checked_sub("leaktop ".len()).filter(|&room| room >= 8) {
-            let title = ink::span(ink::keep_end(&self.board.title, room), BOLD);
-            ink::put_right(buffer, top, &Line::from(vec![ink::span("leaktop ", FAINT), title]));
+            let title = lines::span(lines::keep_end(&self.board.title, room), BOLD);
+            paint::put_right(buffer, top, &Line::from(vec![lines::span("leaktop ", FAINT), title]));
         }
 
-        let status = ink::flow(
+        let status = lines::flow(
             self.states().into_iter().chain(self.run().into_iter().flat_map(|run| self.figures(run))),
             area.width,
         );
         let crowded = matches!(self.page, Page::Overview | Page::Runs) && area.height < 30;
         let rows = status.len().clamp(1, if crowded { 1 } else { 3 });
-        ink::put(buffer, ink::take_top(area, rows), status.iter().take(rows));
+        paint::put(buffer, areas::take_top(area, rows), status.iter().take(rows));
 
         if self.page != Page::Diagnosis {
             let alerts = self.app.alerts(self.board);
@@ -72,9 +73,9 @@ impl Scene<'_> {
             let mut lines: Vec<_> = alerts.iter().take(room + 1).flat_map(|one| alert(one, area.width)).collect();
             if lines.len() > room && room > 1 {
                 lines.truncate(room - 1);
-                lines.push(ink::line("… the diagnosis page has the rest; esc dismisses this", FAINT));
+                lines.push(lines::line("… the diagnosis page has the rest; esc dismisses this", FAINT));
             }
-            ink::put(buffer, ink::take_top(area, lines.len().min(room)), &lines);
+            paint::put(buffer, areas::take_top(area, lines.len().min(room)), &lines);
         }
     }
 
@@ -87,23 +88,24 @@ impl Scene<'_> {
             _ => {}
         }
         if self.page == Page::Runs {
-            states
-                .extend(self.run().filter(|run| run.events() > 0).map(|run| ink::line(format!("{}:", run.name), BOLD)));
+            states.extend(
+                self.run().filter(|run| run.events() > 0).map(|run| lines::line(format!("{}:", run.name), BOLD)),
+            );
         }
         let end = self.run().and_then(|run| run.end.as_ref());
         match (end, self.app.requests.pause) {
             (Some(end), _) => states.push(chip(&end.ended.title(), PLAIN)),
-            (None, Some(true)) => states.push(ink::line("pause requested", DOUBTFUL)),
-            (None, Some(false)) => states.push(ink::line("resume requested", DOUBTFUL)),
+            (None, Some(true)) => states.push(lines::line("pause requested", DOUBTFUL)),
+            (None, Some(false)) => states.push(lines::line("resume requested", DOUBTFUL)),
             (None, None) if self.run().is_some_and(|run| run.paused) => states.push(chip("PAUSED", DOUBTFUL)),
             (None, None) if !self.board.done && self.app.silence >= NOTABLE_SILENCE => {
                 let silence = text::duration(self.app.silence.as_secs_f64());
-                states.push(ink::line(format!("no step for {silence}"), DOUBTFUL));
+                states.push(lines::line(format!("no step for {silence}"), DOUBTFUL));
             }
             (None, None) => {}
         }
         let waiting = self.app.waiting.map(|fix| format!("{fix} requested for the first site that grows"));
-        states.extend(waiting.map(|waiting| ink::line(waiting, DOUBTFUL)));
+        states.extend(waiting.map(|waiting| lines::line(waiting, DOUBTFUL)));
         states
     }
 
@@ -112,9 +114,9 @@ impl Scene<'_> {
         let of = if sample.step < run.steps() { format!(" of {}", text::count(run.steps())) } else { String::new() };
         let mut figures = vec![figure("step", text::count(sample.step) + &of)];
         if sample.dropped > 0 {
-            figures.push(ink::line(format!("{} dropped", text::counted(sample.dropped, "sample")), DOUBTFUL));
+            figures.push(lines::line(format!("{} dropped", text::counted(sample.dropped, "sample")), DOUBTFUL));
         }
-        figures.push(Line::from(vec![ink::span(Unit::Millis.value(sample.ms), PLAIN), ink::span("/step", FAINT)]));
+        figures.push(Line::from(vec![lines::span(Unit::Millis.value(sample.ms), PLAIN), lines::span("/step", FAINT)]));
         figures.push(figure("backward", text::counted(sample.backward_nodes, "node")));
         figures.push(figure("RSS", sample.rss.map_or("unknown".to_owned(), |rss| Unit::Bytes.value(rss as f64))));
         if self.page != Page::Runs {

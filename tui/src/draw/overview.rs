@@ -7,9 +7,10 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
-use super::Scene;
 use super::chart::GUTTER;
-use super::ink::{self, BOLD, PLAIN};
+use super::scene::Scene;
+use super::style::{BOLD, FAINT, PLAIN};
+use super::{areas, lines, paint};
 
 /// From this width on, the fixes tried get a panel of their own.
 const WIDE: u16 = 120;
@@ -19,10 +20,10 @@ impl Scene<'_> {
         let height = usize::from(area.height);
         let roomy = height >= 32;
         let gap = usize::from(roomy);
-        ink::take_top(&mut area, gap);
+        areas::take_top(&mut area, gap);
         let output = self.app.output.tail(if roomy { height / 8 } else { 1 }).len();
         if output > 0 && height >= 14 {
-            self.draw_output_tail(buffer, ink::take_bottom(&mut area, output + gap));
+            self.draw_output_tail(buffer, areas::take_bottom(&mut area, output + gap));
         }
         let memory = self.memory(run, area.width, roomy);
         let memory_height = memory.len().min(if roomy { 4 } else { 2 }).min(height / 10);
@@ -32,12 +33,12 @@ impl Scene<'_> {
         // A band of charts is a title over its bars, and one axis serves them all.
         let bands = if charts >= 5 { 2 } else { 1 };
         if charts >= 3 {
-            self.draw_charts(buffer, ink::take_top(&mut area, charts - (charts - 1) % bands), run, bands);
+            self.draw_charts(buffer, areas::take_top(&mut area, charts - (charts - 1) % bands), run, bands);
         }
-        ink::put(buffer, ink::take_top(&mut area, memory_height), &memory);
-        ink::take_top(&mut area, gap);
-        self.draw_sites(buffer, ink::take_top(&mut area, sites_height), run);
-        ink::take_top(&mut area, gap);
+        paint::put(buffer, areas::take_top(&mut area, memory_height), &memory);
+        areas::take_top(&mut area, gap);
+        self.draw_sites(buffer, areas::take_top(&mut area, sites_height), run);
+        areas::take_top(&mut area, gap);
         self.draw_reasons(buffer, area, run);
     }
 
@@ -66,12 +67,12 @@ impl Scene<'_> {
         }
         let columns = Layout::horizontal(vec![Constraint::Fill(1); across]).spacing(2).split(area);
         for (index, mut column) in columns.iter().copied().enumerate() {
-            let mut axis = ink::take_bottom(&mut column, 1);
-            ink::put_right(buffer, ink::take_left(&mut axis, GUTTER), &ink::line("step ", ink::FAINT));
+            let mut axis = areas::take_bottom(&mut column, 1);
+            paint::put_right(buffer, areas::take_left(&mut axis, GUTTER), &lines::line("step ", FAINT));
             self.draw_axis(buffer, axis, run);
             let band = usize::from(column.height) / bands;
             for plot in plots.iter().skip(index).step_by(across).take(bands) {
-                self.draw_chart(buffer, ink::take_top(&mut column, band), run, plot);
+                self.draw_chart(buffer, areas::take_top(&mut column, band), run, plot);
             }
         }
     }
@@ -83,7 +84,7 @@ impl Scene<'_> {
             sums.pop();
         }
         let lines =
-            |(name, sum): &(String, String)| ink::paragraph(ink::span(format!("{name} "), BOLD), sum, PLAIN, width);
+            |(name, sum): &(String, String)| lines::paragraph(lines::span(format!("{name} "), BOLD), sum, PLAIN, width);
         sums.iter().take(16).flat_map(lines).collect()
     }
 }

@@ -9,9 +9,10 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
 use super::chart::{self, GUTTER};
-use super::ink::{self, ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN};
+use super::scene::Scene;
+use super::style::{self, ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
-use super::{Scene, sites};
+use super::{areas, lines, paint, sites};
 
 /// The least width of one run's charts.
 const NARROWEST: u16 = 17;
@@ -23,40 +24,40 @@ impl Scene<'_> {
         let shown = visible(self.board.runs.len(), self.app.focus, (height / 4).max(1));
         let comparison = self.board.comparison.as_ref();
         let advice = comparison.map(|comparison| match comparison.recommendation.as_str() {
-            "" => ink::prose("It comes once every lane has run with its fix for long enough.", FAINT, area.width),
-            recommendation => ink::prose(recommendation, PLAIN, area.width.min(120)),
+            "" => lines::prose("It comes once every lane has run with its fix for long enough.", FAINT, area.width),
+            recommendation => lines::prose(recommendation, PLAIN, area.width.min(120)),
         });
         let below = 1 + advice.as_ref().map_or(6 + 3 * gap, |advice| advice.len().max(4)).min(height / 3);
-        let bottom = ink::take_bottom(&mut area, below);
+        let bottom = areas::take_bottom(&mut area, below);
         match (advice, self.run()) {
-            (Some(advice), _) => ink::panel(buffer, bottom, ink::line("recommendation", BOLD), &advice),
+            (Some(advice), _) => paint::panel(buffer, bottom, lines::line("recommendation", BOLD), &advice),
             (None, Some(run)) => self.draw_reasons(buffer, bottom, run),
             (None, None) => {}
         }
-        ink::take_bottom(&mut area, gap);
+        areas::take_bottom(&mut area, gap);
         let mut table = comparison.map_or_else(|| self.ranks_table(), lanes_table);
         table.rows = table.rows.into_iter().take(shown.end).skip(shown.start).collect();
         table.selected = self.app.focus.checked_sub(shown.start);
-        table.shed(if comparison.is_some() { &[3, 2] } else { &[1, 2] }, area.width);
-        table.draw(buffer, ink::take_bottom(&mut area, 1 + shown.len()));
-        ink::take_bottom(&mut area, gap);
-        ink::take_top(&mut area, gap);
+        table.drop_columns(if comparison.is_some() { &[3, 2] } else { &[1, 2] }, area.width);
+        table.draw(buffer, areas::take_bottom(&mut area, 1 + shown.len()));
+        areas::take_bottom(&mut area, gap);
+        areas::take_top(&mut area, gap);
         self.draw_side_by_side(buffer, area);
     }
 
     fn draw_side_by_side(&self, buffer: &mut Buffer, mut area: Rect) {
-        let mut gutter = ink::take_left(&mut area, GUTTER);
+        let mut gutter = areas::take_left(&mut area, GUTTER);
         let shown = visible(self.board.runs.len(), self.app.focus, usize::from(area.width / NARROWEST).max(1));
         let runs = &self.board.runs[shown.clone()];
         // Equal widths put a step in the same column of every chart.
         let width = ((area.width + 1) / runs.len().max(1) as u16).saturating_sub(1);
         let mut areas = Layout::horizontal(vec![Constraint::Length(width); runs.len()]).spacing(1).split(area).to_vec();
         for ((index, run), area) in shown.zip(runs).zip(&mut areas) {
-            ink::put(buffer, ink::take_top(area, 1), [&self.run_title(index, run)]);
-            self.draw_axis(buffer, ink::take_bottom(area, 1), run);
+            paint::put(buffer, areas::take_top(area, 1), [&self.run_title(index, run)]);
+            self.draw_axis(buffer, areas::take_bottom(area, 1), run);
         }
-        ink::take_top(&mut gutter, 1);
-        ink::put_right(buffer, ink::take_bottom(&mut gutter, 1), &ink::line("step ", FAINT));
+        areas::take_top(&mut gutter, 1);
+        paint::put_right(buffer, areas::take_bottom(&mut gutter, 1), &lines::line("step ", FAINT));
 
         let bands = usize::from(gutter.height / 5).clamp(2, 4);
         let plots: Vec<_> = runs.iter().map(Run::shared_plots).collect();
@@ -69,13 +70,13 @@ impl Scene<'_> {
                 plots.iter().zip(&columns).filter_map(|(plot, columns)| plot.scale(columns, self.starts_the_run()));
             let scale = scales.reduce(Extent::join);
             let Some(first) = plots.first() else { return };
-            let mut labels = ink::take_top(&mut gutter, band);
-            ink::put(buffer, ink::take_top(&mut labels, 1), [&ink::line(&first.label, BOLD)]);
+            let mut labels = areas::take_top(&mut gutter, band);
+            paint::put(buffer, areas::take_top(&mut labels, 1), [&lines::line(&first.label, BOLD)]);
             chart::draw_scale(buffer, labels, first, scale);
             for (index, area) in areas.iter_mut().enumerate() {
-                let mut bars = ink::take_top(area, band);
+                let mut bars = areas::take_top(area, band);
                 let title = self.chart_title(Line::default(), &runs[index], plots[index], width);
-                ink::put(buffer, ink::take_top(&mut bars, 1), [&title]);
+                paint::put(buffer, areas::take_top(&mut bars, 1), [&title]);
                 self.draw_bars(buffer, bars, &runs[index], &columns[index], scale);
             }
         }
@@ -84,19 +85,19 @@ impl Scene<'_> {
     /// A run's name, and the one thing to know about it.
     fn run_title(&self, index: usize, run: &Run) -> Line<'static> {
         let name = match index == self.app.focus {
-            true => ink::span(format!("▸{} ", run.name), ACCENT.bold()),
-            false => ink::span(format!("{} ", run.name), BOLD),
+            true => lines::span(format!("▸{} ", run.name), ACCENT.bold()),
+            false => lines::span(format!("{} ", run.name), BOLD),
         };
-        let switch = self.switches(index, run).into_iter().next();
-        let mut title = match (&run.end, switch) {
-            (Some(end), _) => ink::line(end.ended.title(), FAINT),
+        let state = self.fix_states(index, run).into_iter().next();
+        let mut title = match (&run.end, state) {
+            (Some(end), _) => lines::line(end.ended.title(), FAINT),
             // A lane is named after its fix already.
-            (None, Some(switch)) if run.name.starts_with(&switch.fix.to_string()) => {
-                sites::switch(&switch, switch.state())
+            (None, Some(state)) if run.name.starts_with(&state.fix.to_string()) => {
+                sites::fix_line(&state, state.words())
             }
-            (None, Some(switch)) => sites::switch(&switch, &switch.label()),
-            (None, None) if run.last.is_none() => ink::line("waiting", FAINT),
-            (None, None) if run.diagnosis.verdict == Verdict::Leak => ink::line("LEAK", BAD),
+            (None, Some(state)) => sites::fix_line(&state, &state.label()),
+            (None, None) if run.last.is_none() => lines::line("waiting", FAINT),
+            (None, None) if run.diagnosis.verdict == Verdict::Leak => lines::line("LEAK", BAD),
             (None, None) => Line::default(),
         };
         title.spans.insert(0, name);
@@ -106,13 +107,13 @@ impl Scene<'_> {
     fn ranks_table(&self) -> Table {
         let row = |run: &Run| {
             let [name, step, memory, verdict, place] = run.rank_cells();
-            let verdict = ink::line(verdict, ink::tone(&run.diagnosis));
+            let verdict = lines::line(verdict, style::tone(&run.diagnosis));
             vec![
-                ink::line(name, PLAIN),
-                ink::line(step, PLAIN),
-                ink::line(memory, PLAIN),
+                lines::line(name, PLAIN),
+                lines::line(step, PLAIN),
+                lines::line(memory, PLAIN),
                 verdict,
-                ink::line(place, PLAIN),
+                lines::line(place, PLAIN),
             ]
         };
         let headings = Run::RANK_HEADINGS.map(str::to_owned).into();
@@ -123,7 +124,7 @@ impl Scene<'_> {
 fn lanes_table(comparison: &Comparison) -> Table {
     let row = |(index, lane): (usize, &Lane)| {
         let style = if comparison.best_lane == Some(index) { GOOD } else { PLAIN };
-        lane.cells().map(|cell| ink::line(cell, style)).into()
+        lane.cells().map(|cell| lines::line(cell, style)).into()
     };
     let headings = Comparison::HEADINGS.map(str::to_owned).into();
     Table { headings, figures: 1..4, rows: comparison.lanes.iter().enumerate().map(row).collect(), selected: None }

@@ -4,18 +4,19 @@ use leaktop_protocol::event::Counts;
 use leaktop_protocol::finding::{Growth, Trial};
 use leaktop_protocol::text;
 use leaktop_view::history::Extent;
-use leaktop_view::plot::Unit;
-use leaktop_view::rows::{Measure, Row};
 use leaktop_view::run::Run;
+use leaktop_view::site_rows::{Measure, Row};
+use leaktop_view::unit::Unit;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::ink::{self, ACCENT, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::scene::Scene;
+use super::style::{self, ACCENT, DOUBTFUL, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
-use super::{Scene, chart};
+use super::{chart, lines};
 use crate::app::Page;
-use crate::app::requests::Switch;
+use crate::app::requests::FixState;
 
 /// The columns that give way in a narrow window, the least needed first: of what is alive, or of what grows.
 const SPARE_FOR_GROWTH: [usize; 6] = [8, 7, 6, 5, 3, 4];
@@ -38,14 +39,14 @@ impl Scene<'_> {
         let rates = matches!(measure, Measure::RateAt(_));
         let bytes = if rates { "per step" } else { "bytes" };
         let headings = [title.as_str(), "", bytes, "tensors", "nodes", "alive", "tensors", "nodes", "trend", ""];
-        let switches = self.switches(self.app.focus, run);
+        let fix_states = self.fix_states(self.app.focus, run);
         let cells = |row: &Row| {
             let Counts { tensors, bytes, nodes } = row.counts;
             let alive = [Unit::Bytes.value(bytes as f64), text::count(tensors), text::count(nodes)];
-            let mut cells = vec![ink::line(row.label(run), PLAIN), state(run, row)];
+            let mut cells = vec![lines::line(row.label(run), PLAIN), state(run, row)];
             cells.extend(growth(row.growth));
-            cells.extend(alive.map(|figure| ink::line(figure, PLAIN)));
-            cells.extend([self.trend(run, row, area.width.into()), fixes(run, row, &switches)]);
+            cells.extend(alive.map(|figure| lines::line(figure, PLAIN)));
+            cells.extend([self.trend(run, row, area.width.into()), fixes(run, row, &fix_states)]);
             cells
         };
         let mut table = Table {
@@ -54,21 +55,24 @@ impl Scene<'_> {
             rows: rows[shown.clone()].iter().map(cells).collect(),
             selected: self.app.selected.checked_sub(shown.start),
         };
-        table.shed(if self.page == Page::Sites && rates { &SPARE_FOR_ALIVE } else { &SPARE_FOR_GROWTH }, area.width);
+        table.drop_columns(
+            if self.page == Page::Sites && rates { &SPARE_FOR_ALIVE } else { &SPARE_FOR_GROWTH },
+            area.width,
+        );
         let excess = usize::from(table.width().saturating_sub(area.width));
         let widest = table.rows.iter().map(|cells| cells[0].width()).max().unwrap_or(0);
         let room = widest.saturating_sub(excess).max(NARROWEST_LABEL);
         for (cells, row) in table.rows.iter_mut().zip(&rows[shown]) {
-            cells[0] = ink::line(ink::keep_end(&row.label(run), room), PLAIN);
+            cells[0] = lines::line(lines::keep_end(&row.label(run), room), PLAIN);
         }
         table.draw(buffer, area);
     }
 
     /// The fixes of a run that are on at the step on show, or on their way.
-    pub(super) fn switches(&self, index: usize, run: &Run) -> Vec<Switch> {
-        let Some(step) = self.app.timeline.cursor else { return self.app.requests.switches(index, run) };
+    pub(super) fn fix_states(&self, index: usize, run: &Run) -> Vec<FixState> {
+        let Some(step) = self.app.timeline.cursor else { return self.app.requests.fix_states(index, run) };
         let was_on = |trial: &&Trial| trial.step < step && trial.until_step.is_none_or(|until| step <= until);
-        run.diagnosis.fixes.iter().filter(was_on).map(Switch::confirmed).collect()
+        run.diagnosis.fixes.iter().filter(was_on).map(FixState::confirmed).collect()
     }
 
     /// The row's history over the steps in view: of its nodes if it leaks graphs, else of its bytes.
@@ -81,29 +85,33 @@ impl Scene<'_> {
             return Line::default();
         };
         let trend: String = values.iter().map(|&value| BARS[chart::level(value, scale, 1) as usize - 1]).collect();
-        ink::line(trend, if scale.max > scale.min { ACCENT } else { FAINT })
+        lines::line(trend, if scale.max > scale.min { ACCENT } else { FAINT })
     }
 }
 
 fn state(run: &Run, row: &Row) -> Line<'static> {
     let plain = if row.grows() { PLAIN } else { FAINT };
-    ink::line(row.state(run), row.finding(run).map_or(plain, |finding| ink::tone(finding.status)))
+    lines::line(row.state(run), row.finding(run).map_or(plain, |finding| style::tone(finding.status)))
 }
 
 fn growth(growth: Growth) -> [Line<'static>; 3] {
-    let figures =
-        [text::signed_bytes(growth.bytes), text::signed_count(growth.tensors), text::signed_count(growth.nodes)];
-    figures.map(|figure| match figure.as_str() {
-        "+0" | "+0 B" => ink::line("·", FAINT),
-        _ => ink::line(figure, PLAIN),
-    })
+    // What rounds to nothing is a dot.
+    let cell = |write: fn(f64) -> String, value| match write(value) {
+        figure if figure == write(0.0) => lines::line("·", FAINT),
+        figure => lines::line(figure, PLAIN),
+    };
+    [
+        cell(text::signed_bytes, growth.bytes),
+        cell(text::signed_count, growth.tensors),
+        cell(text::signed_count, growth.nodes),
+    ]
 }
 
-fn fixes(run: &Run, row: &Row, switches: &[Switch]) -> Line<'static> {
-    let here = switches.iter().filter(|switch| row.is_under(run, &switch.sites));
-    ink::flow(here.map(|one| switch(one, &one.label())), u16::MAX).pop().unwrap_or_default()
+fn fixes(run: &Run, row: &Row, fix_states: &[FixState]) -> Line<'static> {
+    let here = fix_states.iter().filter(|state| row.is_under(run, &state.sites));
+    lines::flow(here.map(|one| fix_line(one, &one.label())), u16::MAX).pop().unwrap_or_default()
 }
 
-pub(super) fn switch(switch: &Switch, text: &str) -> Line<'static> {
-    ink::line(text, if switch.requested { DOUBTFUL } else { GOOD })
+pub(super) fn fix_line(state: &FixState, text: &str) -> Line<'static> {
+    lines::line(text, if state.requested { DOUBTFUL } else { GOOD })
 }

@@ -6,7 +6,8 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::ink::{self, ACCENT, BOLD, FAINT};
+use super::style::{ACCENT, BOLD, FAINT};
+use super::{areas, lines, paint};
 
 const GAP: u16 = 2;
 
@@ -40,7 +41,7 @@ impl Table {
     }
 
     /// Leaves out the `spare` columns, in that order, until the rest fits.
-    pub(super) fn shed(&mut self, spare: &[usize], width: u16) {
+    pub(super) fn drop_columns(&mut self, spare: &[usize], width: u16) {
         let widths = self.widths();
         let mut excess = self.width().saturating_sub(width);
         let mut gone = Vec::new();
@@ -61,39 +62,39 @@ impl Table {
 
     pub(super) fn draw(&self, buffer: &mut Buffer, mut area: Rect) {
         let widths = self.widths();
-        let top = ink::take_top(&mut area, 1);
-        ink::put(buffer, top, [&ink::line("─".repeat(top.width.into()), FAINT)]);
+        let top = areas::take_top(&mut area, 1);
+        paint::put(buffer, top, [&lines::line("─".repeat(top.width.into()), FAINT)]);
         let mut rest = top;
         for (column, (heading, &width)) in self.headings.iter().zip(&widths).enumerate() {
-            let cell = ink::take_left(&mut rest, width + GAP);
+            let cell = areas::take_left(&mut rest, width + GAP);
             match column {
-                0 => ink::put(buffer, cell, [&ink::line(format!("{heading} "), BOLD.not_dim())]),
+                0 => paint::put(buffer, cell, [&lines::line(format!("{heading} "), BOLD.not_dim())]),
                 _ if heading.is_empty() => {}
                 _ => {
                     let shifted = Rect { x: cell.x + 1, width: width + GAP, ..cell }.intersection(top);
                     let after = if shifted.width == width + GAP { " " } else { "" };
-                    self.put_cell(buffer, shifted, column, &ink::line(format!(" {heading}{after}"), FAINT));
+                    self.put_cell(buffer, shifted, column, &lines::line(format!(" {heading}{after}"), FAINT));
                 }
             }
         }
         for (index, row) in self.rows.iter().enumerate() {
-            let mut rest = ink::take_top(&mut area, 1);
+            let mut rest = areas::take_top(&mut area, 1);
             if self.selected == Some(index) {
                 buffer.set_style(rest, BOLD);
-                ink::put(buffer, rest, [&ink::line("▸", ACCENT)]);
+                paint::put(buffer, rest, [&lines::line("▸", ACCENT)]);
             }
             for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-                ink::take_left(&mut rest, GAP);
-                self.put_cell(buffer, ink::take_left(&mut rest, width), column, cell);
+                areas::take_left(&mut rest, GAP);
+                self.put_cell(buffer, areas::take_left(&mut rest, width), column, cell);
             }
         }
     }
 
     fn put_cell(&self, buffer: &mut Buffer, area: Rect, column: usize, cell: &Line) {
         if self.figures.contains(&column) {
-            ink::put_right(buffer, area, cell);
+            paint::put_right(buffer, area, cell);
         } else {
-            ink::put(buffer, area, [cell]);
+            paint::put(buffer, area, [cell]);
         }
     }
 }

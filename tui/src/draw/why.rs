@@ -3,49 +3,51 @@
 use leaktop_protocol::finding::{Excerpt, Finding, Note, Outcome, Status, Trial, Verdict};
 use leaktop_protocol::site::{Line as SourceLine, list_places};
 use leaktop_protocol::text;
-use leaktop_view::cells::ADOPTION;
-use leaktop_view::rows::{Row, RowKey};
 use leaktop_view::run::Run;
+use leaktop_view::site_rows::ADOPTION;
+use leaktop_view::site_rows::{Row, RowKey};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
-use super::ink::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
-use super::{Scene, controls, header};
-use crate::app::keys::{self, Action};
+use super::scene::Scene;
+use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::{areas, controls, header, lines, paint};
+use crate::app::alerts::Cause;
+use crate::app::keys::fix_label;
 
 type Lines = Vec<Line<'static>>;
 
 /// A finding in parts, so that a small panel can shorten the least needed.
-struct Account {
+struct FindingText {
     source: Lines,
     explanation: Lines,
     change: Lines,
     evidence: Lines,
 }
 
-impl Account {
+impl FindingText {
     /// Source lines break at `source_width`, so a greater one keeps each on a line of its own.
     fn of(finding: &Finding, width: u16, source_width: u16) -> Self {
         let excerpt = |excerpt: &Excerpt| {
             let place = SourceLine { file: excerpt.file.clone(), line: excerpt.line };
-            ink::paragraph(ink::span(format!("{place} │ "), FAINT), &excerpt.text, ACCENT, source_width)
+            lines::paragraph(lines::span(format!("{place} │ "), FAINT), &excerpt.text, ACCENT, source_width)
         };
         let mut source: Vec<_> = finding.source.iter().map(excerpt).collect();
         if let Some(holder) = &finding.holder {
             source.insert(source.len().min(1), labelled("holder: ", holder, width));
         }
         let evidence =
-            finding.evidence.iter().flat_map(|line| ink::paragraph(ink::span("· ", FAINT), line, FAINT, width));
+            finding.evidence.iter().flat_map(|line| lines::paragraph(lines::span("· ", FAINT), line, FAINT, width));
         Self {
             source: source.concat(),
-            explanation: ink::prose(finding.explanation(), PLAIN, width),
-            change: ink::paragraph(ink::span("→ ", GOOD), &finding.change, GOOD, width),
+            explanation: lines::prose(finding.explanation(), PLAIN, width),
+            change: lines::paragraph(lines::span("→ ", GOOD), &finding.change, GOOD, width),
             evidence: evidence.collect(),
         }
     }
 
-    /// The account in `height` lines. The change to make and the first source line give way last.
+    /// The text in `height` lines. The change to make and the first source line give way last.
     fn fit(mut self, height: usize) -> Lines {
         let mut room = height.saturating_sub(self.change.len());
         let source = self.source.len().min(room.saturating_sub(self.explanation.len()).max(2)).min(room.max(1));
@@ -54,7 +56,7 @@ impl Account {
         if self.explanation.len() > room {
             self.explanation.truncate(room);
             if let Some(last) = self.explanation.last_mut() {
-                last.push_span(ink::span("…", FAINT));
+                last.push_span(lines::span("…", FAINT));
             }
         }
         self.evidence.truncate(room - self.explanation.len());
@@ -63,34 +65,34 @@ impl Account {
 }
 
 fn labelled(label: &str, text: &str, width: u16) -> Lines {
-    ink::paragraph(ink::span(label, BOLD), text, PLAIN, width)
+    lines::paragraph(lines::span(label, BOLD), text, PLAIN, width)
 }
 
 fn title(lead: &str, finding: &Finding) -> Line<'static> {
     let mut title = Line::from(vec![
-        ink::span(lead, BOLD),
-        ink::span(format!("{}, {}", finding.kind, finding.status), ink::tone(finding.status)),
+        lines::span(lead, BOLD),
+        lines::span(format!("{}, {}", finding.kind, finding.status), style::tone(finding.status)),
     ]);
     if finding.status == Status::Growing {
-        title.push_span(ink::span(format!(" since step {}", text::count(finding.since_step)), PLAIN));
+        title.push_span(lines::span(format!(" since step {}", text::count(finding.since_step)), PLAIN));
     }
     title
 }
 
 fn outcome(trial: &Trial) -> Span<'static> {
     match trial.outcome {
-        Outcome::TooEarly if trial.is_on() => ink::span("measuring", DOUBTFUL),
-        Outcome::Stopped => ink::span("stopped", GOOD),
-        Outcome::Refused | Outcome::NoEffect => ink::span(trial.outcome.to_string(), BAD),
-        Outcome::TooEarly | Outcome::Reduced => ink::span(trial.outcome.to_string(), DOUBTFUL),
+        Outcome::TooEarly if trial.is_on() => lines::span("measuring", DOUBTFUL),
+        Outcome::Stopped => lines::span("stopped", GOOD),
+        Outcome::Refused | Outcome::NoEffect => lines::span(trial.outcome.to_string(), BAD),
+        Outcome::TooEarly | Outcome::Reduced => lines::span(trial.outcome.to_string(), DOUBTFUL),
     }
 }
 
 /// `detach stopped  +2.1 MiB/step → +10 KiB/step  reclaimed 378 MiB`.
 fn result(trial: &Trial, width: u16) -> Lines {
-    let name = Line::from(vec![ink::span(format!("{} ", trial.fix), BOLD), outcome(trial)]);
+    let name = Line::from(vec![lines::span(format!("{} ", trial.fix), BOLD), outcome(trial)]);
     let figures = [trial.growth_change(), trial.reclaimed()].into_iter().flatten();
-    ink::flow([name].into_iter().chain(figures.map(|figure| ink::line(figure, PLAIN))), width)
+    lines::flow([name].into_iter().chain(figures.map(|figure| lines::line(figure, PLAIN))), width)
 }
 
 /// The fixes tried, the latest first.
@@ -99,13 +101,13 @@ fn trials(run: &Run, width: u16) -> Lines {
     for trial in run.diagnosis.fixes.iter().rev() {
         lines.extend(result(trial, width));
         let details = [Some(format!("{}, {}", list_places(&trial.sites), trial.steps())), trial.reason.clone()];
-        lines.extend(details.iter().flatten().flat_map(|text| ink::paragraph("  ".into(), text, FAINT, width)));
+        lines.extend(details.iter().flatten().flat_map(|text| lines::paragraph("  ".into(), text, FAINT, width)));
     }
     lines
 }
 
 fn notes(run: &Run, width: u16) -> Lines {
-    let note = |note: &Note| ink::prose(&format!("{}: {}", note.kind, note.text), PLAIN, width);
+    let note = |note: &Note| lines::prose(&format!("{}: {}", note.kind, note.text), PLAIN, width);
     run.diagnosis.notes.iter().flat_map(note).collect()
 }
 
@@ -142,14 +144,14 @@ impl Scene<'_> {
         };
         if let Some(trial) = run.diagnosis.fixes.iter().rfind(concerns).filter(|_| alone) {
             lines = result(trial, width);
-            lines.extend(trial.reason.iter().flat_map(|reason| ink::paragraph("  ".into(), reason, DOUBTFUL, width)));
+            lines.extend(trial.reason.iter().flat_map(|reason| lines::paragraph("  ".into(), reason, DOUBTFUL, width)));
         }
-        let mut heading = finding.map_or(ink::line("why", BOLD), |finding| title("why  ", finding));
+        let mut heading = finding.map_or(lines::line("why", BOLD), |finding| title("why  ", finding));
         match finding {
             Some(finding) => {
-                lines.extend(Account::of(finding, width, u16::MAX).fit(height.saturating_sub(lines.len())))
+                lines.extend(FindingText::of(finding, width, u16::MAX).fit(height.saturating_sub(lines.len())))
             }
-            None => lines.extend(ink::prose(&plain_row(run, row), PLAIN, width)),
+            None => lines.extend(lines::prose(&plain_row(run, row), PLAIN, width)),
         }
         if let Some(offer) = finding.and_then(|finding| self.offer(run, finding))
             && heading.width() + offer.width() <= width.into()
@@ -160,25 +162,25 @@ impl Scene<'_> {
             let notes = notes(run, width);
             if lines.len() + notes.len() > height && !notes.is_empty() {
                 let count = text::counted(run.diagnosis.notes.len() as u64, "note");
-                heading.push_span(ink::span(format!("  (enter: {count})"), FAINT));
+                heading.push_span(lines::span(format!("  (enter: {count})"), FAINT));
             }
             if finding.is_none() || lines.len() + notes.len() <= height {
                 lines.extend(notes);
             }
         }
-        ink::panel(buffer, area, heading, &lines);
+        paint::panel(buffer, area, heading, &lines);
     }
 
     /// The key to press for the best safe fix that is not on yet.
     fn offer(&self, run: &Run, finding: &Finding) -> Option<Line<'static>> {
-        let switches = self.app.requests.switches(self.app.focus, run);
-        let is_off = |fix| !switches.iter().any(|switch| switch.fix == fix && switch.sites == finding.sites);
+        let fix_states = self.app.requests.fix_states(self.app.focus, run);
+        let is_off = |fix| !fix_states.iter().any(|state| state.fix == fix && state.sites == finding.sites);
         let measuring = |trial: &Trial| trial.is_on() && trial.outcome == Outcome::TooEarly;
-        let busy = switches.iter().any(|switch| switch.requested) || run.diagnosis.fixes.iter().any(measuring);
+        let busy = fix_states.iter().any(|state| state.requested) || run.diagnosis.fixes.iter().any(measuring);
         let open = !busy && finding.status != Status::Stopped && run.end.is_none() && self.app.is_training(self.board);
         let fix = *finding.fixes.iter().find(|&&fix| open && is_off(fix))?;
-        let mut offer = controls::key(keys::label(Action::Toggle(fix))?, &format!("to try {fix}"), PLAIN);
-        offer.spans.insert(0, ink::span("  press ", PLAIN));
+        let mut offer = controls::key(fix_label(fix), &format!("to try {fix}"), PLAIN);
+        offer.spans.insert(0, lines::span("  press ", PLAIN));
         Some(offer)
     }
 
@@ -186,14 +188,14 @@ impl Scene<'_> {
     pub(super) fn draw_trials(&self, buffer: &mut Buffer, mut area: Rect, run: &Run) {
         let (mut trials, notes) = (trials(run, area.width), notes(run, area.width));
         if trials.is_empty() {
-            trials.push(ink::line("none", FAINT));
+            trials.push(lines::line("none", FAINT));
         }
         if !notes.is_empty() {
             let height = usize::from(area.height);
             let share = height.saturating_sub(trials.len() + 1).max((notes.len() + 1).min(height / 2));
-            ink::panel(buffer, ink::take_bottom(&mut area, share), ink::line("notes", BOLD), &notes);
+            paint::panel(buffer, areas::take_bottom(&mut area, share), lines::line("notes", BOLD), &notes);
         }
-        ink::panel(buffer, area, ink::line("fixes tried", BOLD), &trials);
+        paint::panel(buffer, area, lines::line("fixes tried", BOLD), &trials);
     }
 
     /// The page that leaves nothing out.
@@ -201,28 +203,29 @@ impl Scene<'_> {
         let width = area.width.min(120);
         let mut sections = Vec::new();
         let alerts = self.app.all_alerts(self.board);
-        let (warnings, news): (Vec<_>, Vec<_>) = alerts.iter().partition(|alert| alert.title == "WARNING");
+        let (warnings, news): (Vec<_>, Vec<_>) = alerts.iter().partition(|alert| alert.cause == Cause::Warning);
         sections.push((None, news.into_iter().flat_map(|alert| header::alert(alert, width)).collect()));
         for finding in run.leaks() {
             let mut lines = labelled("at: ", &list_places(&finding.sites), width);
             lines.extend(labelled("growth: ", &finding.growth_per_step.to_string(), width));
-            lines.extend(Account::of(finding, width, width).fit(usize::MAX));
-            lines.extend(labelled("safe toggles: ", &finding.safe_toggles(), width));
-            sections.push((Some(ink::ruled(title("", finding), width)), lines));
+            lines.extend(FindingText::of(finding, width, width).fit(usize::MAX));
+            lines.extend(labelled("safe toggles: ", &finding.safe_fixes(), width));
+            sections.push((Some(lines::ruled(title("", finding), width)), lines));
         }
         if run.leaks().next().is_none() {
-            sections.push((Some(ink::heading("no findings", width)), ink::prose(&plain_row(run, None), PLAIN, width)));
+            sections
+                .push((Some(lines::heading("no findings", width)), lines::prose(&plain_row(run, None), PLAIN, width)));
         }
-        let warnings = warnings.into_iter().flat_map(|alert| ink::prose(&alert.text, BAD, width)).collect();
-        sections.push((Some(ink::heading("fixes tried", width)), trials(run, width)));
-        sections.push((Some(ink::heading("notes", width)), notes(run, width)));
-        sections.push((Some(ink::heading("warnings", width)), warnings));
-        sections.push((Some(ink::heading("before the monitor", width)), ink::prose(ADOPTION, FAINT, width)));
+        let warnings = warnings.into_iter().flat_map(|alert| lines::prose(&alert.text, BAD, width)).collect();
+        sections.push((Some(lines::heading("fixes tried", width)), trials(run, width)));
+        sections.push((Some(lines::heading("notes", width)), notes(run, width)));
+        sections.push((Some(lines::heading("warnings", width)), warnings));
+        sections.push((Some(lines::heading("before the monitor", width)), lines::prose(ADOPTION, FAINT, width)));
 
         let mut lines = Vec::new();
         for (heading, body) in sections.into_iter().filter(|(_, body): &(_, Lines)| !body.is_empty()) {
             lines.extend([Line::default()].into_iter().chain(heading).chain(body));
         }
-        ink::put(buffer, area, &lines[self.scrolled(lines.len(), area)..]);
+        paint::put(buffer, area, &lines[self.scrolled(lines.len(), area)..]);
     }
 }

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::stdio::{dup2_stderr, dup2_stdout};
 
-use super::{Output, Stream, Unlocked};
+use super::store::Output;
+use super::stream::{Stream, Unlocked};
 
 /// What a pipe holds.
 const PIPE_BYTES: usize = 1 << 16;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use vte::{Params, Parser, Perform};
 
-use super::Stream;
+use super::stream::Stream;
 
 const MAX_LINES: usize = 1_000;
 /// A longer line goes on in the next.

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read, Seek, Write};
 
 use leaktop_protocol::text;
 
-use super::Stream;
+use super::stream::Stream;
 
 /// Pieces of output in order, each after a header of its stream and its length.
 #[derive(Default)]

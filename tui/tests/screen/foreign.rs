@@ -5,26 +5,26 @@ use leaktop_protocol::event::{Ending, Event, Sample, SiteCounts};
 use leaktop_protocol::finding::{Excerpt, Note};
 use leaktop_protocol::site::{Place, Site};
 use leaktop_tui::{Mode, Stream};
-use leaktop_view::html;
+use leaktop_view::report::html;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::desk::Desk;
+use crate::driver::Driver;
 use crate::script;
 
 const HOSTILE: &str = "\x1b]0;\x07\u{9b}2J\r\u{202e}<script>\"界";
 
 /// A comparison with that text wherever a program can put any.
-fn hostile() -> Desk {
-    let mut desk = Desk::new(Mode::Compare, script::lanes());
+fn hostile() -> Driver {
+    let mut screen = Driver::new(Mode::Compare, script::lanes());
     let text = || HOSTILE.to_owned();
-    desk.board.title = text();
-    desk.board.warnings.push(text());
-    desk.output.push(Stream::Stdout, HOSTILE.as_bytes());
-    if let Some(comparison) = &mut desk.board.comparison {
+    screen.board.title = text();
+    screen.board.warnings.push(text());
+    screen.output.push(Stream::Stdout, HOSTILE.as_bytes());
+    if let Some(comparison) = &mut screen.board.comparison {
         (comparison.best, comparison.recommendation, comparison.lanes[0].result) = (Some(text()), text(), text());
     }
-    let run = desk.run();
+    let run = screen.run();
     run.name = text();
     run.apply(Event::Site(Site { id: 3, scopes: vec![text()], ..Site::default() }));
     let mut sample = Sample { scalars: [(text(), Some(1.0))].into(), ..script::sample(201, 201) };
@@ -39,7 +39,7 @@ fn hostile() -> Desk {
         diagnosis.notes.push(Note { text: text(), ..Note::default() });
     });
     script::end(run, Ending::Failed, Some(HOSTILE));
-    desk
+    screen
 }
 
 fn steers(text: &str) -> bool {
@@ -48,12 +48,12 @@ fn steers(text: &str) -> bool {
 
 #[test]
 fn foreign_text_is_shown_and_not_obeyed_on_every_page() {
-    let mut desk = hostile();
+    let mut screen = hostile();
     for _ in 0..5 {
-        let frame = desk.frame(200, 60);
+        let frame = screen.frame(200, 60);
         assert!(!frame.buffer().content.iter().any(|cell| steers(cell.symbol())), "{frame}");
         assert!(frame.to_string().contains("\\u{1b}]0;"), "{frame}");
-        desk.keys("\t");
+        screen.keys("\t");
     }
 }
 
@@ -85,13 +85,13 @@ proptest! {
         moves in prop::collection::vec((any_sample(), 0..2usize, "[\thjklgGm,.+nds! \\[\\]-]{0,4}"), 1..12),
         (width, height) in (0..140u16, 0..45u16),
     ) {
-        let mut desk = Desk::new(Mode::Attached, script::board(&["rank 0", "rank 1"]));
+        let mut screen = Driver::new(Mode::Attached, script::board(&["rank 0", "rank 1"]));
         for (sample, rank, keys) in moves {
-            desk.board.runs[rank].apply(Event::Sample(sample));
-            desk.keys(&keys);
-            desk.frame(width, height);
+            screen.board.runs[rank].apply(Event::Sample(sample));
+            screen.keys(&keys);
+            screen.frame(width, height);
         }
-        let page = html::page(&desk.board);
+        let page = html::page(&screen.board);
         prop_assert!(page.ends_with("</html>") && !page.contains("NaN "));
     }
 }

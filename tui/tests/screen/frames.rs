@@ -11,116 +11,116 @@ use leaktop_view::board::Board;
 use ratatui::buffer::Cell;
 use ratatui::style::{Color, Modifier};
 
-use crate::desk::{Desk, REPLAY};
+use crate::driver::{Driver, REPLAY};
 use crate::script::{self, MIB};
 
-fn cured() -> Desk {
-    let mut desk = Desk::new(Mode::Attached, script::leaking());
-    script::cure(desk.run(), FixKind::Detach, 300);
-    desk.output.push(Stream::Stderr, b"epoch 1 done\n\r 10%|#    |\r 60%|###  |");
-    desk
+fn cured() -> Driver {
+    let mut screen = Driver::new(Mode::Attached, script::leaking());
+    script::cure(screen.run(), FixKind::Detach, 300);
+    screen.output.push(Stream::Stderr, b"epoch 1 done\n\r 10%|#    |\r 60%|###  |");
+    screen
 }
 
 #[test]
 fn a_leak() {
-    let mut desk = Desk::new(Mode::Demo, script::leaking());
-    assert_snapshot!("leak_80x24", desk.frame(80, 24));
-    assert_snapshot!("leak_50x14", desk.frame(50, 14));
-    let frame = desk.frame(80, 24);
+    let mut screen = Driver::new(Mode::Demo, script::leaking());
+    assert_snapshot!("leak_80x24", screen.frame(80, 24));
+    assert_snapshot!("leak_50x14", screen.frame(50, 14));
+    let frame = screen.frame(80, 24);
     let verdict = &frame.buffer()[(1, 0)];
     assert_eq!((verdict.fg, verdict.modifier), (Color::LightRed, Modifier::BOLD | Modifier::REVERSED));
 }
 
 #[test]
 fn a_leak_that_a_fix_has_stopped() {
-    let mut desk = cured();
-    assert_snapshot!("cured_80x24", desk.frame(80, 24));
-    assert_snapshot!("cured_130x40", desk.frame(130, 40));
-    desk.press(KeyCode::Enter);
-    assert_snapshot!("diagnosis_80x24", desk.frame(80, 24));
-    desk.keys("?");
-    assert_snapshot!("help_80x24", desk.frame(80, 24));
+    let mut screen = cured();
+    assert_snapshot!("cured_80x24", screen.frame(80, 24));
+    assert_snapshot!("cured_130x40", screen.frame(130, 40));
+    screen.press(KeyCode::Enter);
+    assert_snapshot!("diagnosis_80x24", screen.frame(80, 24));
+    screen.keys("?");
+    assert_snapshot!("help_80x24", screen.frame(80, 24));
 }
 
 #[test]
 fn a_healthy_sawtooth() {
-    let mut desk = Desk::new(Mode::Demo, script::board(&[""]));
-    script::stay_healthy(desk.run(), 400);
-    assert_snapshot!("healthy_80x24", desk.frame(80, 24));
+    let mut screen = Driver::new(Mode::Demo, script::board(&[""]));
+    script::stay_healthy(screen.run(), 400);
+    assert_snapshot!("healthy_80x24", screen.frame(80, 24));
 }
 
 #[test]
 fn a_device_that_ran_out_of_memory() {
-    let mut desk = Desk::new(Mode::Attached, script::leaking());
+    let mut screen = Driver::new(Mode::Attached, script::leaking());
     let reason = "cuda:0 ran out of memory in step 181. The cause is a leak: graph-retained at validate train.rs:88 \
         had piled up about 360 MiB. 1.5 GiB was held from earlier steps, this step had added 20 MiB, and 30 MiB was \
         reserved but unusable.";
-    script::end(desk.run(), Ending::OutOfMemory, Some(reason));
-    assert_snapshot!("out_of_memory_80x24", desk.frame(80, 24));
+    script::end(screen.run(), Ending::OutOfMemory, Some(reason));
+    assert_snapshot!("out_of_memory_80x24", screen.frame(80, 24));
 }
 
 #[test]
 fn lanes_side_by_side() {
-    let mut desk = Desk::new(Mode::Compare, script::lanes());
-    assert_snapshot!("lanes_80x24", desk.frame(80, 24));
-    assert_snapshot!("lanes_130x40", desk.frame(130, 40));
+    let mut screen = Driver::new(Mode::Compare, script::lanes());
+    assert_snapshot!("lanes_80x24", screen.frame(80, 24));
+    assert_snapshot!("lanes_130x40", screen.frame(130, 40));
 }
 
 #[test]
 fn a_rank_that_leaks_alone() {
-    assert_snapshot!("ranks_80x24", Desk::new(Mode::Attached, script::ranks()).frame(80, 24));
+    assert_snapshot!("ranks_80x24", Driver::new(Mode::Attached, script::ranks()).frame(80, 24));
 }
 
 #[test]
 fn two_marks_in_a_replay() {
-    let mut desk = Desk::new(REPLAY, cured().board);
-    desk.keys("gllllmllllllllllllllllm");
-    assert_snapshot!("marks_80x24", desk.frame(80, 24));
+    let mut screen = Driver::new(REPLAY, cured().board);
+    screen.keys("gllllmllllllllllllllllm");
+    assert_snapshot!("marks_80x24", screen.frame(80, 24));
 }
 
 #[test]
 fn a_slow_first_step_shows_the_program_and_its_output() {
-    Desk::new(Mode::Attached, Board::live("train.py".into())).shows("Waiting for the first step");
-    let mut desk = Desk::new(Mode::Attached, script::board(&[""]));
-    desk.output.push(Stream::Stdout, b"downloading the data\n");
-    desk.shows("classifier (pid 4242, libtorch 2.15.0)");
-    desk.shows("downloading the data");
-    desk.now += Duration::from_secs(40);
-    desk.shows("no step for 40 s");
-    script::end(desk.run(), Ending::Failed, Some("FileNotFoundError: data.csv"));
-    desk.shows("FAILED: FileNotFoundError: data.csv");
-    desk.hides("Waiting");
+    Driver::new(Mode::Attached, Board::live("train.py".into())).shows("Waiting for the first step");
+    let mut screen = Driver::new(Mode::Attached, script::board(&[""]));
+    screen.output.push(Stream::Stdout, b"downloading the data\n");
+    screen.shows("classifier (pid 4242, libtorch 2.15.0)");
+    screen.shows("downloading the data");
+    screen.now += Duration::from_secs(40);
+    screen.shows("no step for 40 s");
+    script::end(screen.run(), Ending::Failed, Some("FileNotFoundError: data.csv"));
+    screen.shows("FAILED: FileNotFoundError: data.csv");
+    screen.hides("Waiting");
 }
 
 #[test]
 fn a_slow_leak_on_a_large_base_fills_its_chart() {
-    let mut desk = Desk::new(Mode::Demo, script::board(&[""]));
+    let mut screen = Driver::new(Mode::Demo, script::board(&[""]));
     for step in 1..=300 {
         let mut sample = script::sample(step, 0);
         sample.devices[0].tensor_bytes = 20_000 * MIB + 64 * step;
-        desk.run().apply(Event::Sample(sample));
+        screen.run().apply(Event::Sample(sample));
     }
-    desk.shows("19.5 GiB  +64 B/step");
-    desk.shows("+18.7KiB");
+    screen.shows("19.5 GiB  +64 B/step");
+    screen.shows("+18.7KiB");
 }
 
 #[test]
 fn dropped_samples_are_counted_and_unknown_is_not_zero() {
-    let mut desk = Desk::new(Mode::Demo, script::leaking());
+    let mut screen = Driver::new(Mode::Demo, script::leaking());
     let mut sample = Sample { dropped: 1_200, rss: None, ..script::sample(1_381, 1_381) };
     sample.devices[0].used = None;
-    desk.run().apply(Event::Sample(sample));
-    ["1,200 samples dropped", "other unknown", "RSS unknown"].into_iter().for_each(|text| desk.shows(text));
+    screen.run().apply(Event::Sample(sample));
+    ["1,200 samples dropped", "other unknown", "RSS unknown"].into_iter().for_each(|text| screen.shows(text));
 }
 
 #[test]
 fn every_page_draws_at_every_size_with_the_verdict_first() {
     let sides = [0, 1, 2, 3, 5, 9, 10, 11, 17, 33, 125];
-    for mut desk in [cured(), Desk::new(Mode::Compare, script::lanes()), Desk::new(REPLAY, script::ranks())] {
+    for mut screen in [cured(), Driver::new(Mode::Compare, script::lanes()), Driver::new(REPLAY, script::ranks())] {
         for keys in ["", "\t", "\t", "\t", "\t", "?", "?hm+h"] {
-            desk.keys(keys);
+            screen.keys(keys);
             for (width, height) in sides.into_iter().flat_map(|width| sides.map(|height| (width, height % 85))) {
-                let frame = desk.frame(width, height);
+                let frame = screen.frame(width, height);
                 if width > 0 && height > 0 && keys != "?" {
                     assert!(frame.buffer()[(0, 0)].modifier.contains(Modifier::REVERSED) || width == 1, "{frame}");
                 }
@@ -132,12 +132,12 @@ fn every_page_draws_at_every_size_with_the_verdict_first() {
 #[test]
 fn the_manual_shows_a_true_frame_and_every_key_of_the_help() {
     let manual = include_str!("../../../docs/screen.md");
-    let mut desk = cured();
-    for line in desk.text().lines() {
+    let mut screen = cured();
+    for line in screen.text().lines() {
         assert!(manual.contains(line.trim_matches('"').trim_end()), "the manual lacks {line}");
     }
-    desk.keys("?");
-    let help = desk.frame(80, 24);
+    screen.keys("?");
+    let help = screen.frame(80, 24);
     let is_key = |cell: &&Cell| cell.fg == Color::Cyan && cell.modifier.contains(Modifier::BOLD);
     let rows = help.buffer().content.chunks(80).take(23);
     let keys =

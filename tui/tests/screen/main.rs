@@ -1,6 +1,6 @@
 //! The screen, driven by keys over scripted boards.
 
-mod desk;
+mod driver;
 mod fixes;
 mod foreign;
 mod frames;

@@ -2,7 +2,7 @@
 
 use leaktop_protocol::command::FixKind;
 use leaktop_view::board::Board;
-use leaktop_view::html::page;
+use leaktop_view::report::html::page;
 
 use crate::script;
 

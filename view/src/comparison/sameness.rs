@@ -17,12 +17,12 @@ const SIGNS: usize = 3;
 
 /// A step, reduced to a hash of each sign that it has.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark {
+pub struct Fingerprint {
     step: u64,
     signs: [Option<u64>; SIGNS],
 }
 
-impl Mark {
+impl Fingerprint {
     pub fn of(sample: &Sample) -> Self {
         let bits = |value: &Option<f64>| value.unwrap_or(f64::NAN).to_bits();
         let others = sample.scalars.iter().filter(|(name, _)| *name != "loss");
@@ -43,25 +43,25 @@ struct Record {
 #[derive(Debug, Default)]
 pub struct Pairing {
     /// The steps that the other side has yet to reach: the unfixed lane's, then this lane's.
-    waiting: [VecDeque<Mark>; 2],
+    waiting: [VecDeque<Fingerprint>; 2],
     records: [Record; SIGNS],
 }
 
 impl Pairing {
-    pub fn push(&mut self, is_unfixed: bool, mark: Mark) {
+    pub fn push(&mut self, is_unfixed: bool, fingerprint: Fingerprint) {
         let [unfixed, fixed] = &mut self.waiting;
         let (own, theirs) = if is_unfixed { (unfixed, fixed) } else { (fixed, unfixed) };
         // Either side may have dropped samples.
-        theirs.drain(..theirs.partition_point(|other| other.step < mark.step));
+        theirs.drain(..theirs.partition_point(|other| other.step < fingerprint.step));
         match theirs.front() {
-            Some(other) if other.step == mark.step => {
-                for (record, pair) in self.records.iter_mut().zip(mark.signs.into_iter().zip(other.signs)) {
+            Some(other) if other.step == fingerprint.step => {
+                for (record, pair) in self.records.iter_mut().zip(fingerprint.signs.into_iter().zip(other.signs)) {
                     let (Some(one), Some(other)) = pair else { continue };
-                    record.last_compared = Some(mark.step);
-                    record.first_difference = record.first_difference.or((one != other).then_some(mark.step));
+                    record.last_compared = Some(fingerprint.step);
+                    record.first_difference = record.first_difference.or((one != other).then_some(fingerprint.step));
                 }
             }
-            None if own.len() < MOST_WAITING => own.push_back(mark),
+            None if own.len() < MOST_WAITING => own.push_back(fingerprint),
             _ => {}
         }
     }
@@ -109,13 +109,13 @@ pub fn judge(lanes: &[(&Pairing, Option<u64>)]) -> Vec<Sameness> {
 mod tests {
     use super::*;
 
-    fn mark(step: u64, scalars: &[(&str, f64)], digest: Option<u64>) -> Mark {
+    fn fingerprint(step: u64, scalars: &[(&str, f64)], digest: Option<u64>) -> Fingerprint {
         let scalars = scalars.iter().map(|&(name, value)| (name.to_owned(), Some(value))).collect();
-        Mark::of(&Sample { step, scalars, digest: digest.map(|digest| digest.to_string()), ..Sample::default() })
+        Fingerprint::of(&Sample { step, scalars, digest: digest.map(|digest| digest.to_string()), ..Sample::default() })
     }
 
-    /// The fix comes after step 10. `step` gives a step's mark in the unfixed lane or the other.
-    fn compared(step: impl Fn(u64, bool) -> Mark) -> Sameness {
+    /// The fix comes after step 10. `step` gives a step's fingerprint in the unfixed lane or the other.
+    fn compared(step: impl Fn(u64, bool) -> Fingerprint) -> Sameness {
         let mut pairing = Pairing::default();
         for is_unfixed in [true, false] {
             let dropped = if is_unfixed { 5 } else { 7 };
@@ -130,22 +130,22 @@ mod tests {
 
     #[test]
     fn the_first_step_that_differs_after_the_fix_is_named() {
-        let by_loss = |first| compared(|n, side| mark(n, &[("loss", apart_from(first, n, side) as f64)], None));
+        let by_loss = |first| compared(|n, side| fingerprint(n, &[("loss", apart_from(first, n, side) as f64)], None));
         assert_eq!([99, 13, 9].map(by_loss), [Sameness::Same, Sameness::DiffersFrom(13), Sameness::NotRepeatable]);
-        assert_eq!(compared(|n, side| mark(n, &[], Some(apart_from(12, n, side)))), Sameness::DiffersFrom(12));
+        assert_eq!(compared(|n, side| fingerprint(n, &[], Some(apart_from(12, n, side)))), Sameness::DiffersFrom(12));
     }
 
     #[test]
     fn a_timing_among_the_scalars_counts_only_when_there_is_nothing_better() {
         let seconds = |n, side| ("seconds", apart_from(1, n, side) as f64);
-        assert_eq!(compared(|n, side| mark(n, &[seconds(n, side)], Some(n))), Sameness::Same);
-        assert_eq!(compared(|n, side| mark(n, &[seconds(n, side), ("loss", 1.0)], None)), Sameness::Same);
-        assert_eq!(compared(|n, side| mark(n, &[seconds(n, side)], None)), Sameness::NotRepeatable);
+        assert_eq!(compared(|n, side| fingerprint(n, &[seconds(n, side)], Some(n))), Sameness::Same);
+        assert_eq!(compared(|n, side| fingerprint(n, &[seconds(n, side), ("loss", 1.0)], None)), Sameness::Same);
+        assert_eq!(compared(|n, side| fingerprint(n, &[seconds(n, side)], None)), Sameness::NotRepeatable);
     }
 
     #[test]
     fn with_nothing_to_compare_after_the_fix_it_is_unknown() {
-        assert_eq!(compared(|n, _| mark(n, &[], None)), Sameness::Unknown);
-        assert_eq!(compared(|n, _| mark(n, &[], (n <= 10).then_some(n))), Sameness::Unknown);
+        assert_eq!(compared(|n, _| fingerprint(n, &[], None)), Sameness::Unknown);
+        assert_eq!(compared(|n, _| fingerprint(n, &[], (n <= 10).then_some(n))), Sameness::Unknown);
     }
 }

@@ -1,14 +1,14 @@
 //! The past of one run: its figures and its sites, step by step, in bounded memory.
 
 mod series;
-mod shelf;
+mod series_set;
 
 use leaktop_protocol::event::{Counts, Sample};
 use leaktop_protocol::finding::Growth;
 use leaktop_protocol::site::{MAX_SITES, SiteId};
 
 pub use series::{Extent, Series};
-use shelf::Shelf;
+use series_set::SeriesSet;
 
 /// Scalars and devices beyond this many of each show their latest value only.
 const MAX_NAMES: usize = 32;
@@ -73,13 +73,13 @@ impl Figure {
     }
 }
 
-/// Every sample of a run, folded into series.
+/// Every sample of a run, as series.
 #[derive(Debug)]
 pub struct History {
     detail: Detail,
-    figures: Shelf,
+    figures: SeriesSet,
     /// Three series per site: tensors, bytes, nodes.
-    sites: Shelf,
+    sites: SeriesSet,
     scalars: Vec<String>,
     devices: Vec<String>,
     first_step: Option<u64>,
@@ -94,8 +94,8 @@ impl Default for History {
 impl History {
     pub(crate) fn new(detail: Detail) -> Self {
         let (figures, sites) = match detail {
-            Detail::Live => (Shelf::new(2_048, 2 * MIB), Shelf::new(512, 4 * MIB)),
-            Detail::Recorded => (Shelf::new(65_536, 24 * MIB), Shelf::new(65_536, 48 * MIB)),
+            Detail::Live => (SeriesSet::new(2_048, 2 * MIB), SeriesSet::new(512, 4 * MIB)),
+            Detail::Recorded => (SeriesSet::new(65_536, 24 * MIB), SeriesSet::new(65_536, 48 * MIB)),
         };
         Self { detail, figures, sites, scalars: Vec::new(), devices: Vec::new(), first_step: None }
     }
@@ -121,12 +121,12 @@ impl History {
         push(Figure::Rss, known(sample.rss));
         push(Figure::Heap, known(sample.heap));
         for (name, value) in &sample.scalars {
-            if let Some(number) = enrol(&mut self.scalars, name) {
+            if let Some(number) = number_of(&mut self.scalars, name) {
                 push(Figure::Scalar(number), value.unwrap_or(f64::NAN));
             }
         }
         for device in &sample.devices {
-            if let Some(number) = enrol(&mut self.devices, &device.name) {
+            if let Some(number) = number_of(&mut self.devices, &device.name) {
                 push(Figure::DeviceTensors(number), device.tensor_bytes as f64);
                 push(Figure::DeviceReserved(number), known(device.reserved));
                 push(Figure::DeviceUsed(number), known(device.used));
@@ -160,13 +160,6 @@ impl History {
         self.figures.get(figure.slot())
     }
 
-    /// How much the floors of the totals rise per step over `from..=to`.
-    pub fn growth(&self, from: u64, to: u64) -> Option<Growth> {
-        let from = from.max(self.first_step?);
-        let rate = |figure| self.series(figure)?.growth(from, to);
-        Some(Growth { bytes: rate(Figure::Bytes)?, tensors: rate(Figure::Tensors)?, nodes: rate(Figure::Nodes)? })
-    }
-
     /// The sums over `sites` of what `read` makes of their tensors, bytes and nodes.
     fn sum_sites(&self, sites: &[SiteId], read: impl Fn(&Series) -> f64) -> [f64; 3] {
         [0, 1, 2].map(|part| {
@@ -181,10 +174,10 @@ impl History {
         Counts { tensors: tensors as u64, bytes: bytes as u64, nodes: nodes as u64 }
     }
 
-    /// How much the floors of these sites rise per step over `from..=to`.
-    pub fn site_growth(&self, sites: &[SiteId], from: u64, to: u64) -> Growth {
+    /// The slopes of the floors of these sites over `from..=to`.
+    pub fn site_slopes(&self, sites: &[SiteId], from: u64, to: u64) -> Growth {
         let from = from.max(self.first_step.unwrap_or(0));
-        let [tensors, bytes, nodes] = self.sum_sites(sites, |series| series.growth_from_zero(from, to));
+        let [tensors, bytes, nodes] = self.sum_sites(sites, |series| series.slope_from_zero(from, to));
         Growth { bytes, tensors, nodes }
     }
 
@@ -195,7 +188,7 @@ impl History {
 }
 
 /// The number of a name, which is added if it is new and there is room. There is always room for the loss.
-fn enrol(names: &mut Vec<String>, name: &str) -> Option<usize> {
+fn number_of(names: &mut Vec<String>, name: &str) -> Option<usize> {
     names.iter().position(|known| known == name).or_else(|| {
         (names.len() < MAX_NAMES || name == "loss").then(|| {
             names.push(name.to_owned());

@@ -119,23 +119,24 @@ impl Series {
         floors.reduce(f64::min).filter(|floor| !floor.is_nan())
     }
 
-    /// How much the floor rises per step over `from..=to`: its second half against its first.
-    pub fn growth(&self, from: u64, to: u64) -> Option<f64> {
-        let middle = halfway(from, to)?;
-        Some((self.floor(middle, to)? - self.floor(from, middle - 1)?) / (middle - from) as f64)
+    /// The slope of the floor from step `from` to step `to`. `None` for a single step, or an unknown value.
+    ///
+    /// It describes what a chart shows between any two steps. Whether that is a leak is for the diagnosis to say.
+    pub fn slope(&self, from: u64, to: u64) -> Option<f64> {
+        slope(from, to, |from, to| self.floor(from, to))
     }
 
     /// The same for a count, which was zero until it was first mentioned.
-    pub(super) fn growth_from_zero(&self, from: u64, to: u64) -> f64 {
-        let (Some(middle), Some(born)) = (halfway(from, to), self.buckets.first()) else { return 0.0 };
-        let floor = |from, to| if born.first > from { 0.0 } else { self.floor(from, to).unwrap_or(0.0) };
-        (floor(middle, to) - floor(from, middle - 1)) / (middle - from) as f64
+    pub(super) fn slope_from_zero(&self, from: u64, to: u64) -> f64 {
+        let floor = |from, to| if self.buckets.first()?.first > from { Some(0.0) } else { self.floor(from, to) };
+        slope(from, to, floor).unwrap_or(0.0)
     }
 }
 
-/// The first step of the second half of `from..=to`, if there are two.
-fn halfway(from: u64, to: u64) -> Option<u64> {
-    (from < to).then(|| from + (to - from).div_ceil(2))
+/// The rise per step from the floor of the first half of `from..=to` to that of the second.
+fn slope(from: u64, to: u64, floor: impl Fn(u64, u64) -> Option<f64>) -> Option<f64> {
+    let middle = (from < to).then(|| from + (to - from).div_ceil(2))?;
+    Some((floor(middle, to)? - floor(from, middle - 1)?) / (middle - from) as f64)
 }
 
 #[cfg(test)]
@@ -161,15 +162,15 @@ mod tests {
     }
 
     #[test]
-    fn growth_is_that_of_the_floor_under_a_sawtooth() {
-        assert_eq!(series(1_024, 400, |step| 3 * step + 1_000 * (step % 20)).growth(100, 299), Some(3.0));
-        assert_eq!(series(1_024, 400, |step| 1_000 * (step % 20)).growth(7, 390), Some(0.0));
+    fn the_slope_is_that_of_the_floor_under_a_sawtooth() {
+        assert_eq!(series(1_024, 400, |step| 3 * step + 1_000 * (step % 20)).slope(100, 299), Some(3.0));
+        assert_eq!(series(1_024, 400, |step| 1_000 * (step % 20)).slope(7, 390), Some(0.0));
     }
 
     #[test]
     fn a_plateau_does_not_inherit_growth_from_the_merged_steps_before_it() {
         let series = series(16, 10_000, |step| step.min(5_000));
-        assert_eq!(series.growth(5_000, 10_000), Some(0.0));
+        assert_eq!(series.slope(5_000, 10_000), Some(0.0));
     }
 
     #[test]
@@ -199,7 +200,7 @@ mod tests {
             prop_assert!(series.capacity() <= 8);
             prop_assert_eq!(series.extent(0, u64::MAX), expected);
             prop_assert_eq!(series.at(u64::MAX), values.clone().next_back());
-            prop_assert!(series.growth_from_zero(0, u64::MAX).is_finite());
+            prop_assert!(series.slope_from_zero(0, u64::MAX).is_finite());
         }
     }
 }

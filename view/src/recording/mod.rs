@@ -1,9 +1,7 @@
 //! Recordings as files: writing them, and replaying them onto a board.
 
-mod fold;
 mod replay;
 mod writer;
 
-pub use self::fold::Fold;
 pub use self::replay::{Replay, ReplayError};
 pub use self::writer::{Recorder, RecorderError};

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use leaktop_protocol::codec::{Entry, Fault, Header, MAX_RUNS, Reader};
 use leaktop_protocol::event::{End, Ending, Event};
 
-use super::Fold;
 use crate::board::Board;
+use crate::router::Router;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const BUFFER_BYTES: usize = 1 << 16;
@@ -30,7 +31,7 @@ pub struct ReplayError {
 }
 
 /// One file.
-struct Source {
+struct RecordingFile {
     path: PathBuf,
     /// Opened once the file has bytes to tell its compression by, and closed when it has been read.
     reader: Option<Reader<Box<dyn BufRead + Send>>>,
@@ -41,7 +42,7 @@ struct Source {
     damaged: u64,
 }
 
-impl Source {
+impl RecordingFile {
     fn new(path: PathBuf) -> Self {
         Self { path, reader: None, is_recording: false, is_over: false, runs: HashMap::new(), damaged: 0 }
     }
@@ -76,30 +77,31 @@ impl Source {
 
 fn open(path: &Path) -> io::Result<Option<Box<dyn BufRead + Send>>> {
     let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
-    Ok(match file.fill_buf()? {
-        [] => None,
-        start if start.starts_with(GZIP_MAGIC) => {
-            Some(Box::new(BufReader::with_capacity(BUFFER_BYTES, MultiGzDecoder::new(file))))
-        }
-        _ => Some(Box::new(file)),
-    })
+    let bytes: Box<dyn Read + Send> = match file.fill_buf()? {
+        [] => return Ok(None),
+        start if start.starts_with(GZIP_MAGIC) => Box::new(MultiGzDecoder::new(file)),
+        _ => Box::new(file),
+    };
+    // UTF-8 passes through undecoded, so a file that is still growing can be read on after its end.
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    Ok(Some(Box::new(BufReader::with_capacity(BUFFER_BYTES, text))))
 }
 
 /// A recording that is being read.
 pub struct Replay {
     path: PathBuf,
     is_folder: bool,
-    sources: Vec<Source>,
+    sources: Vec<RecordingFile>,
     /// Present from the first header on.
-    fold: Option<Fold>,
+    router: Option<Router>,
 }
 
 impl Replay {
     /// Reads nothing yet.
     pub fn open(path: &Path) -> Result<Self, ReplayError> {
         let metadata = fs::metadata(path).map_err(|error| ReplayError { path: path.into(), fault: error.into() })?;
-        let sources = if metadata.is_dir() { Vec::new() } else { vec![Source::new(path.into())] };
-        Ok(Self { path: path.into(), is_folder: metadata.is_dir(), sources, fold: None })
+        let sources = if metadata.is_dir() { Vec::new() } else { vec![RecordingFile::new(path.into())] };
+        Ok(Self { path: path.into(), is_folder: metadata.is_dir(), sources, router: None })
     }
 
     /// Reads some of what has been written since the last call, and says whether there was any.
@@ -109,13 +111,13 @@ impl Replay {
 
     /// Whether every file has said that it is complete.
     pub fn is_complete(&self) -> bool {
-        self.fold.is_some() && self.sources.iter().all(|source| source.is_over || !source.is_recording)
+        self.router.is_some() && self.sources.iter().all(|source| source.is_over || !source.is_recording)
     }
 
     /// Reads all that is left, and takes it that no more will come.
     pub fn finish(mut self, board: &mut Board) -> Result<(), ReplayError> {
         self.read(board, true)?;
-        let Some(fold) = self.fold else {
+        let Some(router) = self.router else {
             let fault = Fault::Foreign("it is a folder with no recording in it");
             return Err(ReplayError { path: self.path, fault });
         };
@@ -123,7 +125,7 @@ impl Replay {
             let reason = "The recording breaks off: the job was killed, or is still running (--follow shows the rest).";
             run.apply(Event::End(End { ended: Ending::Killed, reason: Some(reason.to_owned()) }));
         }
-        fold.refresh(board);
+        router.refresh(board);
         board.done = true;
         Ok(())
     }
@@ -134,7 +136,7 @@ impl Replay {
         }
         let mut has_news = false;
         for source in self.sources.iter_mut().filter(|source| !source.is_over) {
-            match read_source(source, &mut self.fold, board, is_final) {
+            match read_source(source, &mut self.router, board, is_final) {
                 Ok(news) => has_news |= news,
                 // A job's folder also holds its logs, reports and checkpoints.
                 Err(fault @ (Fault::Foreign(_) | Fault::Empty | Fault::Io(_))) if self.is_folder => {
@@ -146,7 +148,7 @@ impl Replay {
                 Err(fault) => return Err(ReplayError { path: source.path.clone(), fault }),
             }
         }
-        self.fold.iter().for_each(|fold| fold.refresh(board));
+        self.router.iter().for_each(|router| router.refresh(board));
         Ok(has_news)
     }
 
@@ -155,7 +157,7 @@ impl Replay {
         paths.retain(|path| !self.sources.iter().any(|source| source.path == *path) && path.is_file());
         // Rank 10 comes after rank 9.
         paths.sort_by_cached_key(|path| (path.as_os_str().len(), path.clone()));
-        self.sources.extend(paths.into_iter().map(Source::new));
+        self.sources.extend(paths.into_iter().map(RecordingFile::new));
         Ok(())
     }
 }
@@ -164,22 +166,27 @@ fn is_named_as_recording(name: &std::ffi::OsStr) -> bool {
     name.to_string_lossy().contains(".jsonl")
 }
 
-fn read_source(source: &mut Source, fold: &mut Option<Fold>, board: &mut Board, is_final: bool) -> Result<bool, Fault> {
+fn read_source(
+    source: &mut RecordingFile,
+    router: &mut Option<Router>,
+    board: &mut Board,
+    is_final: bool,
+) -> Result<bool, Fault> {
     let (mut count, mut is_closed) = (0, false);
     while (is_final || is_closed || count < ENTRIES_PER_TURN)
         && let Some(entry) = source.next_entry(is_final)?
     {
         count += 1;
-        match (entry, &mut *fold) {
-            (Entry::Header(header), fold) => begin(source, &header, fold, board)?,
-            (Entry::Event(number, event), Some(fold)) => {
+        match (entry, &mut *router) {
+            (Entry::Header(header), router) => begin(source, &header, router, board)?,
+            (Entry::Event(number, event), Some(router)) => {
                 let run = match source.runs.get(&number) {
                     Some(&run) => run,
                     None if board.comparison.is_some() => continue,
                     None if board.runs.len() >= MAX_RUNS => return Err(Fault::TooManyRuns),
-                    None => *source.runs.entry(number).or_insert(Fold::admit(board, &event)),
+                    None => *source.runs.entry(number).or_insert(Router::admit(board, &event)),
                 };
-                fold.apply(board, run, event);
+                router.apply(board, run, event);
             }
             (Entry::Event(..), None) => {}
             (Entry::Damaged(line), _) => source.skip_damaged(line, board),
@@ -192,10 +199,15 @@ fn read_source(source: &mut Source, fold: &mut Option<Fold>, board: &mut Board, 
     Ok(count > 0)
 }
 
-fn begin(source: &mut Source, header: &Header, fold: &mut Option<Fold>, board: &mut Board) -> Result<(), Fault> {
-    if fold.is_none() {
+fn begin(
+    source: &mut RecordingFile,
+    header: &Header,
+    router: &mut Option<Router>,
+    board: &mut Board,
+) -> Result<(), Fault> {
+    if router.is_none() {
         board.title.clone_from(&header.title);
-        *fold = Some(Fold::new(board, &header.lanes));
+        *router = Some(Router::new(board, &header.lanes));
         source.runs.extend((0..header.lanes.len()).map(|lane| (lane, lane)));
     } else if board.comparison.is_some() || !header.lanes.is_empty() {
         return Err(Fault::Foreign("a comparison cannot be shown beside other runs, so open this file by itself"));

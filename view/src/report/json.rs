@@ -9,6 +9,7 @@ use leaktop_protocol::finding::{Excerpt, Finding, Forecast, Growth, Kind, Note, 
 use leaktop_protocol::site::Place;
 use serde::Serialize;
 
+use super::merge::{is_same_trial, merge, merge_findings};
 use crate::board::Board;
 use crate::comparison::Lane;
 use crate::run::Run;
@@ -125,44 +126,6 @@ struct Ranked<T> {
     entry: T,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ranks: Vec<u32>,
-}
-
-/// Lists once what several processes have in common, with the ranks that have it.
-pub(super) fn merge<'a, T>(
-    runs: &[&'a Run],
-    items: impl Fn(&'a Run) -> &'a [T],
-    is_same: impl Fn(&T, &T) -> bool,
-) -> Vec<(&'a T, Vec<&'a Run>)> {
-    let mut merged: Vec<(&T, Vec<&Run>)> = Vec::new();
-    for &run in runs {
-        for item in items(run) {
-            let is_elsewhere = |owners: &[&Run]| owners.last().is_none_or(|&last| !std::ptr::eq(last, run));
-            match merged.iter_mut().find(|(known, owners)| is_same(known, item) && is_elsewhere(owners)) {
-                Some((_, owners)) => owners.push(run),
-                None => merged.push((item, vec![run])),
-            }
-        }
-    }
-    merged
-}
-
-/// Findings of several processes: the first of each, then the second of each, and so on, the fastest first.
-pub(super) fn merge_findings<'a>(
-    runs: &[&'a Run],
-    list: impl Fn(&'a Run) -> &'a [Finding] + Copy,
-) -> Vec<(&'a Finding, Vec<&'a Run>)> {
-    // Machines may keep the same code in different folders.
-    let head = |finding: &Finding| (finding.kind, finding.sites.first().map(Place::to_string));
-    let mut merged = merge(runs, list, |one, other| head(one) == head(other));
-    merged.sort_by_key(|(finding, owners)| {
-        let place = list(owners[0]).iter().position(|own| std::ptr::eq(own, *finding));
-        (place, std::cmp::Reverse(finding.growth_per_step.bytes as u64))
-    });
-    merged
-}
-
-pub(super) fn is_same_trial(one: &Trial, other: &Trial) -> bool {
-    (one.fix, &one.sites, one.step, one.outcome) == (other.fix, &other.sites, other.step, other.outcome)
 }
 
 fn ranked<T>((entry, owners): (T, Vec<&Run>)) -> Ranked<T> {

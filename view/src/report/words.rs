@@ -5,11 +5,11 @@ use leaktop_protocol::finding::{Finding, Note, Trial};
 use leaktop_protocol::site::{Line, list_places};
 use leaktop_protocol::text::{self, printable};
 
-use super::json::{is_same_trial, merge, merge_findings};
+use super::merge::{is_same_trial, merge, merge_findings};
 use crate::board::Board;
 use crate::comparison::{Comparison, Lane};
-use crate::plot::Unit;
 use crate::run::Run;
+use crate::unit::Unit;
 
 /// A line of progress shows this many scalars, the loss first.
 const MOST_SCALARS: usize = 3;
@@ -21,7 +21,7 @@ pub fn finding_line(finding: &Finding) -> String {
 }
 
 /// `detach at validate is on from step 181`.
-pub fn switch_line(trial: &Trial) -> String {
+pub fn fix_on_line(trial: &Trial) -> String {
     format!("{} at {} is on {}", trial.fix, list_places(&trial.sites), trial.steps())
 }
 
@@ -65,7 +65,7 @@ fn finding_lines(finding: &Finding, owners: &str) -> Vec<String> {
     lines.push(finding.explanation().to_owned());
     lines.extend(finding.evidence.iter().map(|line| format!("- {line}")));
     lines.push(format!("change: {}", finding.change));
-    lines.push(format!("safe toggles: {}", finding.safe_toggles()));
+    lines.push(format!("safe toggles: {}", finding.safe_fixes()));
     let heading = format!("{owners}{} ({})", finding_line(finding), finding.status);
     [String::new(), heading].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }

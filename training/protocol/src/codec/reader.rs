@@ -15,8 +15,6 @@ pub const MAX_LINE_BYTES: usize = 16 << 20;
 /// The most ranks or lanes in one view.
 pub const MAX_RUNS: usize = 4096;
 
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
 /// What a line holds.
 #[derive(Debug, PartialEq)]
 pub enum Entry {
@@ -54,7 +52,7 @@ pub enum Fault {
     Io(#[from] io::Error),
 }
 
-/// Reads entries from a stream that may still be growing.
+/// Reads entries from UTF-8 text that may still be growing.
 #[derive(Debug)]
 pub struct Reader<R> {
     source: R,
@@ -75,7 +73,7 @@ impl<R: BufRead> Reader<R> {
         loop {
             let room = MAX_LINE_BYTES + 1 - self.line.len();
             match self.source.by_ref().take(room as u64).read_until(b'\n', &mut self.line) {
-                // That is a compressed stream which was cut short.
+                // A compressed stream that was cut short.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
                 Err(error) => return Err(error.into()),
                 Ok(_) if self.line.ends_with(b"\n") => {}
@@ -89,7 +87,7 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    /// For when no more will be written: what follows the last line end, unless it is torn.
+    /// The entry after the last line end, unless it is incomplete. Call it when no more will be written.
     pub fn last_entry(&mut self) -> Result<Option<Entry>, Fault> {
         match self.take_line()? {
             None if !self.has_header => Err(Fault::Empty),
@@ -100,7 +98,7 @@ impl<R: BufRead> Reader<R> {
 
     fn take_line(&mut self) -> Result<Option<Entry>, Fault> {
         self.number += 1;
-        let line = self.line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.line).trim_ascii();
+        let line = self.line.trim_ascii();
         let entry = match (line.is_empty(), self.has_header) {
             (true, _) => Ok(None),
             (false, true) => entry(line, self.number),
@@ -115,7 +113,6 @@ impl<R: BufRead> Reader<R> {
 fn header(line: &[u8]) -> Result<Header, Fault> {
     let value: Value = serde_json::from_slice(line).map_err(|_| {
         Fault::Foreign(match line {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "it is UTF-16 text, and a recording is UTF-8 (iconv converts it)",
             _ if line.contains(&b'\r') && line.starts_with(b"{") => "its lines end in a bare CR rather than LF or CRLF",
             [b'{'] | [b'[', ..] => "it is one JSON document, such as a report, and a recording is JSON Lines",
             [b'{', ..] => "its first line is damaged",

@@ -14,21 +14,21 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcgetwinsize, tcsetattr};
 
-use crate::keyboard;
-use crate::tty::{Claim, Tty};
+use super::decode::decode;
+use super::tty::{Claim, Tty};
 
 /// For a terminal that does not know its size.
 const USUAL_SIZE: Rect = Rect::new(0, 0, 80, 24);
 /// Far beyond any display; it bounds the memory of a frame.
 const MAX_SIDE: u16 = 1_000;
 
-pub(crate) struct Terminal {
+pub(crate) struct Display {
     tty: Tty,
     /// What is on the screen now.
     painted: Buffer,
 }
 
-impl Terminal {
+impl Display {
     pub(crate) fn open() -> io::Result<Self> {
         let mut terminal = Self { tty: Tty::open()?, painted: Buffer::default() };
         terminal.claim()?;
@@ -113,11 +113,11 @@ impl Terminal {
 
     /// Waits for keys. An error means that the terminal is gone.
     pub(crate) fn keys(&self, timeout: Duration) -> io::Result<Vec<KeyEvent>> {
-        Ok(keyboard::decode(&self.tty.read(timeout)?))
+        Ok(decode(&self.tty.read(timeout)?))
     }
 }
 
-impl Drop for Terminal {
+impl Drop for Display {
     fn drop(&mut self) {
         self.release();
     }

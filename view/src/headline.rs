@@ -1,22 +1,11 @@
-//! The words and table cells that the screen and the reports share: fixes tried, memory, ranks and lanes.
+//! The verdict in a few words, and its colour, for the screen and the reports.
 
 use leaktop_protocol::event::Ending;
 use leaktop_protocol::finding::{Diagnosis, Status, Verdict};
-use leaktop_protocol::site::list_places;
-use leaktop_protocol::text::{self, UNKNOWN};
 
 use crate::board::Board;
-use crate::comparison::{Comparison, Lane};
-use crate::plot::Unit;
+use crate::comparison::Comparison;
 use crate::run::Run;
-
-/// What is and is not counted of the tensors that are older than the monitor.
-pub const ADOPTION: &str = "Tensors made before the monitor started are adopted only if they are used in the first \
-    3 steps. They are counted but never blamed; one that is not used by then is not counted.";
-
-fn size(bytes: u64) -> String {
-    Unit::Bytes.value(bytes as f64)
-}
 
 /// How good a piece of news is, which decides its colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,18 +56,8 @@ impl Run {
         }
     }
 
-    fn headline_without_forecast(&self) -> String {
+    pub(crate) fn headline_without_forecast(&self) -> String {
         Diagnosis { full_in: None, ..self.diagnosis.clone() }.headline()
-    }
-
-    /// The headings of [`Run::rank_cells`].
-    pub const RANK_HEADINGS: [&str; 5] = ["ranks", "step", "memory", "verdict", "at"];
-
-    /// This run's row in a table of ranks.
-    pub fn rank_cells(&self) -> [String; 5] {
-        let memory = self.last.as_ref().map_or(UNKNOWN.to_owned(), |sample| size(sample.bytes));
-        let place = self.leaks().next().map(|finding| list_places(&finding.sites)).unwrap_or_default();
-        [self.name.clone(), text::count(self.steps()), memory, self.headline_without_forecast(), place]
     }
 }
 
@@ -112,25 +91,5 @@ impl Board {
             (_, leaking, all) => format!("{leaking} of {all} ranks: {headline}"),
         };
         (headline, tone)
-    }
-}
-
-impl Comparison {
-    /// The headings of [`Lane::cells`].
-    pub const HEADINGS: [&str; 6] = ["lanes", "growth", "peak", "step time", "training", "result"];
-}
-
-impl Lane {
-    /// This lane's row in the table of a comparison.
-    pub fn cells(&self) -> [String; 6] {
-        let known = |cell: Option<String>| cell.unwrap_or(UNKNOWN.to_owned());
-        [
-            self.name.clone(),
-            known(self.growth_per_step.map(|growth| growth.brief())),
-            known(self.peak_bytes.map(size)),
-            known(self.ms_per_step.map(|ms| Unit::Millis.value(ms))),
-            self.training.clone(),
-            self.result.clone(),
-        ]
     }
 }

@@ -8,9 +8,9 @@ use crate::plot::{Plot, Window};
 use crate::run::Run;
 
 const MOST_COLUMNS: u64 = 300;
-/// Labels of toggles take turns on this many rows.
+/// Labels of fixes take turns on this many rows.
 const LABEL_ROWS: usize = 4;
-/// Only this many of the latest toggles of a run are labelled.
+/// Only this many of the latest changes of a run's fixes are labelled.
 const MOST_LABELS: usize = 6;
 
 /// Which line is which run.
@@ -36,12 +36,12 @@ pub(super) fn figure(lines: &[(&Run, &Plot)], window: Window) -> Markup {
         return html! {};
     };
     let (bottom, top) = first.unit.labels(scale);
-    let mut toggles = Vec::new();
+    let mut changes = Vec::new();
     for (run, _) in lines {
-        let own: Vec<_> = run.toggles().collect();
-        toggles.extend(own.iter().enumerate().filter_map(|(index, toggle)| {
-            let column = window.column_of(toggle.step.max(window.from), width)?;
-            Some((*toggle, across(column, width), own.len() - index <= MOST_LABELS))
+        let own: Vec<_> = run.fix_changes().collect();
+        changes.extend(own.iter().enumerate().filter_map(|(index, change)| {
+            let column = window.column_of(change.step.max(window.from), width)?;
+            Some((*change, across(column, width), own.len() - index <= MOST_LABELS))
         }));
     }
     html! {
@@ -61,10 +61,10 @@ pub(super) fn figure(lines: &[(&Run, &Plot)], window: Window) -> Markup {
                         g class={ "run" (index) } { path.band d=(band) {} path.floor d=(floor) {} }
                     }
                 }
-                @for (index, (toggle, x, labelled)) in toggles.into_iter().enumerate() {
-                    div.toggle.late[x > 70.0] style=(format!("left:{x:.2}%"))
-                        title={ (toggle.label()) " at step " (count(toggle.step)) } {
-                        @if labelled { span style={ "top:" (index % LABEL_ROWS) "lh" } { (toggle.label()) } }
+                @for (index, (change, x, labelled)) in changes.into_iter().enumerate() {
+                    div."fix-change".late[x > 70.0] style=(format!("left:{x:.2}%"))
+                        title={ (change.label()) " at step " (count(change.step)) } {
+                        @if labelled { span style={ "top:" (index % LABEL_ROWS) "lh" } { (change.label()) } }
                     }
                 }
             }

@@ -5,8 +5,8 @@ use leaktop_protocol::finding::{Diagnosis, Excerpt, Finding, Note, Trial};
 use leaktop_protocol::site::{Line, Place, Site, SiteId};
 
 /// The bytes that a value owns on the heap.
-pub(crate) trait Weight {
-    fn weight(&self) -> usize;
+pub(crate) trait HeapSize {
+    fn heap_size(&self) -> usize;
 }
 
 /// What malloc sets aside for a request: a header, and the sum rounded up.
@@ -14,36 +14,36 @@ fn block(bytes: usize) -> usize {
     if bytes == 0 { 0 } else { (bytes + 8).next_multiple_of(16).max(32) }
 }
 
-impl Weight for String {
-    fn weight(&self) -> usize {
+impl HeapSize for String {
+    fn heap_size(&self) -> usize {
         block(self.capacity())
     }
 }
 
-impl<T: Weight> Weight for Option<T> {
-    fn weight(&self) -> usize {
-        self.as_ref().map_or(0, T::weight)
+impl<T: HeapSize> HeapSize for Option<T> {
+    fn heap_size(&self) -> usize {
+        self.as_ref().map_or(0, T::heap_size)
     }
 }
 
-impl<T: Weight> Weight for Vec<T> {
-    fn weight(&self) -> usize {
-        block(self.capacity() * size_of::<T>()) + self.iter().map(T::weight).sum::<usize>()
+impl<T: HeapSize> HeapSize for Vec<T> {
+    fn heap_size(&self) -> usize {
+        block(self.capacity() * size_of::<T>()) + self.iter().map(T::heap_size).sum::<usize>()
     }
 }
 
-/// Weighs each type by the fields listed.
-macro_rules! weigh {
+/// Sums the fields that are listed for each type.
+macro_rules! heap_size_by_fields {
     ($($type:ty { $($field:ident),* })*) => {$(
-        impl Weight for $type {
-            fn weight(&self) -> usize {
-                0 $(+ self.$field.weight())*
+        impl HeapSize for $type {
+            fn heap_size(&self) -> usize {
+                0 $(+ self.$field.heap_size())*
             }
         }
     )*};
 }
 
-weigh! {
+heap_size_by_fields! {
     SiteId {}
     SiteCounts {}
     Line { file }

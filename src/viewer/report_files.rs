@@ -6,17 +6,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use leaktop_view::board::Board;
-use leaktop_view::{html, report};
+use leaktop_view::report::{self, html};
 use tempfile::NamedTempFile;
 
-use crate::Error;
+use crate::error::Error;
 
 type Render = fn(&Board) -> String;
 
-/// Reports that are known to be writable.
-pub struct Reports(Vec<(PathBuf, Render)>);
+/// ReportFiles that are known to be writable.
+pub struct ReportFiles(Vec<(PathBuf, Render)>);
 
-impl Reports {
+impl ReportFiles {
     /// Finds out now what would go wrong at the end. `recording` is the file that a report must not replace.
     pub fn check(paths: &[PathBuf], recording: Option<&Path>) -> Result<Self, Error> {
         let check = |path: &PathBuf| {
@@ -32,7 +32,7 @@ impl Reports {
             }
             let tried = match path.exists() {
                 true => File::options().append(true).open(path).map(drop),
-                false => draft_beside(path).map(drop),
+                false => temporary_beside(path).map(drop),
             };
             tried
                 .map_err(|error| wrong(format!("{}; choose a file in a folder that you can write to", error.kind())))?;
@@ -55,7 +55,7 @@ fn resolve(path: &Path) -> PathBuf {
     fs::canonicalize(path).or_else(|_| path::absolute(path)).unwrap_or_else(|_| path.into())
 }
 
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let path = resolve(path);
     let readable = Permissions::from_mode(0o666);
     tempfile::Builder::new().prefix(".leaktop").permissions(readable).tempfile_in(path.parent().unwrap_or(&path))
@@ -64,7 +64,7 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
 /// Where it can, the file appears whole, for whoever is waiting for it.
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let is_replaceable = path.is_file() || !path.exists();
-    let Some(Ok(mut draft)) = is_replaceable.then(|| draft_beside(path)) else { return fs::write(path, text) };
-    draft.as_file_mut().write_all(text.as_bytes())?;
-    draft.persist(path).map(drop).or_else(|_| fs::write(path, text))
+    let Some(Ok(mut temporary)) = is_replaceable.then(|| temporary_beside(path)) else { return fs::write(path, text) };
+    temporary.as_file_mut().write_all(text.as_bytes())?;
+    temporary.persist(path).map(drop).or_else(|_| fs::write(path, text))
 }

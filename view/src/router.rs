@@ -4,23 +4,23 @@ use leaktop_protocol::event::{Event, Start};
 use leaktop_protocol::lane::LanePlan;
 
 use crate::board::Board;
-use crate::comparison::Judge;
+use crate::comparison::Comparer;
 
 /// Takes the events of several processes to their runs.
 #[derive(Debug, Default)]
-pub struct Fold {
-    judge: Option<Judge>,
+pub struct Router {
+    comparer: Option<Comparer>,
 }
 
-impl Fold {
+impl Router {
     /// Gives an empty board a run for each lane, if there are any.
     pub fn new(board: &mut Board, lanes: &[LanePlan]) -> Self {
         for lane in lanes {
             board.add_run(lane.name.clone());
         }
-        let fold = Self { judge: (!lanes.is_empty()).then(|| Judge::new(lanes.to_vec())) };
-        fold.refresh(board);
-        fold
+        let router = Self { comparer: (!lanes.is_empty()).then(|| Comparer::new(lanes.to_vec())) };
+        router.refresh(board);
+        router
     }
 
     /// Adds a run for the process whose first event this is, and gives its index.
@@ -38,14 +38,14 @@ impl Fold {
 
     /// Takes in an event of the run with this index.
     pub fn apply(&mut self, board: &mut Board, run: usize, event: Event) {
-        if let (Some(judge), Event::Sample(sample)) = (&mut self.judge, &event) {
-            judge.observe(run, sample);
+        if let (Some(comparer), Event::Sample(sample)) = (&mut self.comparer, &event) {
+            comparer.observe(run, sample);
         }
         board.runs[run].apply(event);
     }
 
     /// Brings the comparison up to date with the events so far.
     pub fn refresh(&self, board: &mut Board) {
-        board.comparison = self.judge.as_ref().map(|judge| judge.compare(&board.runs));
+        board.comparison = self.comparer.as_ref().map(|comparer| comparer.compare(&board.runs));
     }
 }

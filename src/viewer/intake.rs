@@ -7,48 +7,51 @@ use leaktop_protocol::codec::Header;
 use leaktop_protocol::event::Event;
 use leaktop_protocol::lane::LanePlan;
 use leaktop_view::board::Board;
-use leaktop_view::recording::{Fold, Recorder};
+use leaktop_view::recording::Recorder;
+use leaktop_view::router::Router;
 
-use super::{Never, Reports, Viewer};
-use crate::Error;
+use super::report_files::ReportFiles;
+use super::showing::Viewer;
+use crate::error::Error;
 use crate::options::Options;
+use crate::threads::Never;
 
 /// How often the recording is flushed and a comparison is judged.
 const REFRESH: Duration = Duration::from_millis(250);
 
-/// The filling side of a live board.
-pub struct Hub {
+/// Fills a live board.
+pub struct Intake {
     pub viewer: Viewer,
-    fold: Fold,
+    router: Router,
     recorder: Option<Recorder>,
-    reports: Reports,
+    reports: ReportFiles,
     refreshed: Instant,
     _filling: Sender<Never>,
 }
 
-impl Hub {
+impl Intake {
     /// Checks the files that the options name. It makes the recording, so call it once all else has been checked.
     pub fn open(title: String, lanes: Vec<LanePlan>, options: &Options) -> Result<Self, Error> {
-        let reports = Reports::check(&options.showing.report, options.record.as_deref())?;
+        let reports = ReportFiles::check(&options.showing.report, options.record.as_deref())?;
         let mut board = Board::live(title.clone());
-        let fold = Fold::new(&mut board, &lanes);
+        let router = Router::new(&mut board, &lanes);
         let create = |path| Recorder::create(path, Header::new(title, lanes), options.overwrite);
         let recorder = options.record.as_deref().map(create).transpose();
         let recorder = recorder.map_err(|error| Error::Setting(error.to_string()))?;
         let (viewer, _filling) = Viewer::new(board);
-        Ok(Self { viewer, fold, recorder, reports, refreshed: Instant::now(), _filling })
+        Ok(Self { viewer, router, recorder, reports, refreshed: Instant::now(), _filling })
     }
 
     /// Adds a run for the process whose first event this is, and gives its index.
     pub fn admit(&mut self, first: &Event) -> usize {
-        Fold::admit(&mut self.viewer.board.lock(), first)
+        Router::admit(&mut self.viewer.board.lock(), first)
     }
 
     pub fn take(&mut self, run: usize, event: Event) {
         if let Some(recorder) = &mut self.recorder {
             recorder.write(run, &event);
         }
-        self.fold.apply(&mut self.viewer.board.lock(), run, event);
+        self.router.apply(&mut self.viewer.board.lock(), run, event);
     }
 
     pub fn warn(&self, text: String) {
@@ -72,7 +75,7 @@ impl Hub {
         });
         let mut board = self.viewer.board.lock();
         board.warnings.extend(warning);
-        self.fold.refresh(&mut board);
+        self.router.refresh(&mut board);
     }
 
     /// Completes the files at once, though the screen may stay up for long.

@@ -1,20 +1,11 @@
-//! The few ways in which text reaches a frame. All of it passes through here, so none can steer the terminal.
+//! Makes lines of text. All text passes through here and loses its control characters, so none can steer the terminal.
 
 use leaktop_protocol::text::printable;
-use leaktop_view::cells::Tone;
-use ratatui::buffer::Buffer;
-use ratatui::layout::Rect;
-use ratatui::style::{Color, Style};
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use textwrap::core::display_width;
 
-pub(super) const PLAIN: Style = Style::new();
-pub(super) const BOLD: Style = Style::new().bold();
-pub(super) const FAINT: Style = Style::new().dim();
-pub(super) const ACCENT: Style = Style::new().fg(Color::Cyan);
-pub(super) const BAD: Style = Style::new().fg(Color::LightRed);
-pub(super) const DOUBTFUL: Style = Style::new().fg(Color::Yellow);
-pub(super) const GOOD: Style = Style::new().fg(Color::Green);
+use super::style::{BOLD, FAINT};
 
 /// More than a screen can show. It bounds the work on a monstrous name or message.
 const MAX_BYTES: usize = 8_000;
@@ -77,51 +68,6 @@ pub(super) fn keep_end(text: &str, width: usize) -> String {
     format!("…{}", ends.take_while(|end| display_width(end) < width).last().unwrap_or_default())
 }
 
-/// Splits up to `height` rows off the top of an area.
-pub(super) fn take_top(area: &mut Rect, height: usize) -> Rect {
-    let top = Rect { height: height.min(area.height.into()) as u16, ..*area };
-    (area.y, area.height) = (top.bottom(), area.height - top.height);
-    top
-}
-
-/// Splits up to `height` rows off the bottom of an area.
-pub(super) fn take_bottom(area: &mut Rect, height: usize) -> Rect {
-    let kept = take_top(area, usize::from(area.height).saturating_sub(height));
-    std::mem::replace(area, kept)
-}
-
-/// Splits up to `width` columns off the left of an area.
-pub(super) fn take_left(area: &mut Rect, width: u16) -> Rect {
-    let left = Rect { width: width.min(area.width), ..*area };
-    (area.x, area.width) = (left.right(), area.width - left.width);
-    left
-}
-
-/// Writes lines from the top of an area. What does not fit ends in an ellipsis.
-pub(super) fn put<'a>(buffer: &mut Buffer, area: Rect, lines: impl IntoIterator<Item = &'a Line<'a>>) {
-    if area.is_empty() {
-        return;
-    }
-    let mut lines = lines.into_iter().peekable();
-    for y in area.top()..area.bottom() {
-        let Some(line) = lines.next() else { return };
-        let more_below = y + 1 == area.bottom() && lines.peek().is_some();
-        let cut = more_below || line.width() > area.width.into();
-        let (x, _) = buffer.set_line(area.x, y, line, area.width - u16::from(cut));
-        if cut {
-            buffer.set_stringn(x, y, "…", 1, FAINT);
-        }
-    }
-}
-
-/// Writes a line against the right edge of an area's first row, if it fits.
-pub(super) fn put_right(buffer: &mut Buffer, mut area: Rect, line: &Line) {
-    if let Some(gap) = usize::from(area.width).checked_sub(line.width()) {
-        take_left(&mut area, gap as u16);
-        put(buffer, area, [line]);
-    }
-}
-
 /// A title, followed by a rule to the edge.
 pub(super) fn ruled(mut title: Line<'static>, width: u16) -> Line<'static> {
     if let Some(rest) = usize::from(width).checked_sub(title.width() + 2) {
@@ -132,19 +78,4 @@ pub(super) fn ruled(mut title: Line<'static>, width: u16) -> Line<'static> {
 
 pub(super) fn heading(title: &str, width: u16) -> Line<'static> {
     ruled(line(title, BOLD), width)
-}
-
-/// Draws a titled panel of text.
-pub(super) fn panel(buffer: &mut Buffer, mut area: Rect, title: Line<'static>, lines: &[Line]) {
-    put(buffer, take_top(&mut area, 1), [&ruled(title, area.width)]);
-    put(buffer, area, lines);
-}
-
-pub(super) fn tone(tone: impl Into<Tone>) -> Style {
-    match tone.into() {
-        Tone::Plain => PLAIN,
-        Tone::Good => GOOD,
-        Tone::Doubtful => DOUBTFUL,
-        Tone::Bad => BAD,
-    }
 }

@@ -7,6 +7,10 @@ use rustc_hash::FxHashSet;
 
 use crate::run::Run;
 
+/// What is and is not counted of the tensors that are older than the monitor.
+pub const ADOPTION: &str = "Tensors made before the monitor started are adopted only if they are used in the first \
+    3 steps. They are counted but never blamed; one that is not used by then is not counted.";
+
 /// What a row stands for. It stays the same while rows change order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKey {
@@ -78,7 +82,7 @@ impl Row {
         }
     }
 
-    /// The members on the row's own lines. A finding's other members are innocent lines whose memory it keeps.
+    /// The members on the row's own lines. A finding's other members only allocate what it keeps alive.
     fn own_sites<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Site> {
         let places = self.places(run);
         let sites = self.members.iter().filter_map(|id| run.sites.get(id));
@@ -102,28 +106,23 @@ impl Row {
     }
 
     /// Growth in bytes, with what tensors and nodes cost beside their storages, since a graph of scalars leaks too.
-    fn burden(&self) -> f64 {
+    fn total_growth(&self) -> f64 {
         const OBJECT_BYTES: f64 = 512.0;
         self.growth.bytes + OBJECT_BYTES * (self.growth.tensors + self.growth.nodes)
     }
 }
 
 impl Run {
-    /// The findings, then the suspects.
-    pub fn leaks(&self) -> impl Iterator<Item = &Finding> {
-        self.diagnosis.findings.iter().chain(&self.diagnosis.suspects)
-    }
-
     /// The table of sites, the fastest-growing first.
     pub fn rows(&self, measure: Measure) -> Vec<Row> {
         let (from, to) = match measure {
-            Measure::RateAt(step) => (self.segment_start(step), step),
+            Measure::RateAt(step) => (self.slope_start(step), step),
             Measure::Between(from, to) => (from, to),
         };
         let row = |key, members: Vec<SiteId>| {
             let counts = self.history.site_counts(&members, to);
             let growth = match measure {
-                Measure::RateAt(_) => self.history.site_growth(&members, from, to),
+                Measure::RateAt(_) => self.history.site_slopes(&members, from, to),
                 Measure::Between(..) => change(self.history.site_counts(&members, from), counts),
             };
             Row { key, members, counts, growth }
@@ -135,7 +134,7 @@ impl Run {
         for finding in &leaks {
             let mut row = row(RowKey::Finding(finding.id), finding.members.clone());
             if measure == Measure::RateAt(self.steps()) {
-                row.growth = self.present_growth(finding).unwrap_or(row.growth);
+                row.growth = self.diagnosed_growth(finding).unwrap_or(row.growth);
             }
             rows.push(row);
         }
@@ -147,18 +146,18 @@ impl Run {
                 rows.push(row(RowKey::Place(sites[0]), members));
             }
         }
-        // Adoption looks like growth but is none.
+        // Older tensors are counted as they are first used, which looks like growth but is none.
         let adopted = Row { growth: Growth::default(), ..row(RowKey::Adopted, vec![ADOPTED]) };
         rows.extend((adopted.counts != Counts::default()).then_some(adopted));
 
         let unsorted = if matches!(measure, Measure::RateAt(_)) { leaks.len() } else { 0 };
         let size = |row: &Row| (row.counts.bytes, row.counts.nodes);
-        rows[unsorted..].sort_by(|a, b| b.burden().total_cmp(&a.burden()).then(size(b).cmp(&size(a))));
+        rows[unsorted..].sort_by(|a, b| b.total_growth().total_cmp(&a.total_growth()).then(size(b).cmp(&size(a))));
         rows
     }
 
-    /// The diagnosis's own figure for a finding now, so that the table agrees with the verdict.
-    fn present_growth(&self, finding: &Finding) -> Option<Growth> {
+    /// A finding's growth is the diagnosis's to give. The slope stands in only where that has no figure for now.
+    fn diagnosed_growth(&self, finding: &Finding) -> Option<Growth> {
         match self.diagnosis.fixes.iter().rfind(|trial| trial.is_on() && trial.finding == Some(finding.id)) {
             Some(trial) => trial.growth_after,
             None => (finding.status != Status::Stopped).then_some(finding.growth_per_step),

@@ -1,13 +1,14 @@
 //! The report as one page that needs no other file and runs no script.
 
 mod chart;
+mod markup;
 mod run;
 
 use leaktop_protocol::text::printable;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use self::markup::{alert, class, prose, table};
 use crate::board::Board;
-use crate::cells::Tone;
 use crate::comparison::{Comparison, Lane};
 use crate::plot::Window;
 use crate::run::Run;
@@ -80,32 +81,5 @@ fn side_by_side(board: &Board) -> Markup {
                 (run::section(run))
             }
         }
-    }
-}
-
-fn class(tone: impl Into<Tone>) -> &'static str {
-    match tone.into() {
-        Tone::Plain => "plain",
-        Tone::Good => "good",
-        Tone::Doubtful => "doubtful",
-        Tone::Bad => "bad",
-    }
-}
-
-/// Foreign text of any number of lines.
-fn prose(text: &str) -> Markup {
-    html! { @for (index, line) in text.lines().enumerate() { @if index > 0 { br; } (printable(line)) } }
-}
-
-fn alert(title: &str, text: &str) -> Markup {
-    html! { p.alert { b { (title) ": " } (prose(text)) } }
-}
-
-fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Markup {
-    html! {
-        div.table { table {
-            thead { tr { @for heading in headings { th { (heading) } } } }
-            tbody { @for row in rows { tr { @for cell in &row { td { (prose(cell)) } } } } }
-        } }
     }
 }

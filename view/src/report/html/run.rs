@@ -6,11 +6,12 @@ use leaktop_protocol::text::UNKNOWN;
 use leaktop_protocol::text::{bytes, count, counted, printable};
 use maud::{Markup, html};
 
-use super::{alert, chart, class, prose, table};
-use crate::cells::ADOPTION;
-use crate::plot::{Unit, Window};
-use crate::rows::{Measure, Row};
+use super::chart;
+use super::markup::{alert, class, prose, table};
+use crate::plot::Window;
 use crate::run::Run;
+use crate::site_rows::{ADOPTION, Measure, Row};
+use crate::unit::Unit;
 
 const MOST_SITES: usize = 20;
 
@@ -81,7 +82,7 @@ fn finding(finding: &Finding) -> Markup {
             p { (prose(finding.explanation())) }
             @if !finding.evidence.is_empty() { ul { @for line in &finding.evidence { li { code { (prose(line)) } } } } }
             @if !finding.change.is_empty() { p.change { (prose(&finding.change)) } }
-            p { b { "Safe toggles: " } (finding.safe_toggles()) }
+            p { b { "Safe toggles: " } (finding.safe_fixes()) }
         }
     }
 }

@@ -7,7 +7,7 @@ const MIN_LIMIT: usize = 8;
 
 /// Numbered series. When together they outgrow the budget, the longest ones lose half their detail.
 #[derive(Debug)]
-pub(super) struct Shelf {
+pub(super) struct SeriesSet {
     series: Vec<Series>,
     /// The most buckets in one series: a power of two.
     limit: usize,
@@ -17,7 +17,7 @@ pub(super) struct Shelf {
     buckets: usize,
 }
 
-impl Shelf {
+impl SeriesSet {
     pub(super) fn new(limit: usize, budget: usize) -> Self {
         Self { series: Vec::new(), limit, budget, buckets: 0 }
     }
@@ -64,14 +64,14 @@ mod tests {
     #[test]
     fn busy_series_share_the_budget_and_keep_their_peaks() {
         let budget = 64 << 10;
-        let mut shelf = Shelf::new(1_024, budget);
+        let mut set = SeriesSet::new(1_024, budget);
         for step in 1..=5_000 {
             for index in 0..20 {
-                shelf.push(index, step, if step == 100 * index as u64 + 1 { 1e9 } else { (step % 7) as f64 });
-                assert!(shelf.buckets * Series::BUCKET_BYTES <= budget);
+                set.push(index, step, if step == 100 * index as u64 + 1 { 1e9 } else { (step % 7) as f64 });
+                assert!(set.buckets * Series::BUCKET_BYTES <= budget);
             }
         }
-        assert_eq!(shelf.buckets, shelf.series.iter().map(Series::capacity).sum::<usize>());
-        assert!(shelf.series.iter().all(|series| series.extent(0, 5_000).unwrap().max == 1e9));
+        assert_eq!(set.buckets, set.series.iter().map(Series::capacity).sum::<usize>());
+        assert!(set.series.iter().all(|series| series.extent(0, 5_000).unwrap().max == 1e9));
     }
 }

@@ -6,33 +6,33 @@ use leaktop_protocol::lane::LanePlan;
 use leaktop_protocol::site::list_places;
 use leaktop_protocol::text;
 
-use super::sameness::{self, Mark, Pairing, Sameness};
-use super::{Comparison, Lane};
+use super::sameness::{self, Fingerprint, Pairing, Sameness};
+use super::table::{Comparison, Lane};
 use crate::run::Run;
 
 /// A fix helps if it leaves less than this share of the graph's growth.
 const HELPFUL: f64 = 0.8;
-/// Lanes whose growth differs by less than this share of the unfixed lane's are level.
-const LEVEL: f64 = 0.05;
+/// Lanes whose growth differs by less than this share of the unfixed lane's are tied.
+const TIE: f64 = 0.05;
 
 /// Follows the lanes of one comparison. The first is the unfixed one.
 #[derive(Debug)]
-pub struct Judge {
+pub struct Comparer {
     plans: Vec<LanePlan>,
     /// One for each of the other lanes.
     pairings: Vec<Pairing>,
 }
 
-impl Judge {
+impl Comparer {
     pub fn new(plans: Vec<LanePlan>) -> Self {
         Self { pairings: plans.iter().skip(1).map(|_| Pairing::default()).collect(), plans }
     }
 
     pub fn observe(&mut self, lane: usize, sample: &Sample) {
-        let mark = Mark::of(sample);
+        let fingerprint = Fingerprint::of(sample);
         match lane.checked_sub(1) {
-            None => self.pairings.iter_mut().for_each(|pairing| pairing.push(true, mark)),
-            Some(index) => self.pairings[index].push(false, mark),
+            None => self.pairings.iter_mut().for_each(|pairing| pairing.push(true, fingerprint)),
+            Some(index) => self.pairings[index].push(false, fingerprint),
         }
     }
 
@@ -55,7 +55,7 @@ impl Judge {
         let best_lane = best(runs, &lanes);
         let recommendation = match best_lane {
             Some(best) => recommend(unfixed, &runs[best], &lanes[best], is_repeatable),
-            None => recommend_nothing(unfixed, &lanes[1..]),
+            None => recommend_nothing(unfixed, fixed, &lanes[1..]),
         };
         Comparison { best: best_lane.map(|best| lanes[best].fix.clone()), best_lane, recommendation, lanes }
     }
@@ -74,13 +74,13 @@ fn has_died(run: &Run) -> bool {
     run.end.as_ref().is_some_and(|end| !matches!(end.ended, Ending::Finished | Ending::Stopped))
 }
 
-/// A run that filled its device needs no further proof of what it suspected.
+/// The findings, and also the suspects if the run has filled its device, which is proof enough.
 fn leaks(run: &Run) -> impl Iterator<Item = &Finding> {
     let is_full = run.end.as_ref().is_some_and(|end| end.ended == Ending::OutOfMemory);
     run.diagnosis.findings.iter().chain(run.diagnosis.suspects.iter().filter(move |_| is_full))
 }
 
-/// What a fix leaves behind is measured by its trial long before it is confirmed as a finding of its own.
+/// The lane's growth. What a fix leaves growing shows in its trial long before it becomes a finding, so both count.
 fn growth(run: &Run) -> Option<Growth> {
     let diagnosis = &run.diagnosis;
     if diagnosis.verdict == Verdict::TooEarly {
@@ -124,13 +124,18 @@ fn row(plan: &LanePlan, run: &Run, sameness: Sameness) -> Lane {
     }
 }
 
+/// Whether its fix is on, but has not been for long enough to tell what it does.
+fn is_measuring(run: &Run) -> bool {
+    !has_died(run) && in_force(run).next().is_some_and(|trial| trial.outcome == Outcome::TooEarly)
+}
+
 fn result(run: &Run) -> String {
     if let Some(end) = run.end.as_ref().filter(|_| has_died(run)) {
         return end.ended.title().to_lowercase();
     }
     let trial = in_force(run).next().or(run.diagnosis.fixes.last().filter(|last| last.outcome == Outcome::Refused));
     let words = match (trial, run.diagnosis.verdict) {
-        (Some(trial), _) if trial.outcome == Outcome::TooEarly => "measuring",
+        _ if is_measuring(run) => "measuring",
         (Some(trial), _) if trial.outcome == Outcome::Refused => "refused",
         (Some(trial), _) if trial.outcome == Outcome::Stopped => {
             return format!("leak stopped at {}", text::count(trial.step));
@@ -145,12 +150,12 @@ fn result(run: &Run) -> String {
     words.to_owned()
 }
 
-/// The lane that leaves the least growth without harm. Of level ones, it is the fix that the diagnosis prefers.
+/// The lane that leaves the least growth without harm. A tie goes to the fix that the diagnosis prefers.
 fn best(runs: &[Run], lanes: &[Lane]) -> Option<usize> {
     let leak = leaks(&runs[0]).find(|finding| finding.kind.is_graph())?;
     // The user may have fixed the first lane by hand since.
     let before = lanes[0].growth_per_step.filter(|_| leak.status != Status::Stopped).unwrap_or(leak.growth_per_step);
-    let share = |after: f64, before: f64| if before > 0.0 { (after / before / LEVEL).round() as u64 } else { 0 };
+    let share = |after: f64, before: f64| if before > 0.0 { (after / before / TIE).round() as u64 } else { 0 };
     let scored = runs.iter().zip(lanes).enumerate().skip(1).filter_map(|(index, (run, lane))| {
         let (trial, after) = (in_force(run).next()?, lane.growth_per_step?);
         let is_harmless = lane.same_training != Some(false) && !has_died(run);
@@ -183,7 +188,7 @@ fn recommend(unfixed: &Run, run: &Run, lane: &Lane, is_repeatable: bool) -> Stri
     format!("Commit {}: {effect}, and {training}. {change}", fixes.join(" and "))
 }
 
-fn recommend_nothing(unfixed: &Run, lanes: &[Lane]) -> String {
+fn recommend_nothing(unfixed: &Run, fixed: &[Run], lanes: &[Lane]) -> String {
     let steps = text::counted(unfixed.steps(), "step");
     let Some(leak) = leaks(unfixed).next() else {
         return match unfixed.diagnosis.verdict {
@@ -198,7 +203,7 @@ fn recommend_nothing(unfixed: &Run, lanes: &[Lane]) -> String {
         Some(false) => format!("{}: training {}", lane.name, lane.training),
         _ => format!("{}: {}", lane.name, lane.result),
     };
-    let lead = match lanes.iter().any(|lane| lane.result == "measuring") {
+    let lead = match fixed.iter().any(is_measuring) {
         true => "The run was too short to measure the fixes",
         false => "No toggle helps",
     };

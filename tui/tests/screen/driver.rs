@@ -1,4 +1,4 @@
-//! A user at the screen.
+//! Presses keys and reads frames, with no terminal.
 
 use std::time::Instant;
 
@@ -12,14 +12,14 @@ use ratatui::backend::TestBackend;
 
 pub const REPLAY: Mode = Mode::Replay { follow: false };
 
-pub struct Desk {
+pub struct Driver {
     pub app: App,
     pub board: Board,
     pub output: Output,
     pub now: Instant,
 }
 
-impl Desk {
+impl Driver {
     pub fn new(mode: Mode, board: Board) -> Self {
         let output = Output::default();
         Self { app: App::new(mode, output.clone()), board, output, now: Instant::now() }

@@ -1,0 +1,45 @@
+//! Takes the watch's events in batches, since waking a thread for each would cost training more than the probe does.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use flume::{Receiver, RecvTimeoutError};
+use leaktop_protocol::event::Event;
+
+/// How long the thread that takes the events waits for one before it sees to its other work.
+const IDLE_TICK: Duration = Duration::from_millis(100);
+/// A killed process loses what it had not yet sent, so the rest between two batches is a small share of the run so far.
+const REST_SHARE: f64 = 0.01;
+const SHORTEST_REST: Duration = Duration::from_millis(5);
+const LONGEST_REST: Duration = Duration::from_millis(60);
+
+pub struct Events {
+    pub receiver: Receiver<Event>,
+    /// Kept at the bytes of the latest sample.
+    pub tensor_bytes: Arc<AtomicU64>,
+}
+
+impl Events {
+    /// Calls `take` with each batch, which may be empty, until the watch has finished.
+    pub fn in_batches(self, mut take: impl FnMut(Vec<Event>)) {
+        let mut first_step = None;
+        loop {
+            let first = match self.receiver.recv_timeout(IDLE_TICK) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                first => first.ok(),
+            };
+            let batch: Vec<_> = first.into_iter().chain(self.receiver.drain()).collect();
+            if let Some(Event::Sample(sample)) = batch.iter().rfind(|event| matches!(event, Event::Sample(_))) {
+                self.tensor_bytes.store(sample.bytes, Relaxed);
+                first_step.get_or_insert_with(Instant::now);
+            }
+            take(batch);
+            if !self.receiver.is_disconnected() {
+                let trained = first_step.map_or(Duration::ZERO, |at| at.elapsed());
+                thread::sleep(trained.mul_f64(REST_SHARE).clamp(SHORTEST_REST, LONGEST_REST));
+            }
+        }
+    }
+}

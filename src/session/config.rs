@@ -1,0 +1,45 @@
+//! All that decides how a session behaves, as one value.
+
+use std::path::PathBuf;
+
+use leaktop_tui::Mode;
+
+use crate::options::{LANE, Options, SOCKET, variable};
+
+/// Where in a program a session is started.
+#[derive(Clone, Debug, Default)]
+pub struct SessionOptions {
+    /// The script or executable.
+    pub program: String,
+    /// It covers one part of a larger program, such as a test, so the terminal and the signals are not its to take.
+    pub embedded: bool,
+    /// An interpreter owns the signals, and finishes the session when it exits.
+    pub guest: bool,
+}
+
+/// The viewer that has started this process.
+#[derive(Clone, Debug)]
+pub struct Parent {
+    pub socket: PathBuf,
+    /// Whether this process is a lane of its comparison.
+    pub is_lane: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct SessionConfig {
+    pub setting: SessionOptions,
+    pub options: Options,
+    pub mode: Mode,
+    /// Without one, the viewer runs on threads of this process.
+    pub parent: Option<Parent>,
+    pub rank: Option<u32>,
+}
+
+impl SessionConfig {
+    /// Adds what a parent viewer and a launcher have put in the environment.
+    pub fn from_env(setting: SessionOptions, options: Options, mode: Mode) -> Self {
+        let parent = variable(SOCKET).map(|socket| Parent { socket: socket.into(), is_lane: variable(LANE).is_some() });
+        let rank = variable("RANK").and_then(|rank| rank.to_str()?.parse().ok());
+        Self { setting, options, mode, parent, rank }
+    }
+}

@@ -1,0 +1,50 @@
+//! Brings the screen's state up to date with the board.
+
+use std::time::Instant;
+
+use leaktop_protocol::finding::{Status, Verdict};
+use leaktop_view::board::Board;
+use leaktop_view::run::Run;
+use leaktop_view::site_rows::{Row, RowKey};
+
+use super::state::{App, Selection};
+
+impl App {
+    /// Catches up with the board. Call it before drawing a board that has changed.
+    pub fn refresh(&mut self, board: &Board, now: Instant) {
+        let steps = board.total_steps();
+        self.progress.take_if(|(known, _)| *known != steps || board.runs.iter().any(|run| run.paused));
+        self.silence = now - self.progress.get_or_insert((steps, now)).1;
+        self.measure_rows(board);
+    }
+
+    pub(super) fn measure_rows(&mut self, board: &Board) {
+        self.requests.settle(board);
+        if !self.focus_chosen && !self.is_comparison(board) {
+            // Ranks that leak alike would take turns at being the worst, so a leaking rank keeps the focus.
+            let leaks = board.runs.get(self.focus).is_some_and(|run| run.diagnosis.verdict == Verdict::Leak);
+            self.focus = board.worst_run().filter(|_| !leaks).unwrap_or(self.focus);
+        }
+        let Some(run) = board.runs.get(self.focus) else { return };
+        self.rows = run.rows(self.measure(run));
+        self.selected = self.find_selection(run).unwrap_or(0);
+        if let Some(fix) = self.waiting.take().filter(|_| run.end.is_none()) {
+            if run.diagnosis.verdict == Verdict::Healthy {
+                self.notice = Some(format!("nothing grows, so {fix} was not applied"));
+            } else {
+                self.switch_row_fix(fix, board);
+            }
+        }
+    }
+
+    fn find_selection(&self, run: &Run) -> Option<usize> {
+        let Some(Selection { key, fixed }) = &self.selection else {
+            let vague =
+                |row: &Row| row.finding(run).is_some_and(|f| f.status == Status::Suspected && f.sites.is_empty());
+            return self.rows.iter().position(|row| !vague(row));
+        };
+        let absorbed = |row: &Row| matches!(key, RowKey::Place(site) if row.members.contains(site));
+        (self.rows.iter().position(|row| row.key == *key))
+            .or_else(|| self.rows.iter().position(|row| absorbed(row) || row.is_under(run, fixed)))
+    }
+}

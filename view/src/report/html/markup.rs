@@ -1,0 +1,33 @@
+//! Small pieces of markup that the parts of the page share.
+
+use leaktop_protocol::text::printable;
+use maud::{Markup, html};
+
+use crate::headline::Tone;
+
+pub(super) fn class(tone: impl Into<Tone>) -> &'static str {
+    match tone.into() {
+        Tone::Plain => "plain",
+        Tone::Good => "good",
+        Tone::Doubtful => "doubtful",
+        Tone::Bad => "bad",
+    }
+}
+
+/// Foreign text of any number of lines.
+pub(super) fn prose(text: &str) -> Markup {
+    html! { @for (index, line) in text.lines().enumerate() { @if index > 0 { br; } (printable(line)) } }
+}
+
+pub(super) fn alert(title: &str, text: &str) -> Markup {
+    html! { p.alert { b { (title) ": " } (prose(text)) } }
+}
+
+pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Markup {
+    html! {
+        div.table { table {
+            thead { tr { @for heading in headings { th { (heading) } } } }
+            tbody { @for row in rows { tr { @for cell in &row { td { (prose(cell)) } } } } }
+        } }
+    }
+}

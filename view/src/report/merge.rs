@@ -1,0 +1,74 @@
+//! Makes one account of the several runs of a job.
+
+use leaktop_protocol::finding::{Finding, Trial, Verdict};
+use leaktop_protocol::site::Place;
+
+use crate::board::Board;
+use crate::run::Run;
+
+impl Board {
+    /// The runs by rank, since the order in which ranks arrive is chance.
+    pub(super) fn in_order(&self) -> Vec<&Run> {
+        let mut runs: Vec<_> = self.runs.iter().collect();
+        if self.comparison.is_none() {
+            runs.sort_by_cached_key(|run| (run.rank(), run.name.clone()));
+        }
+        runs
+    }
+
+    /// The run that speaks for all: the unfixed lane, or else one that leaks, or else the one that got furthest.
+    pub fn leading_run(&self) -> Option<&Run> {
+        let candidates = if self.comparison.is_some() { 1 } else { self.runs.len() };
+        let runs = self.in_order().into_iter().take(candidates);
+        runs.rev().max_by_key(|run| (run.diagnosis.verdict == Verdict::Leak, run.steps()))
+    }
+
+    /// Whether the job leaks.
+    pub fn verdict(&self) -> Verdict {
+        self.leading_run().map(|run| run.diagnosis.verdict).unwrap_or_default()
+    }
+}
+
+impl Run {
+    pub(super) fn rank(&self) -> Option<u32> {
+        self.start.as_ref()?.rank
+    }
+}
+
+/// Lists once what several processes have in common, with the ranks that have it.
+pub(super) fn merge<'a, T>(
+    runs: &[&'a Run],
+    items: impl Fn(&'a Run) -> &'a [T],
+    is_same: impl Fn(&T, &T) -> bool,
+) -> Vec<(&'a T, Vec<&'a Run>)> {
+    let mut merged: Vec<(&T, Vec<&Run>)> = Vec::new();
+    for &run in runs {
+        for item in items(run) {
+            let is_elsewhere = |owners: &[&Run]| owners.last().is_none_or(|&last| !std::ptr::eq(last, run));
+            match merged.iter_mut().find(|(known, owners)| is_same(known, item) && is_elsewhere(owners)) {
+                Some((_, owners)) => owners.push(run),
+                None => merged.push((item, vec![run])),
+            }
+        }
+    }
+    merged
+}
+
+/// Findings of several processes: the first of each, then the second of each, and so on, the fastest first.
+pub(super) fn merge_findings<'a>(
+    runs: &[&'a Run],
+    list: impl Fn(&'a Run) -> &'a [Finding] + Copy,
+) -> Vec<(&'a Finding, Vec<&'a Run>)> {
+    // Machines may keep the same code in different folders.
+    let head = |finding: &Finding| (finding.kind, finding.sites.first().map(Place::to_string));
+    let mut merged = merge(runs, list, |one, other| head(one) == head(other));
+    merged.sort_by_key(|(finding, owners)| {
+        let place = list(owners[0]).iter().position(|own| std::ptr::eq(own, *finding));
+        (place, std::cmp::Reverse(finding.growth_per_step.bytes as u64))
+    });
+    merged
+}
+
+pub(super) fn is_same_trial(one: &Trial, other: &Trial) -> bool {
+    (one.fix, &one.sites, one.step, one.outcome) == (other.fix, &other.sites, other.step, other.outcome)
+}

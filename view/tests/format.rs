@@ -1,0 +1,59 @@
+//! The promise that format 1 stays readable, and that the manual has every key of its reports.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::path::Path;
+
+use leaktop_view::board::Board;
+use leaktop_view::recording::Replay;
+use leaktop_view::report;
+use serde_json::Value;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1");
+const RECORDINGS_AND_REPORTS: [(&str, &str); 2] =
+    [("run.jsonl", "run.json"), ("comparison.jsonl.gz", "comparison.json")];
+
+fn report_on(recording: &str) -> Value {
+    let mut board = Board::recorded(String::new());
+    Replay::open(&Path::new(FIXTURES).join(recording)).unwrap().finish(&mut board).unwrap();
+    serde_json::from_str(&report::json(&board)).unwrap()
+}
+
+/// Later releases may add keys, but every key of format 1 keeps its value. Only prose may be reworded.
+#[track_caller]
+fn assert_includes(new: &Value, old: &Value, at: &str) {
+    match (new, old) {
+        (Value::Object(new), Value::Object(old)) => {
+            old.iter().for_each(|(key, old)| assert_includes(&new[key], old, key))
+        }
+        (Value::Array(new), Value::Array(old)) if new.len() == old.len() => {
+            new.iter().zip(old).for_each(|(new, old)| assert_includes(new, old, at));
+        }
+        _ if ["recommendation", "training", "result"].contains(&at) => assert!(new.is_string(), "at {at}"),
+        _ => assert_eq!(new, old, "at {at}"),
+    }
+}
+
+#[test]
+fn recordings_of_format_1_give_their_reports_of_format_1() {
+    for (recording, report) in RECORDINGS_AND_REPORTS {
+        let old = serde_json::from_slice(&fs::read(Path::new(FIXTURES).join(report)).unwrap()).unwrap();
+        assert_includes(&report_on(recording), &old, report);
+    }
+}
+
+#[test]
+fn every_key_of_the_json_reports_is_in_the_manual() {
+    fn check(value: &Value) {
+        value.as_array().into_iter().flatten().for_each(check);
+        for (key, inner) in value.as_object().into_iter().flatten() {
+            assert!(include_str!("../../docs/formats.md").contains(&format!("`{key}`")), "{key} is not in the manual");
+            // The names of scalars are the user's.
+            if key != "scalars" {
+                check(inner);
+            }
+        }
+    }
+    RECORDINGS_AND_REPORTS.iter().for_each(|(recording, _)| check(&report_on(recording)));
+}
