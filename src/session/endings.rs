@@ -94,7 +94,7 @@ pub fn by_panic() -> End {
 fn finish_current() {
     let current = CURRENT.try_lock().and_then(|current| current.upgrade());
     let Some(session) = current.filter(|session| !session.watch.is_forked_child()) else { return };
-    let end = if PANIC_IS_FRESH.load(Relaxed) { by_panic() } else { End::default() };
+    let end = if PANIC_IS_FRESH.load(Relaxed) { by_panic() } else { session.watch.presumed_end() };
     // An exiting thread has lost its thread-locals already.
     let _ = spawn("finish", move || session.finish_or_say(end)).map(|finishing| finishing.join());
 }

@@ -105,6 +105,6 @@ impl Drop for Session {
             // Its threads are the parent's, and its locks may have been held at the fork.
             return std::mem::forget(Arc::clone(&self.0));
         }
-        self.0.finish_or_say(if thread::panicking() { endings::by_panic() } else { End::default() });
+        self.0.finish_or_say(if thread::panicking() { endings::by_panic() } else { self.0.watch.presumed_end() });
     }
 }

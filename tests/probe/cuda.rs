@@ -18,10 +18,8 @@ fn card(rig: &mut Rig) -> DeviceSample {
 }
 
 #[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is built without CUDA")]
 fn the_device_tests_pass_under_the_stand_in_gpu() {
-    if !leaktop_probe::linked_libtorch().cuda_build {
-        return eprintln!("skipped: this libtorch is built without CUDA");
-    }
     let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/gpu-stand-in/with-gpu");
     let tests = ["--ignored", "cuda::on_any_device"];
     let output = Command::new(stand_in).arg(std::env::current_exe().unwrap()).args(tests).output().unwrap();

@@ -2,6 +2,7 @@
 
 use leaktop_probe::Watch;
 use leaktop_protocol::command::FixKind::{Detach, NoGrad};
+use leaktop_protocol::event::{End, Ending};
 use leaktop_protocol::finding::Outcome;
 use tch::{Kind, Tensor};
 
@@ -19,7 +20,7 @@ fn each_toggle_opens_a_segment_and_detach_says_what_it_reclaimed() {
     let mut rig = Rig::start();
     let mut body = |watch: &Watch, _| kept.push(in_scope(watch, "keep", || weight.exp().sum(Kind::Float)));
     let [.., diagnosis] = [(false, 59), (true, 30), (false, 11)].map(|(on, steps)| {
-        rig.switch(Detach, "keep", on, false);
+        rig.switch(Detach, "keep", on, true);
         rig.train(steps, &mut body)
     });
 
@@ -95,6 +96,36 @@ fn a_cut_that_turns_out_to_matter_is_announced_and_switched_off() {
 }
 
 #[test]
+fn auto_and_a_key_leave_an_episode_alone_while_another_model_trains() {
+    let _alone = alone();
+    let (actor, critic, mut episode) = (parameter(4), parameter(4), Vec::new());
+    let mut rig = Rig::with_fixes(&["auto"]);
+    let mut body = |watch: &Watch, _| {
+        episode.push(in_scope(watch, "act", || actor.sum(Kind::Float)));
+        critic.square().sum(Kind::Float).backward();
+        tch::no_grad(|| _ = critic.shallow_clone().g_sub_(&(critic.grad() * 0.001)));
+    };
+    assert_eq!(rig.train(150, &mut body).fixes, []);
+    rig.switch(Detach, "act", true, false);
+    let refused = &rig.train(1, &mut body).fixes[0];
+    assert!(refused.reason.as_ref().unwrap().contains("not yet proven"), "{refused:?}");
+    Tensor::stack(&episode, 0).sum(Kind::Float).backward();
+    assert_eq!(actor.grad().double_value(&[0]), 151.0);
+}
+
+#[test]
+fn a_backward_that_panics_for_want_of_a_history_is_announced() {
+    let _alone = alone();
+    let weight = parameter(4);
+    let mut rig = Rig::with_fixes(&["detach:keep@1"]);
+    let kept = in_scope(&rig.watch, "keep", || weight.sum(Kind::Float));
+    rig.train(2, |_, _| {});
+    rig.watch.finish(End { ended: Ending::Failed, reason: Some(kept.f_backward().unwrap_err().to_string()) });
+    rig.finish();
+    assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED"), "{:?}", rig.run().warnings);
+}
+
+#[test]
 fn detach_frees_what_a_view_holds_and_keeps_its_values() {
     let _alone = alone();
     let weight = parameter(100);
@@ -114,7 +145,7 @@ fn detaching_a_chain_of_a_million_nodes_does_not_overflow_the_stack() {
     // The product saves the tensor before it, so the chain runs through tensors as well as nodes.
     rig.train(10, |watch, _| in_scope(watch, "chain", || (0..50_000).for_each(|_| total = &total * &weight + &weight)));
     assert!(rig.step().nodes > 1_000_000);
-    rig.switch(Detach, "chain", true, false);
+    rig.switch(Detach, "chain", true, true);
     rig.step();
     assert_eq!(rig.step().nodes, 0);
 }

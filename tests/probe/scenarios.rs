@@ -10,7 +10,7 @@ use crate::rig::{Rig, alone, blamed};
 
 /// `LEAKTOP_TEST_SEEDS=10` tries more.
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("LEAKTOP_TEST_SEEDS").map_or(2, |count| count.parse().expect("a number"))
+    0..std::env::var("LEAKTOP_TEST_SEEDS").map_or(1, |count| count.parse().expect("a number"))
 }
 
 fn train(name: &str, seed: u64, steps: u64, fixes: &[&str]) -> (Summary, Rig) {

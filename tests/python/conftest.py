@@ -51,6 +51,8 @@ class Watched:
 class Runner:
     """Runs scripts in a scratch folder, alone or under leaktop."""
 
+    PRELUDE = PRELUDE
+
     def __init__(self, folder):
         self.folder = folder
 
@@ -107,10 +109,11 @@ class WarmRunner(Runner):
     def alone(self, *command):
         return self.fork(command, {})[0]
 
-    def watched(self, *command, fix=None):
+    def watched(self, *command, fix=None, record=None):
         report = self.folder / "report.json"
         report.unlink(missing_ok=True)
-        environment = {"LEAKTOP_HEADLESS": "1", "LEAKTOP_REPORT": str(report)} | ({"LEAKTOP_FIX": fix} if fix else {})
+        environment = {"LEAKTOP_HEADLESS": "1", "LEAKTOP_REPORT": str(report)}
+        environment |= {"LEAKTOP_FIX": fix or "", "LEAKTOP_RECORD": record or ""}
         return Watched(0, *self.fork(command, environment), json.loads(report.read_text()))
 
 

@@ -69,7 +69,7 @@ def test_steps_are_found(run, body, steps):
             {body}
     """)
     report = run.watched(script).report
-    assert (report["steps"], report["verdict"]) == (steps, "healthy")
+    assert (report["steps"], report["findings"]) == (steps, [])
 
 
 def test_the_search_for_the_holder_keeps_no_tensor_alive(run):
@@ -94,6 +94,48 @@ def test_the_search_for_the_holder_keeps_no_tensor_alive(run):
         main()
     """)
     assert run.watched(script).finding["holder"] == 'self.history["loss"] (Trainer)'
+
+
+def test_a_leak_right_after_thousands_of_the_same_operator_gets_its_own_line(warm):
+    script = warm.write("""
+        kept, x = [], torch.ones(1)
+        for step in range(60):
+            learn(model(torch.ones(8)))
+            for _ in range(4500):
+                x * 2
+            kept.append(x * 3)
+    """)
+    assert warm.watched(script).blamed == "kept.append(x * 3)"
+
+
+def test_a_leak_is_found_when_optimizers_step_inside_backward(warm):
+    script = warm.write("""
+        for parameter in model.parameters():
+            own = torch.optim.SGD([parameter], lr=0.0001)
+            parameter.register_post_accumulate_grad_hook(lambda _, own=own: (own.step(), own.zero_grad())[1])
+        total = 0
+        for step in range(80):
+            (loss := model(torch.randn(8))).backward()
+            total = total + loss
+    """)
+    watched = warm.watched(script)
+    assert (watched.report["steps"], watched.blamed) == (80, "total = total + loss")
+
+
+def test_watching_goes_on_after_an_optimizer_has_raised_and_ended_its_thread(warm):
+    script = warm.write("""
+        import threading
+        def work():
+            for step in range(80):
+                optimizer.param_groups[0]["lr"] = None if step == 75 else 0.001
+                learn(model(torch.randn(8)))
+        (thread := threading.Thread(target=work)).start(), thread.join()
+        optimizer.param_groups[0]["lr"], kept = 0.001, []
+        for step in range(70):
+            learn(loss := model(torch.randn(8)))
+            kept.append(loss * 2)
+    """)
+    assert warm.watched(script).blamed == "kept.append(loss * 2)"
 
 
 def test_a_leak_inside_a_library_names_both_lines(run):

@@ -2,15 +2,15 @@
 //!
 //! The *floor* is the part of a series that was never given back: a staircase of the levels that
 //! it has stayed at or above. A leak is a floor that keeps rising at a regular pace. Warm-up and
-//! one-off jumps make too few rises, and a sawtooth takes its own rises back.
+//! one-off jumps make too few rises, and a sawtooth takes its own rises back. A *tooth* is one
+//! such rise and fall.
 
-/// Rises that make growth suspect, and that confirm it. Four fit within five periods.
-const SUSPECT_RISES: u64 = 3;
-const CONFIRM_RISES: u64 = 4;
-/// So many regular rises are no accident, however noisy the series.
-const RISES_BEYOND_CHANCE: u64 = 32;
-/// Growth that pauses for this many steps has ended, unless it is known to come in periods.
-const QUIET_STEPS: u64 = 16;
+use crate::policy::trend::{
+    CONFIRM_RISES, LEAST_PERSISTENCE, LONGEST_WAIT_PERCENT, NOISE_MARGIN, QUIET_PERIODS, QUIET_STEPS,
+    RISES_BEYOND_CHANCE, SPAN_PER_SUSPICION, SUSPECT_RISES, TEETH_BEYOND_CHANCE, TOOTH_HEIGHT_PERCENT,
+    TOOTH_STEPS_PERCENT, WAIT_RATIO,
+};
+
 /// Stairs are merged while the merged stair spans at most this fraction of its age.
 const RESOLUTION: u64 = 12;
 
@@ -116,30 +116,31 @@ impl Floor {
     /// The growth going on at step `now`. It is `lasting` once it has spanned `span` steps.
     pub fn trend(&self, now: u64, span: u64) -> Option<Trend> {
         let (stairs, now) = self.settled(now);
-        let run = Run::longest_regular(stairs)?;
-        let (first, last) = (run.stairs.first()?, run.stairs.last()?);
+        let climb = Climb::longest_regular(stairs)?;
+        let (first, last) = (climb.stairs.first()?, climb.stairs.last()?);
         let (steps, gain) = (last.step - first.step, last.level - first.level);
-        let has_ended = now - last.step > QUIET_STEPS.max(run.period * 2);
-        let stands_out = gain > 2 * self.noise || (run.rises >= RISES_BEYOND_CHANCE && steps > 8 * self.tooth_steps);
-        if has_ended || !stands_out || steps * 4 < span {
+        let has_ended = now - last.step > QUIET_STEPS.max(climb.period * QUIET_PERIODS);
+        let stands_out = gain > NOISE_MARGIN * self.noise
+            || (climb.rises >= RISES_BEYOND_CHANCE && steps > TEETH_BEYOND_CHANCE * self.tooth_steps);
+        if has_ended || !stands_out || steps * SPAN_PER_SUSPICION < span {
             return None;
         }
-        let [early, middle, late] = run.rates();
+        let [early, middle, late] = climb.rates();
         let persistence = late / middle.max(early / 2.0);
-        (persistence >= 0.25).then(|| Trend {
-            rate: run.recent_rate(),
+        (persistence >= LEAST_PERSISTENCE).then(|| Trend {
+            rate: climb.recent_rate(),
             since: first.step,
-            period: run.period,
+            period: climb.period,
             persistence,
-            lasting: run.rises >= CONFIRM_RISES && steps >= span && run.longest_wait * 2 <= steps,
+            lasting: climb.rises >= CONFIRM_RISES && steps >= span && climb.longest_wait * 2 <= steps,
         })
     }
 
-    /// The stairs that no tooth like the earlier ones will take back, and the step up to which they tell.
+    /// Rises too old or too low to be undone by another dip of the usual size, and the last step that they cover.
     fn settled(&self, now: u64) -> (&[Stair], u64) {
         let Some(top) = self.stairs.last() else { return (&[], now) };
-        let patience = self.tooth_steps + self.tooth_steps / 4;
-        let out_of_reach = top.level - self.tooth_height - self.tooth_height / 2;
+        let patience = self.tooth_steps * TOOTH_STEPS_PERCENT / 100;
+        let out_of_reach = top.level - self.tooth_height * TOOTH_HEIGHT_PERCENT / 100;
         let settled = self.stairs.partition_point(|stair| stair.step + patience <= now || stair.level <= out_of_reach);
         (&self.stairs[..settled], self.stairs.get(settled).map_or(now, |unsettled| unsettled.step))
     }
@@ -151,14 +152,14 @@ impl Floor {
 }
 
 /// The latest rises, as far back as they come at a regular pace.
-struct Run<'a> {
+struct Climb<'a> {
     stairs: &'a [Stair],
     rises: u64,
     longest_wait: u64,
     period: u64,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Climb<'a> {
     fn longest_regular(stairs: &'a [Stair]) -> Option<Self> {
         let end = stairs.last()?.step;
         let (mut rises, mut longest_wait, mut second_wait) = (1, 0, 0);
@@ -171,9 +172,10 @@ impl<'a> Run<'a> {
                 second_wait = second_wait.max(next.wait);
             }
             longest_wait = longest_wait.max(next.wait);
-            // One wait that dwarfs the others is the calm before the growth, and no part of it.
+            // A wait that is far longer than the others came before the growth began.
             let steps = end - stairs[start].step;
-            let regular = longest_wait * 5 <= steps * 3 && longest_wait <= 3 * second_wait + QUIET_STEPS;
+            let regular = longest_wait * 100 <= steps * LONGEST_WAIT_PERCENT
+                && longest_wait <= WAIT_RATIO * second_wait + QUIET_STEPS;
             if rises >= SUSPECT_RISES && regular {
                 longest = Some(Self { stairs: &stairs[start..], rises, longest_wait, period: second_wait });
             }
@@ -188,7 +190,7 @@ impl<'a> Run<'a> {
         a.level as f64 + (b.level - a.level) as f64 * (step - a.step as f64) / (b.step - a.step).max(1) as f64
     }
 
-    /// The rate in each third of the run: the median of three slices, which a one-off jump does not move.
+    /// The rate in each third of the climb: the median of three slices, which a one-off jump does not move.
     fn rates(&self) -> [f64; 3] {
         let start = self.stairs[0].step as f64;
         let slice = (self.stairs[self.stairs.len() - 1].step as f64 - start) / 9.0;

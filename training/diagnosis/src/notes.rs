@@ -8,8 +8,43 @@ use leaktop_protocol::site::{ADOPTED, Site, SiteId};
 use leaktop_protocol::text::{bytes, counted};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::piles::pins;
-use super::snapshot::Snapshot;
+use crate::detectors::pins;
+use crate::growth::Measurements;
+use crate::policy::objects::FEWEST_PYTHON_PINS;
+use crate::policy::pace::FIRST_NOTES_STEP;
+use crate::snapshot::Snapshot;
+use crate::subject::Subject;
+
+/// The notes of the latest snapshot.
+#[derive(Debug, Default)]
+pub struct Notes {
+    pub all: Vec<Note>,
+    taken_at: u64,
+}
+
+impl Notes {
+    /// Whether they are so old that they are worth a snapshot.
+    pub fn are_due(&self, step: u64) -> bool {
+        step >= FIRST_NOTES_STEP.max(2 * self.taken_at)
+    }
+
+    pub fn take(
+        &mut self,
+        snapshot: &Snapshot,
+        sites: &[Site],
+        measured: &Measurements,
+        language: Language,
+        subject: &dyn Subject,
+    ) {
+        self.taken_at = measured.step;
+        let leaking: FxHashSet<_> = measured.trends.keys().map(|counter| counter.1).collect();
+        let is_leaking = |site| leaking.contains(&site);
+        let is_finished = |site| !is_leaking(site) && subject.backward_lag(site).is_none_or(|lag| lag == 0);
+        let no_gradient = measured.has_trained.then(|| no_gradient(snapshot, sites, is_leaking)).flatten();
+        let notes = [no_gradient, pinned_storage(snapshot, sites, language), held_over(snapshot, sites, is_finished)];
+        self.all = notes.into_iter().flatten().collect();
+    }
+}
 
 /// `at train.py:20` for the site with the greatest weight, or nothing if that predates the monitor.
 fn at_heaviest(sites: &[Site], weights: impl Iterator<Item = (SiteId, u64)>) -> String {
@@ -22,7 +57,7 @@ fn at_heaviest(sites: &[Site], weights: impl Iterator<Item = (SiteId, u64)>) -> 
 }
 
 /// Graphs that outlive their step. `is_finished` leaves out sites that leak, or that a later backward needs.
-pub fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -> bool) -> Option<Note> {
+fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -> bool) -> Option<Note> {
     let heads: Vec<_> = snapshot.heads().into_iter().filter(|&head| is_finished(snapshot.nodes[head].site)).collect();
     let nodes: FxHashSet<_> = snapshot.reach(&heads).into_iter().collect();
     if nodes.is_empty() || !nodes.iter().all(|&node| is_finished(snapshot.nodes[node].site)) {
@@ -52,7 +87,7 @@ pub fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteI
 }
 
 /// Parameters that are used but not trained.
-pub fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(SiteId) -> bool) -> Option<Note> {
+fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(SiteId) -> bool) -> Option<Note> {
     let untrained = snapshot.tensors.iter().filter(|tensor| tensor.lacks_gradient && snapshot.is_old(tensor.born));
     // torch.compile traces with fake parameters, which have no memory.
     let is_fake = |storage: usize| snapshot.storages[storage].bytes == 0;
@@ -72,11 +107,11 @@ pub fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(Site
 }
 
 /// Storages that only small, long-lived tensors still use.
-pub fn pinned_storage(snapshot: &Snapshot, sites: &[Site], language: Language) -> Option<Note> {
+fn pinned_storage(snapshot: &Snapshot, sites: &[Site], language: Language) -> Option<Note> {
     let mut views: FxHashMap<usize, u32> = FxHashMap::default();
     snapshot.tensors.iter().filter_map(|tensor| tensor.base).for_each(|base| *views.entry(base).or_default() += 1);
-    // A base's Python object is one of its owners whether or not a variable names it, so only a pattern tells there.
-    let (slack, fewest) = if language == Language::Python { (1, 3) } else { (0, 1) };
+    // A base's Python object is one of its owners.
+    let (slack, fewest) = if language == Language::Python { (1, FEWEST_PYTHON_PINS) } else { (0, 1) };
     let mut users: FxHashMap<usize, (u64, SiteId, bool)> = FxHashMap::default();
     for (index, tensor) in snapshot.tensors.iter().enumerate() {
         let held_only_by_views = views.get(&index).is_some_and(|&views| tensor.owners <= views + slack);

@@ -1,226 +1,189 @@
-//! The periodic look at the floors, which opens, confirms and withdraws cases.
+//! The periodic look at what grows, which opens, confirms and withdraws cases within the budget.
 
-use leaktop_protocol::command::FixKind;
-use leaktop_protocol::finding::{Growth, Kind, NoteKind, Outcome, Status};
-use leaktop_protocol::site::{Place, SiteId};
+use std::collections::BTreeSet;
 
-use super::advice::Circumstances;
-use super::blame::Blame;
-use super::cases::Case;
-use super::floor::Trend;
-use super::growth::{Trends, growth_of};
-use super::mechanism::{self, Leak, Mechanism};
-use super::snapshot::Snapshot;
-use super::trials::Measured;
-use super::{Diagnoser, Holder, HostLook, REVIEW_EVERY, Safety, Subject, notes};
+use leaktop_protocol::event::{Language, Sample};
+use leaktop_protocol::finding::Note;
+use leaktop_protocol::site::Site;
 
-/// A snapshot of this many objects delays the next by one step, which bounds the share of time that they take.
-const OBJECTS_PER_STEP: usize = 400;
-/// A container with a limit is left to fill up if it is already this full.
-const SOON_FULL: f64 = 0.02;
-/// Modules that pile up take heap as well, which is part of their leak and not a second one.
-const MODULE_BYTES_PER_PARAMETER: f64 = 16.0 * 1024.0;
+use crate::budget::Budget;
+use crate::cases::{Cases, Input, Inquiry, Stage};
+use crate::detectors::{self, Detector};
+use crate::fixes::{Context, Fixes};
+use crate::growth::{Counter, Measurements, StepExtras};
+use crate::notes::Notes;
+use crate::policy::pace::REVIEW_EVERY;
+use crate::policy::time::OBJECTS_PER_STEP;
+use crate::subject::Subject;
 
-impl Diagnoser {
-    pub(super) fn review(&mut self, subject: &mut dyn Subject) {
-        let trends = self.floors.trends(self.step, self.span());
-        let is_confirmed = self.cases.iter().any(|case| case.mechanism == Mechanism::Host && case.is_confirmed());
-        let host = self.memory.host_growth(self.step, self.span(), self.passes_per_step, is_confirmed);
-        let modules = self.cases.iter().filter(|case| case.finding.kind == Kind::ParametersGrow);
-        let parameters: f64 = modules.map(|case| case.finding.growth_per_step.tensors).sum();
-        let host = host.filter(|trend| trend.rate > parameters * MODULE_BYTES_PER_PARAMETER);
-        self.trials.iter_mut().for_each(|trial| trial.judge(self.step));
-        if host.is_some() && !self.cases.iter().any(|case| case.mechanism == Mechanism::Host) {
-            self.open_case().set_mechanism(Mechanism::Host);
-            self.advise(subject);
-        }
-        self.follow_cases(&trends, host);
+/// When the next snapshot is worth taking.
+#[derive(Default)]
+struct Snapshots {
+    /// The growing counters that the last one was asked to explain.
+    examined: BTreeSet<Counter>,
+    not_before: u64,
+}
 
-        self.examined.retain(|series| trends.contains_key(series));
-        let is_news = trends.keys().any(|series| !self.examined.contains(series));
-        let is_due = self.step >= self.next_snapshot && (is_news || self.step >= self.next_notes);
-        let ripe = self.ripe_cases(subject);
-        if (is_due || !ripe.is_empty())
-            && let Some(snapshot) = subject.snapshot()
-        {
-            self.examine(&snapshot, &trends, &ripe, subject);
-            self.follow_cases(&trends, host);
-            self.advise(subject);
-        }
-        self.look_for_host_line(subject);
+/// Turns samples into cases.
+pub struct Reviewer {
+    pub measured: Measurements,
+    pub cases: Cases,
+    language: Language,
+    sites: Vec<Site>,
+    detectors: Vec<Box<dyn Detector>>,
+    snapshots: Snapshots,
+    notes: Notes,
+    budget: Budget,
+}
 
-        self.notes.retain(|note| note.kind != NoteKind::Fragmentation);
-        self.notes.extend(self.memory.fragmentation(self.step, self.span()));
-        self.cases.sort_by(|a, b| b.weight().total_cmp(&a.weight()));
+impl Reviewer {
+    pub fn new(language: Language) -> Self {
+        let (measured, cases, sites, snapshots, notes, budget) = Default::default();
+        Self { measured, cases, language, sites, detectors: detectors::all(), snapshots, notes, budget }
     }
 
-    fn open_case(&mut self) -> &mut Case {
-        self.next_case += 1;
-        self.cases.push(Case::default());
-        let last = self.cases.len() - 1;
-        self.cases[last].finding.id = self.next_case;
-        &mut self.cases[last]
+    pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &dyn Subject) {
+        // Imports leave megabytes of garbage. Collected later, it would hide the heap's growth until then.
+        if let Some(objects) = subject.objects().filter(|objects| sample.step == 1 && objects.are_few()) {
+            objects.collect_garbage();
+        }
+        let is_disturbed = self.detectors.iter().any(|detector| detector.disturbs_heap());
+        let program_heap = extras.program_heap.filter(|_| !is_disturbed);
+        self.measured.observe(sample, StepExtras { program_heap, ..extras });
+        self.detectors.iter_mut().for_each(|detector| detector.observe(sample, program_heap));
     }
 
-    /// Updates each case's rate and status, and withdraws those that stopped by themselves.
-    fn follow_cases(&mut self, trends: &Trends, host: Option<Trend>) {
-        let now = self.step;
-        self.growth = Growth::default();
-        self.cases.retain_mut(|case| {
-            let is_host = case.mechanism == Mechanism::Host;
-            let own: Vec<_> = if is_host { host.into_iter().collect() } else { case.own_trends(trends).collect() };
-            let rate = match host.filter(|_| is_host) {
-                Some(trend) => Growth { bytes: trend.rate, ..Growth::default() },
-                None => growth_of(trends, &case.series),
-            };
-            let trials = self.trials.iter().map(|measured| &measured.trial);
-            let is_stopped = trials.rev().any(|trial| {
-                trial.finding == Some(case.finding.id) && trial.is_on() && trial.outcome == Outcome::Stopped
-            });
-            let is_settling = case.toggled_at.is_some_and(|at| !Measured::has_had_time(case.period, at, now));
-            if case.toggled_at.is_none() && !own.is_empty() {
-                case.finding.growth_per_step = rate;
-                case.finding.since_step = own.iter().map(|trend| trend.since).min().unwrap_or(now);
-                case.period = own.iter().map(|trend| trend.period).min().unwrap_or(1);
-            }
-            case.lasting = own.iter().any(|trend| trend.lasting);
+    /// Goes on with the detectors' own looks. Gives whether one has found its line.
+    pub fn continue_looks(&mut self, subject: &dyn Subject) -> bool {
+        let mut has_found = false;
+        for (id, detector) in self.detectors.iter_mut().enumerate() {
+            let progress = detector.continue_look(&self.measured, subject);
+            self.budget.charge(progress.delay);
+            has_found |= progress.line.map(|line| self.cases.set_line(id, line)).is_some();
+        }
+        has_found
+    }
 
-            // That a fix stopped it is proof enough of a suspect.
-            if is_stopped {
-                case.finding.status = Status::Stopped;
-                case.finding.confirmed_step.get_or_insert(now);
-            } else if case.is_confirmed() && (is_settling || !own.is_empty()) {
-                case.finding.status = Status::Growing;
-                let rate = if own.is_empty() { case.finding.growth_per_step } else { rate };
-                self.growth.bytes += rate.bytes;
-                self.growth.tensors += rate.tensors;
-                self.growth.nodes += rate.nodes;
-            } else if own.is_empty() && !is_settling && !(is_host && self.looking_at_host) {
-                let was_fixed = case.is_confirmed() && case.toggled_at.is_some() && case.finding.kind.is_graph();
-                case.finding.status = Status::Stopped;
-                return was_fixed;
+    pub fn review(&mut self, fixes: &Fixes, subject: &mut dyn Subject) {
+        self.measured.find_trends();
+        self.snapshots.examined.retain(|counter| self.measured.trends.contains_key(counter));
+        self.ask_detectors();
+        self.follow_cases(fixes);
+        let must_confirm = self.cases.all.iter().any(|case| case.stage.awaits_snapshot());
+        let wants_snapshot = must_confirm || self.is_snapshot_due();
+        if wants_snapshot {
+            // Native lines may take a while once, which is not the diagnosis's to pay for.
+            self.catch_up_on_sites(subject);
+        }
+
+        // The collector and a snapshot never share a step.
+        self.budget.begin(subject.now());
+        let may_work = self.budget.allows_work(subject.now());
+        let mut has_examined = false;
+        if !must_confirm && may_work && self.cases.any_in(Stage::Due) {
+            self.rule_out_garbage(subject);
+        } else if must_confirm || (may_work && wants_snapshot) {
+            has_examined = self.examine(fixes, subject);
+        }
+        let inquiry =
+            Inquiry { sites: &self.sites, measured: &self.measured, budget: &self.budget, language: self.language };
+        self.cases.advise(&inquiry, has_examined, subject);
+        self.cases.sort();
+        self.budget.end(subject.now());
+    }
+
+    /// Opens a case for each leak that shows without a snapshot.
+    fn ask_detectors(&mut self) {
+        for (id, detector) in self.detectors.iter_mut().enumerate() {
+            let findings: Vec<_> = self.cases.all.iter().map(|case| &case.finding).collect();
+            let leak = detector.review(&self.measured, &findings);
+            if let Some(leak) = leak.filter(|_| self.cases.all.iter().all(|case| case.detector != id)) {
+                self.cases.open(id, leak.mechanism);
             }
-            true
+        }
+    }
+
+    /// Updates each case's rate and stage, and withdraws those that have stopped by themselves.
+    fn follow_cases(&mut self, fixes: &Fixes) {
+        let step = self.measured.step;
+        self.cases.all.retain_mut(|case| {
+            let answer = self.detectors[case.detector].judge(&case.counters, &self.measured);
+            case.review(step, answer, fixes.fixing(case, step))
         });
     }
 
-    /// The cases to confirm now. Garbage is no leak, so the collector runs first and gets one review to show.
-    fn ripe_cases(&mut self, subject: &mut dyn Subject) -> Vec<u32> {
-        let now = self.step;
-        let mut ripe = Vec::new();
-        let mut collect = false;
-        for case in self.cases.iter_mut().filter(|case| !case.is_confirmed()) {
-            match case.collected_at {
-                _ if !case.lasting || now < case.bounded_until => case.collected_at = None,
-                None => (case.collected_at, collect) = (Some(now), true),
-                Some(_) => ripe.push(case.finding.id),
-            }
-        }
-        if collect {
-            let freed = subject.collect_garbage();
-            if self.cases.iter().any(|case| case.mechanism == Mechanism::Host && case.collected_at == Some(now)) {
-                self.memory.discount_garbage(now, freed);
-            }
-        }
-        ripe
+    fn unexamined(&self) -> impl Iterator<Item = &Counter> {
+        self.measured.trends.keys().filter(|counter| !self.snapshots.examined.contains(counter))
     }
 
-    /// Explains the growing series by a snapshot, and confirms the `ripe` cases.
-    fn examine(&mut self, snapshot: &Snapshot, trends: &Trends, ripe: &[u32], subject: &mut dyn Subject) {
+    fn is_snapshot_due(&self) -> bool {
+        let step = self.measured.step;
+        step >= self.snapshots.not_before && (self.unexamined().next().is_some() || self.notes.are_due(step))
+    }
+
+    /// Garbage is no leak. So before a case is confirmed, a variable must be found to hold it, or the collector run.
+    fn rule_out_garbage(&mut self, subject: &dyn Subject) {
+        let is_heap_large = subject.objects().is_some_and(|objects| !objects.are_few());
+        let due: Vec<_> = self.cases.all.iter_mut().filter(|case| case.stage == Stage::Due).collect();
+        if is_heap_large && due.iter().all(|case| case.searched.is_none() && !case.counters.is_empty()) {
+            due.into_iter().for_each(|case| _ = case.advance(Input::SearchPlanned, self.measured.step));
+        } else {
+            self.collect_garbage(subject);
+        }
+    }
+
+    fn collect_garbage(&mut self, subject: &dyn Subject) {
+        let (step, began) = (self.measured.step, subject.now());
+        let freed = subject.objects().map_or(0, |objects| objects.collect_garbage());
+        self.budget.collection = subject.now().saturating_sub(began);
+        for case in self.cases.all.iter_mut().filter(|case| case.stage == Stage::Due) {
+            case.advance(Input::GarbageCollected, step);
+            self.detectors[case.detector].discount_garbage(step, freed);
+        }
+    }
+
+    /// Explains the growth by a snapshot, and confirms what has outlasted the collector. Gives whether it could.
+    fn examine(&mut self, fixes: &Fixes, subject: &mut dyn Subject) -> bool {
+        let Some(snapshot) = subject.snapshot() else { return false };
+        let step = self.measured.step;
         let size = snapshot.nodes.len() + snapshot.tensors.len();
-        self.next_snapshot = self.step + REVIEW_EVERY + (size / OBJECTS_PER_STEP) as u64;
-        self.examined = trends.keys().copied().collect();
-        let sites = self.sites(subject).to_vec();
-        let blame = Blame::new(&sites, snapshot);
+        let examined = self.measured.trends.keys().copied().collect();
+        self.snapshots = Snapshots { examined, not_before: step + REVIEW_EVERY + (size / OBJECTS_PER_STEP) as u64 };
 
-        let mut leaks: Vec<(Leak, Vec<Place>)> = Vec::new();
-        for leak in mechanism::leaks(snapshot, trends, &sites) {
-            let places = blame.places(&leak.culprits, &mut self.sources);
-            let is_twin = |(other, at): &&mut (Leak, Vec<Place>)| {
-                other.mechanism.kind().is_graph() == leak.mechanism.kind().is_graph() && at.first() == places.first()
-            };
-            match leaks.iter_mut().find(is_twin) {
-                Some((twin, at)) => {
-                    twin.series.extend(leak.series);
-                    at.extend(places.into_iter().filter(|place| !at.contains(place)).collect::<Vec<_>>());
-                }
-                None => leaks.push((leak, places)),
-            }
+        let leaks = detectors::explain(&self.detectors, &snapshot, &self.measured, &self.sites);
+        let kept = self.cases.take_leaks(leaks, &snapshot, &self.sites);
+        self.notes.take(&snapshot, &self.sites, &self.measured, self.language, subject);
+        drop(snapshot);
+        for detector in self.cases.confirm(step, &kept, &self.budget, subject) {
+            self.detectors[detector].begin_look(&self.measured);
         }
-
-        let mut seen = Vec::new();
-        for (leak, places) in leaks {
-            let known = self.cases.iter().position(|case| !seen.contains(&case.finding.id) && case.is(&leak, &places));
-            let index = known.unwrap_or_else(|| {
-                self.open_case();
-                self.cases.len() - 1
-            });
-            let case = &mut self.cases[index];
-            seen.push(case.finding.id);
-            case.update(&leak, places, &mut self.sources);
-            if ripe.contains(&case.finding.id) {
-                match subject.holder(&leak.kept) {
-                    Holder::Variable { filled: Some(filled), .. }
-                        if (SOON_FULL..1.0).contains(&filled) && leak.mechanism != Mechanism::Chain =>
-                    {
-                        let filling = (self.step - case.finding.since_step) as f64 / filled;
-                        case.bounded_until = case.finding.since_step + (filling * 1.5) as u64 + 8 * REVIEW_EVERY;
-                    }
-                    holder => case.set_holder(holder, &mut self.sources),
-                }
-            }
-        }
-        self.cases.retain(|case| {
-            seen.contains(&case.finding.id) || case.toggled_at.is_some() || case.mechanism == Mechanism::Host
-        });
-        for case in self.cases.iter_mut().filter(|case| ripe.contains(&case.finding.id)) {
-            if self.step >= case.bounded_until {
-                case.finding.status = Status::Growing;
-                case.finding.confirmed_step = Some(self.step);
-                self.looking_at_host |= case.mechanism == Mechanism::Host;
-            }
-        }
-        self.take_notes(snapshot, trends, subject);
+        self.follow_cases(fixes);
+        true
     }
 
-    fn take_notes(&mut self, snapshot: &Snapshot, trends: &Trends, subject: &dyn Subject) {
-        self.next_notes = self.next_notes.max(self.step * 2);
-        let is_leaking = |site: SiteId| trends.keys().any(|series| series.1 == site);
-        let is_finished = |site| !is_leaking(site) && subject.backward_lag(site).is_none_or(|lag| lag == 0);
-        let held_over = notes::held_over(snapshot, &self.sites, is_finished);
-        let no_gradient = self.last_backward.and_then(|_| notes::no_gradient(snapshot, &self.sites, is_leaking));
-        let pinned = notes::pinned_storage(snapshot, &self.sites, self.language);
-        self.notes = [no_gradient, pinned, held_over].into_iter().flatten().collect();
+    /// Whether lasting growth has had to wait for time, so that the verdict is not in.
+    pub fn is_behind(&self) -> bool {
+        let is_lasting = |counter| self.measured.trends[counter].lasting;
+        self.budget.is_spent() && (self.cases.any_in(Stage::Due) || self.unexamined().any(is_lasting))
     }
 
-    fn look_for_host_line(&mut self, subject: &mut dyn Subject) {
-        if !self.looking_at_host {
-            return;
-        }
-        if let HostLook::Done(line) = subject.host_line() {
-            self.looking_at_host = false;
-            let places = line.map(|line| Place { file: Some(line.file), line: Some(line.line), ..Place::default() });
-            if let Some(case) = self.cases.iter_mut().find(|case| case.mechanism == Mechanism::Host) {
-                case.set_places(places.into_iter().collect(), &mut self.sources);
-            }
-        }
+    pub fn notes(&self) -> Vec<Note> {
+        let fragmentation = self.measured.memory.fragmentation(self.measured.step, self.measured.span());
+        self.notes.all.iter().cloned().chain(fragmentation).collect()
     }
 
-    /// Words each case's advice, and lists its safe fixes.
-    fn advise(&mut self, subject: &dyn Subject) {
-        let on_accelerator = self.memory.accelerator_grows(self.step, self.span());
-        for index in 0..self.cases.len() {
-            let finding = &self.cases[index].finding;
-            let is_safe = |fix| matches!(self.safety(fix, &finding.sites, subject), Safety::Safe { .. });
-            let (detach, no_grad) = (is_safe(FixKind::Detach), is_safe(FixKind::NoGrad));
-            let offered = [(FixKind::Detach, detach), (FixKind::NoGrad, no_grad)];
-            let case = &mut self.cases[index];
-            // Gradients are made inside backward, where grad mode is not ours to switch.
-            let can_work = |fix| fix == FixKind::Detach || case.mechanism != Mechanism::GradientCycle;
-            let offered = offered.into_iter().filter(|&(fix, is_safe)| is_safe && can_work(fix)).map(|(fix, _)| fix);
-            case.finding.fixes = if case.finding.kind.is_graph() { offered.collect() } else { Vec::new() };
-            let language = self.language;
-            case.advise(Circumstances { language, feeds_loss: !no_grad, feeds_later_loss: !detach, on_accelerator });
-        }
+    fn catch_up_on_sites(&mut self, subject: &mut dyn Subject) {
+        self.sites.extend(subject.sites_from(self.sites.len()));
+    }
+
+    /// What switching a fix needs, with every site so far.
+    pub fn context<'a>(&'a mut self, subject: &'a mut dyn Subject) -> Context<'a> {
+        self.catch_up_on_sites(subject);
+        let Self { sites, cases, measured, detectors, .. } = self;
+        Context { sites, cases, measured, detectors, subject }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.measured.heap_bytes() + self.detectors.iter().map(|detector| detector.heap_bytes()).sum::<usize>()
     }
 }

@@ -4,6 +4,8 @@ use std::rc::Rc;
 
 use leaktop_protocol::site::SiteId;
 
+use crate::policy::pace::OLD_AGE;
+
 /// The newest live objects, up to a bound.
 #[derive(Debug, Default)]
 pub struct Snapshot {
@@ -85,7 +87,7 @@ pub struct Storage {
 impl Snapshot {
     /// Whether something born in step `born` has outlived the step after its own.
     pub fn is_old(&self, born: u64) -> bool {
-        born + 2 <= self.step
+        born + OLD_AGE <= self.step
     }
 
     /// The nodes that no other node points to. Something outside the graph keeps each of them alive.

@@ -1,107 +1,53 @@
 // libtorch's operator callbacks. They run for every operator, so they decide quickly and keep no state but the thread's.
 #pragma once
 
-#include <ATen/SparseCsrTensorImpl.h>
-#include <ATen/SparseTensorImpl.h>
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
+#include <algorithm>
+#include <atomic>
 #include <exception>
 #include <string_view>
 
-#include "refs.h"
+#include "sightings.h"
 
 namespace leaktop {
 
 inline const Hooks* hooks = nullptr;
+inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0;
 
 struct ThreadState {
   const at::RecordFunction* outermost;
-  bool watched;
-  bool grad_suspended;
+  // The custom Function that was called with grad mode on, and whose forward is running.
+  const at::RecordFunction* function;
+  Treatment treatment;
 };
 inline thread_local ThreadState this_thread{};
 
-// The objects behind an operator's inputs or outputs.
-class Sightings {
- public:
-  Sightings(bool inner, bool in_place) : inner_(inner), in_place_(in_place) {}
-
-  c10::SmallVector<Sighting, 12> all;
-  bool any_requires_grad = false;
-
-  void add(const c10::IValue& value) {
-    if (value.isTensor()) {
-      add(value.toTensor());
-    } else if (value.isList()) {
-      for (const auto& item : value.toListRef()) {
-        if (!item.isTensor() && !item.isNone()) break;
-        add(item);
-      }
-    }
-  }
-
- private:
-  void add(const at::Tensor& tensor) {
-    if (!tensor.defined() || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return;
-    // A new result has two owners here: the caller and libtorch's record of the call.
-    const bool is_found = in_place_ || tensor.use_count() > 2;
-    const bool has_history = add_with_node(tensor, inner_, is_found);
-    // A node shares the storage of the results that it saves, so there sharing is no sign of age.
-    may_be_saved_ = may_be_saved_ || (has_history && !view_meta(tensor));
-    any_requires_grad = any_requires_grad || tensor.unsafeGetTensorImpl()->requires_grad();
-    add_storages(tensor, is_found);
-    if (auto* view = view_meta(tensor)) {
-      // Writing through a view changes the history of its base.
-      if (has_history) add_with_node(view->get_backward_view().base_, true, in_place_);
-      // libtorch would refuse a later write to a view made under no_grad, which the program did not ask for.
-      using torch::autograd::CreationMeta;
-      if (this_thread.grad_suspended && view->get_creation_meta() == CreationMeta::NO_GRAD_MODE) {
-        view->set_creation_meta(CreationMeta::DEFAULT);
-      }
-    }
-  }
-
-  bool add_with_node(const at::Tensor& tensor, bool inner, bool is_found) {
-    const NodePtr* node = stored_grad_fn(tensor);
-    const bool carries_grad = !node && (tensor.is_floating_point() || tensor.is_complex());
-    all.push_back({make_ref<WeakTensor>(tensor.getIntrusivePtr()), Kind::Tensor, inner, is_found, carries_grad});
-    if (node) all.push_back({make_ref<WeakNode>(*node), Kind::Node, inner, false, false});
-    return node != nullptr;
-  }
-
-  void add_storages(const at::Tensor& tensor, bool is_found) {
-    c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-    if (impl->key_set().has_all(c10::DispatchKeySet(c10::DispatchKey::Sparse))) {
-      if (auto* coo = dynamic_cast<at::SparseTensorImpl*>(impl)) {
-        for (const auto& part : {coo->indices(), coo->values()}) add_storages(part, is_found);
-      }
-    } else if (impl->key_set().has_all(c10::DispatchKeySet(c10::DispatchKey::SparseCsr))) {
-      if (auto* csr = dynamic_cast<at::SparseCsrTensorImpl*>(impl)) {
-        for (const auto& part : {csr->compressed_indices(), csr->plain_indices(), csr->values()}) add_storages(part, is_found);
-      }
-    } else if (const c10::Storage& storage = impl->unsafe_storage()) {
-      // A weak reference made from a borrowed strong one: a real copy could wake the storage's Python object.
-      auto borrowed = c10::intrusive_ptr<c10::StorageImpl>::reclaim(storage.unsafeGetStorageImpl());
-      const bool maybe_older = is_found || (!storage.unique() && !may_be_saved_);
-      all.push_back({make_ref<WeakStorage>(borrowed), Kind::Storage, inner_, maybe_older, false});
-      borrowed.release();
-    }
-  }
-
-  bool inner_, in_place_;
-  bool may_be_saved_ = false;
-};
-
 inline bool is_backward_node(std::string_view name) { return name.starts_with("autograd::engine::evaluate_function"); }
+
+// Gives whether `node` is the accumulator of a leaf that can be held.
+inline bool find_leaf(Node* node, Leaf* leaf) {
+  // Accumulators are the nodes with the highest sequence number, which is cheaper to test than their type.
+  if (!node || node->sequence_nr() != UINT64_MAX) return false;
+  auto* accumulator = dynamic_cast<torch::autograd::AccumulateGrad*>(node);
+  if (!accumulator || !accumulator->variable.defined()) return false;
+  c10::TensorImpl* impl = accumulator->variable.unsafeGetTensorImpl();
+  if (!is_holdable(*impl)) return false;
+  const c10::VariableVersion& counter = impl->version_counter();
+  *leaf = {make_ref<WeakTensor>(accumulator->variable.getIntrusivePtr()), impl->unsafe_storage().unsafeGetStorageImpl(),
+           impl->is_inference() ? 0 : counter.current_version()};
+  return true;
+}
 
 inline void begin_node() {
   const NodePtr node = torch::autograd::get_current_node();
-  // Accumulators are the nodes with the highest sequence number, which is cheaper to test than their type.
-  auto* accumulator = node && node->sequence_nr() == UINT64_MAX
-                          ? dynamic_cast<torch::autograd::AccumulateGrad*>(node.get())
-                          : nullptr;
-  hooks->begin_node(make_ref<WeakNode>(node), accumulator ? accumulator->variable.unsafeGetTensorImpl() : nullptr);
+  Leaf leaf;
+  if (guarded([&] { return find_leaf(node.get(), &leaf); })) {
+    hooks->begin_accumulator(&leaf);
+  } else {
+    hooks->begin_node(make_ref<WeakNode>(node));
+  }
 }
 
 // The engine's ranges and custom Functions share the operators' scope. Taken for operators, they would hide what runs inside them.
@@ -113,15 +59,21 @@ inline std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& c
     begin_node();
   } else if (name.starts_with("aten::") || (!name.starts_with("profiler::") && call.operator_name())) {
     const bool grad_mode = c10::GradMode::is_enabled();
-    const Verdict verdict = hooks->begin(name.data(), reinterpret_cast<uintptr_t>(&call), grad_mode);
-    thread = {&call, verdict != Verdict::Ignore, verdict == Verdict::WatchWithoutGrad};
-    if (thread.grad_suspended) c10::GradMode::set_enabled(false);
+    thread.treatment = hooks->begin(name.data(), reinterpret_cast<uintptr_t>(&call), grad_mode, thread.function);
+    thread.outermost = &call;
+    if (thread.treatment == Treatment::WatchWithoutGrad) c10::GradMode::set_enabled(false);
+  } else if (!thread.function && call.seqNr() >= 0 && c10::GradMode::is_enabled()) {
+    thread.function = &call;
   }
   return nullptr;
 }
 
 inline void report_outputs(const at::RecordFunction& call, bool outermost) noexcept {
-  Sightings sightings(!outermost, std::string_view(call.name()).ends_with('_'));
+  const bool in_place = std::string_view(call.name()).ends_with('_');
+  Sightings sightings({.inner = !outermost,
+                       .in_place = in_place,
+                       .grad_suspended = this_thread.treatment == Treatment::WatchWithoutGrad,
+                       .with_bases = in_place && input_callback.load(std::memory_order_relaxed)});
   guarded([&] {
     for (const auto& output : call.outputs()) sightings.add(output);
     return true;
@@ -131,15 +83,17 @@ inline void report_outputs(const at::RecordFunction& call, bool outermost) noexc
 
 inline void on_end(const at::RecordFunction& call, at::ObserverContext*) {
   ThreadState& thread = this_thread;
+  const bool watched = thread.treatment != Treatment::Ignore;
   if (thread.outermost == &call) {
-    if (thread.grad_suspended) c10::GradMode::set_enabled(true);
-    const bool watched = thread.watched;
+    if (thread.treatment == Treatment::WatchWithoutGrad) c10::GradMode::set_enabled(true);
     if (watched) report_outputs(call, true);
-    thread = {};
+    thread.outermost = nullptr;
     if (watched) hooks->end(call.outputs().empty() && std::uncaught_exceptions() > 0);
+  } else if (thread.function == &call) {
+    thread.function = nullptr;
   } else if (!thread.outermost) {
     if (is_backward_node(call.name())) hooks->end_node();
-  } else if (thread.watched && !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)) {
+  } else if (watched && !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)) {
     // The parts of a composite operator can be saved for backward. Below autograd, nothing outlives its operator.
     report_outputs(call, false);
   }
@@ -147,43 +101,62 @@ inline void on_end(const at::RecordFunction& call, at::ObserverContext*) {
 
 // A callback of its own, since asking for inputs slows every operator. It runs after on_start.
 inline std::unique_ptr<at::ObserverContext> on_inputs(const at::RecordFunction& call) {
-  if (this_thread.outermost != &call || !this_thread.watched) return nullptr;
-  Sightings sightings(false, true);
+  if (this_thread.outermost != &call || this_thread.treatment == Treatment::Ignore) return nullptr;
+  Sightings sightings({.in_place = true});
+  size_t of_first_input = 0;
   guarded([&] {
-    for (const auto& input : call.inputs()) sightings.add(input);
+    for (const auto& input : call.inputs()) {
+      sightings.add(input);
+      if (&input == call.inputs().begin()) of_first_input = sightings.all.size();
+    }
     return true;
   });
-  hooks->inputs(sightings.all.data(), sightings.all.size(), sightings.any_requires_grad);
+  hooks->inputs(sightings.all.data(), sightings.all.size(), of_first_input, sightings.any_requires_grad);
   return nullptr;
 }
 
-inline void set_callback(at::CallbackHandle& handle, bool on, at::RecordFunctionCallback callback) noexcept {
+inline void set_callback(std::atomic<at::CallbackHandle>& handle, bool on, at::RecordFunctionCallback callback) noexcept {
   guarded([&] {
     if (on && !handle) handle = at::addGlobalCallback(callback.scopes({at::RecordScope::FUNCTION}));
-    if (!on && handle) at::removeCallback(std::exchange(handle, 0));
+    if (!on && handle) at::removeCallback(handle.exchange(0));
     return true;
   });
 }
 
 // Null stops watching. Operators that have already begun still end through the old hooks.
 inline void watch(const Hooks* given) noexcept {
-  static at::CallbackHandle handle = 0;
   if (given) hooks = given;
-  set_callback(handle, given != nullptr, at::RecordFunctionCallback(on_start, on_end).needsOutputs(true));
+  set_callback(output_callback, given != nullptr, at::RecordFunctionCallback(on_start, on_end).needsOutputs(true));
 }
 
 inline void watch_inputs(bool on) noexcept {
-  static at::CallbackHandle handle = 0;
-  set_callback(handle, on, at::RecordFunctionCallback(on_inputs).needsInputs(true));
+  set_callback(input_callback, on, at::RecordFunctionCallback(on_inputs).needsInputs(true));
 }
 
-// Turns libtorch's callback path off on this thread, unless a profiler is using it. Gives whether it is now off.
-inline bool silence_thread(bool silent) noexcept {
-  return guarded([&] {
-    if (silent && (at::hasThreadLocalCallbacks() || !at::isRecordFunctionEnabled())) return false;
-    at::enableRecordFunction(!silent);
-    return silent;
+// Affects every thread, but no callback other than ours.
+inline void suspend_callbacks(bool suspended) noexcept {
+  guarded([&] {
+    for (const at::CallbackHandle handle : {output_callback.load(), input_callback.load()}) {
+      if (handle) suspended ? at::disableCallback(handle) : at::reenableCallback(handle);
+    }
+    return true;
   });
+}
+
+// Whether a profiler, of this thread or of all, would see an operator that this thread runs now.
+inline bool is_profiled() noexcept {
+  return guarded([&] {
+    const auto active = at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+    const auto is_other = [](const auto& callback) { return callback.start_ != on_start && callback.start_ != on_inputs; };
+    return active && std::ranges::any_of(active->callbacks_, is_other);
+  });
+}
+
+// Sets this thread's switch for all callbacks, and gives its previous state.
+inline bool set_recording(bool on) noexcept {
+  const bool was_on = at::isRecordFunctionEnabled();
+  at::enableRecordFunction(on);
+  return was_on;
 }
 
 }  // namespace leaktop

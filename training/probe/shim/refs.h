@@ -56,12 +56,6 @@ inline bool is_alive(Kind kind, const Ref* ref) noexcept {
   return with_weak(kind, ref, [](auto& weak) { return !weak.expired(); });
 }
 
-// Whether it is dead and owns nothing more. A subclass of TensorImpl may own tensors until its destructor runs.
-inline bool is_shell(Kind kind, const Ref* ref) noexcept {
-  if (kind == Kind::Node || is_alive(kind, ref)) return false;
-  return kind == Kind::Storage || typeid(*static_cast<c10::TensorImpl*>(ref->object)) == typeid(c10::TensorImpl);
-}
-
 inline Ref copy(Kind kind, const Ref* ref) noexcept {
   return with_weak(kind, ref, [](auto& weak) { return make_ref<std::decay_t<decltype(weak)>>(weak); });
 }
@@ -83,6 +77,14 @@ inline torch::autograd::DifferentiableViewMeta* view_meta(const at::TensorBase& 
   auto* meta = static_cast<torch::autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
   auto* view = meta && meta->is_view_ ? static_cast<torch::autograd::DifferentiableViewMeta*>(meta) : nullptr;
   return view && view->has_bw_view() ? view : nullptr;
+}
+
+inline Device device_of(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
+
+inline StorageSize size_of(c10::StorageImpl& storage) {
+  const c10::DataPtr& data = storage._mutable_data_ptr_no_checks();
+  // Meta, fake and wrapper tensors report sizes of memory that does not exist.
+  return {data.get() && !data.device().is_meta() ? storage.nbytes() : 0, device_of(data.device())};
 }
 
 // Runs `body`, and gives false if it throws: no exception may reach Rust.

@@ -1,4 +1,8 @@
 // What the probe asks of libtorch, behind one C function table. The logic is in Rust.
+
+// This one compiles only if it comes before LegacyBatchedTensorImpl.h, which the others include.
+#include <ATen/functorch/BatchedTensorImpl.h>
+
 #include <ATen/core/Tensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <torch/csrc/api/include/torch/version.h>
@@ -11,20 +15,14 @@ namespace {
 
 using torch::autograd::AutogradMeta;
 
-Device device_of(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
-
 void give(std::string_view text, void* sink, TakeText take) { take(sink, text.data(), text.size()); }
 
-// A weak reference keeps the StorageImpl's memory valid, so its fields can be read without owning it.
-bool storage_size(const Ref* ref, uint64_t* bytes, Device* device) noexcept {
-  return is_alive(Kind::Storage, ref) && guarded([&] {
-           auto* storage = static_cast<c10::StorageImpl*>(ref->object);
-           const c10::DataPtr& data = storage->_mutable_data_ptr_no_checks();
-           // Meta, fake and wrapper tensors report sizes of memory that does not exist.
-           *bytes = data.get() && !data.device().is_meta() ? storage->nbytes() : 0;
-           *device = device_of(data.device());
-           return true;
-         });
+bool storage_size(const Ref* ref, StorageSize* size) noexcept {
+  return guarded([&] {
+    const auto storage = Borrowed<WeakStorage>(ref)->lock();
+    if (storage) *size = size_of(*storage);
+    return static_cast<bool>(storage);
+  });
 }
 
 bool grad_fn(const Ref* ref, Ref* node) noexcept {
@@ -42,6 +40,10 @@ void next_nodes(const Ref* ref, void* sink, TakeRef take) noexcept {
       if (edge.function) take(sink, make_ref<WeakNode>(edge.function));
     }
   }
+}
+
+bool leaf(const Ref* ref, Leaf* leaf) noexcept {
+  return guarded([&] { return find_leaf(lock_node(ref).get(), leaf); });
 }
 
 template <class Pointer>
@@ -130,14 +132,14 @@ void empty_bin(void* bin) noexcept { delete static_cast<Bin*>(bin); }
 
 void device_name(Device device, void* sink, TakeText take) noexcept {
   guarded([&] {
-    give(c10::Device(static_cast<c10::DeviceType>(device.type), device.index).str(), sink, take);
+    give(c10::Device(static_cast<c10::DeviceType>(device.kind), device.index).str(), sink, take);
     return true;
   });
 }
 
 bool allocator(Device device, AllocatorFacts* facts) noexcept {
   return guarded([&] {
-    auto* allocator = c10::getDeviceAllocator(static_cast<c10::DeviceType>(device.type));
+    auto* allocator = c10::getDeviceAllocator(static_cast<c10::DeviceType>(device.kind));
     if (!allocator->initialized()) return false;
     const auto stats = allocator->getDeviceStats(device.index);
     const auto now = [](const auto& stat) { return static_cast<uint64_t>(stat[0].current); };
@@ -148,8 +150,26 @@ bool allocator(Device device, AllocatorFacts* facts) noexcept {
 }
 
 constexpr Table kTable{
-    TORCH_VERSION, watch,      watch_inputs, silence_thread, is_alive, is_shell, copy,      storage_size, release,
-    grad_fn,       next_nodes, tensor_facts, node_facts,     digest,   cut,      empty_bin, device_name,  allocator,
+    .torch_version = TORCH_VERSION,
+    .watch = watch,
+    .watch_inputs = watch_inputs,
+    .suspend_callbacks = suspend_callbacks,
+    .is_profiled = is_profiled,
+    .set_recording = set_recording,
+    .is_alive = is_alive,
+    .copy = copy,
+    .release = release,
+    .next_nodes = next_nodes,
+    .digest = digest,
+    .storage_size = storage_size,
+    .grad_fn = grad_fn,
+    .leaf = leaf,
+    .tensor_facts = tensor_facts,
+    .node_facts = node_facts,
+    .cut = cut,
+    .empty_bin = empty_bin,
+    .device_name = device_name,
+    .allocator = allocator,
 };
 
 }  // namespace

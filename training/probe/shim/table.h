@@ -1,4 +1,4 @@
-// The C interface between the shim and the probe. src/shim/table.rs mirrors it field by field.
+// The C interface between the shim and the probe. src/shim/table.rs mirrors it, and a test there compares the layouts.
 #pragma once
 
 #include <cstddef>
@@ -14,24 +14,44 @@ struct Ref {
   void* owner;
 };
 
-// An object that an operator touched. The receiver owns the reference.
-struct Sighting {
-  Ref ref;
-  Kind kind;
-  bool inner;        // The program never got this tensor: it lives inside an operator or behind a view.
-  bool maybe_older;  // The operator may have found it rather than made it.
-  bool carries_grad; // A tensor that could have had a history, but has none.
+struct Device {
+  int8_t kind;
+  int8_t index;
 };
 
-enum class Verdict : uint8_t { Ignore, Watch, WatchWithoutGrad };
+struct StorageSize {
+  uint64_t bytes;
+  Device device;
+};
 
-// The probe's callbacks. Only outermost operators begin and end.
+// An object that an operator touched. The receiver owns the reference.
+struct Sighting {
+  Ref reference;
+  StorageSize size;  // Of a storage.
+  Kind kind;
+  bool inner;         // The program never got this tensor: it lives inside an operator or behind a view.
+  bool maybe_older;   // The operator may have found it rather than made it.
+  bool carries_grad;  // A tensor that could have had a history, but has none.
+  bool is_written;    // A storage that the operator changed in place.
+};
+
+// The tensor behind an accumulator. The receiver owns the reference.
+struct Leaf {
+  Ref tensor;
+  const void* storage;
+  uint32_t version;
+};
+
+enum class Treatment : uint8_t { Ignore, Watch, WatchWithoutGrad };
+
+// The probe's callbacks. Only outermost operators begin and end. An accumulator ends like any other node.
 struct Hooks {
-  Verdict (*begin)(const char* name, uintptr_t stack_depth, bool grad_mode);
-  void (*inputs)(const Sighting* sightings, size_t count, bool any_requires_grad);
+  Treatment (*begin)(const char* name, uintptr_t stack_depth, bool grad_mode, bool in_custom_function);
+  void (*inputs)(const Sighting* sightings, size_t count, size_t of_first_input, bool any_requires_grad);
   void (*outputs)(const Sighting* sightings, size_t count, bool outermost);
   void (*end)(bool failed);
-  void (*begin_node)(Ref node, const void* leaf);
+  void (*begin_node)(Ref node);
+  void (*begin_accumulator)(const Leaf* leaf);
   void (*end_node)();
 };
 
@@ -39,11 +59,6 @@ struct Hooks {
 using TakeText = void (*)(void* sink, const char* text, size_t length);
 using TakeRef = void (*)(void* sink, Ref ref);
 using TakeWord = void (*)(void* sink, uintptr_t word);
-
-struct Device {
-  int8_t type;
-  int8_t index;
-};
 
 struct TensorFacts {
   int64_t shape[8];
@@ -73,21 +88,24 @@ struct Table {
   const char* torch_version;
   void (*watch)(const Hooks* hooks);
   void (*watch_inputs)(bool on);
-  bool (*silence_thread)(bool silent);
+  void (*suspend_callbacks)(bool suspended);
+  bool (*is_profiled)();
+  bool (*set_recording)(bool on);
 
   // These never touch a strong reference, so they run no Python code.
   bool (*is_alive)(Kind kind, const Ref* ref);
-  bool (*is_shell)(Kind kind, const Ref* ref);
   Ref (*copy)(Kind kind, const Ref* ref);
-  bool (*storage_size)(const Ref* storage, uint64_t* bytes, Device* device);
 
   void (*release)(Kind kind, Ref* ref);
-  bool (*grad_fn)(const Ref* tensor, Ref* node);
   void (*next_nodes)(const Ref* node, void* sink, TakeRef take);
+
+  // These read or change what an operator may be writing, so no other thread may be in one.
+  bool (*digest)(const Ref* tensor, uint64_t* digest);
+  bool (*storage_size)(const Ref* storage, StorageSize* size);
+  bool (*grad_fn)(const Ref* tensor, Ref* node);
+  bool (*leaf)(const Ref* node, Leaf* leaf);
   bool (*tensor_facts)(const Ref* tensor, TensorFacts* facts, void* sink, TakeText take_dtype);
   bool (*node_facts)(const Ref* node, NodeFacts* facts, void* sink, TakeText take_name, TakeWord take_saved);
-  bool (*digest)(const Ref* tensor, uint64_t* digest);
-
   // `cut` moves a tensor's history into a bin, and `empty_bin` frees it.
   bool (*cut)(const Ref* tensor, void** bin);
   void (*empty_bin)(void* bin);

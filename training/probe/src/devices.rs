@@ -1,6 +1,7 @@
 //! The memory of each device: the ledger's tensors, the allocator's blocks and the driver's totals.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use leaktop_protocol::event::DeviceSample;
 use leaktop_protocol::site::SiteId;
@@ -65,24 +66,43 @@ struct Failures {
     latest: Option<Failure>,
 }
 
-/// Notices that a CUDA device has run out of memory.
+/// Notices that a CUDA device has refused memory. The program may well catch that and go on.
 #[derive(Default)]
-pub struct OutOfMemory(Mutex<Failures>);
+pub struct OutOfMemory {
+    failures: Mutex<Failures>,
+    /// Whether the latest operator, on any thread, failed for want of device memory.
+    is_latest: AtomicBool,
+}
 
 impl OutOfMemory {
-    /// Call it when something has failed, with the site of the operator if it was one.
-    pub fn check(&self, site: Option<SiteId>) {
+    /// `failed_at` is the operator's site if it has thrown.
+    pub fn operator_ended(&self, failed_at: Option<SiteId>) {
+        let is_refused = failed_at.is_some() && self.check(failed_at);
+        if self.is_latest.load(Relaxed) != is_refused {
+            self.is_latest.store(is_refused, Relaxed);
+        }
+    }
+
+    /// Call it when something has failed. Gives whether an allocator has refused a request since the last call.
+    pub fn check(&self, site: Option<SiteId>) -> bool {
         let devices = (0..i8::MAX).map(|index| Device { kind: Device::CUDA, index });
+        let mut is_new = false;
         for (device, facts) in devices.map_while(|device| Some((device, shim::allocator(device)?))) {
-            let mut failures = self.0.lock();
+            let mut failures = self.failures.lock();
             if failures.counted.insert(device, facts.failures).unwrap_or_default() < facts.failures {
-                failures.latest = Some(Failure { device, facts, site });
+                (failures.latest, is_new) = (Some(Failure { device, facts, site }), true);
             }
         }
+        is_new
+    }
+
+    /// Whether an operator was refused memory in this step, and none has run since.
+    pub fn ended_last_operator(&self) -> bool {
+        self.is_latest.load(Relaxed) && self.failures.lock().latest.is_some()
     }
 
     /// The latest failure since the last call.
     pub fn take(&self) -> Option<Failure> {
-        self.0.lock().latest.take()
+        self.failures.lock().latest.take()
     }
 }

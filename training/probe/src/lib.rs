@@ -3,28 +3,32 @@
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 //! All of the project's `unsafe` is in its `shim` and `system` modules.
 
+mod config;
 mod devices;
 mod engine;
-mod fixes;
-mod gauges;
-mod inspection;
+mod gate;
 mod ledger;
 mod observer;
-mod outbox;
 mod runtime;
 mod shim;
 mod sites;
 mod system;
+mod trace;
 mod watch;
 
+pub use config::{Config, Summary};
+pub use observer::mute::muted;
 pub use observer::scope::Scope;
-pub use runtime::{Interpreter, Runtime, Trace};
+pub use runtime::{Interpreter, ModuleCalls, Runtime, StackKey, Stacks};
 pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};
-pub use system::heap::{malloc_bytes, report_viewer_heap};
+pub use system::deferral::with_handlers_deferred;
+pub use system::frame::frame_reader;
+pub use system::heap::{bytes_in_use, malloc_bytes, report_viewer_heap};
 pub use system::host::{host_free, rss};
 pub use system::nvml::describe_gpus;
 pub use system::process::{at_exit, die_with_parent};
 pub use system::signals::{HeldSignals, is_signal_ignored, spawn_thread, with_signals_blocked};
-pub use watch::{Config, Link, StartError, Summary, Watch};
+pub use trace::Trace;
+pub use watch::{Link, StartError, Watch};

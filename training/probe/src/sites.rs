@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use leaktop_diagnosis::FixId;
 use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
 use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 
-use crate::runtime::Trace;
+use crate::system::python;
+use crate::system::signals::spawn_thread;
 use crate::system::stack::Symboliser;
+use crate::trace::Trace;
 
 /// A diagnosis or a fix waits this long for lines, and then does without.
 const SYMBOL_PATIENCE: Duration = Duration::from_secs(30);
@@ -17,9 +20,6 @@ const SYMBOL_PATIENCE: Duration = Duration::from_secs(30);
 const OVERFLOW: SiteId = MAX_SITES as SiteId - 1;
 /// About the heap that one site takes, here and in its copies.
 const SITE_BYTES: usize = 2048;
-
-/// Numbers the fixes of a run, from 1.
-pub type FixId = u32;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Stack {
@@ -76,7 +76,7 @@ impl Sites {
         let adopted = sites.id(Self::nowhere("before the monitor"));
         debug_assert_eq!(adopted, ADOPTED);
         let shared = Arc::clone(&sites);
-        crate::spawn_thread("lines", move || shared.describe_all())?;
+        spawn_thread("lines", move || shared.describe_all())?;
         Ok(sites)
     }
 
@@ -157,10 +157,11 @@ impl Sites {
 
     /// Waits until every site so far has its lines.
     pub fn await_lines(&self) {
-        let mut table = self.table.lock();
-        let wanted = table.origins.len();
+        let wanted = self.count();
         let is_pending = |table: &mut Table| table.described.len() < wanted && !table.is_closed;
-        self.changed.wait_while_for(&mut table, is_pending, SYMBOL_PATIENCE);
+        if self.described.load(Relaxed) < wanted {
+            python::unlocked(|| self.changed.wait_while_for(&mut self.table.lock(), is_pending, SYMBOL_PATIENCE));
+        }
     }
 
     /// The sites from id `known` on whose lines have been found.

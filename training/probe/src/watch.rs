@@ -4,22 +4,25 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use flume::{Receiver, Sender};
-use leaktop_protocol::command::{Command, FixPlan};
-use leaktop_protocol::event::{End, Ending, Event, Sample, Start};
-use leaktop_protocol::finding::Diagnosis;
+use leaktop_protocol::command::Command;
+use leaktop_protocol::event::{End, Ending, Event};
 use parking_lot::Mutex;
 
-use crate::engine::{Engine, Said};
+use crate::config::{Config, Summary};
+use crate::engine::{Annotations, Engine, QUEUE_LENGTH};
+use crate::observer::mute::muted;
 use crate::observer::scope::Scope;
-use crate::observer::{self, Observer};
-use crate::outbox::{Outbox, QUEUE_LENGTH};
+use crate::observer::{Observer, callbacks};
 use crate::runtime::Runtime;
 use crate::shim;
 use crate::sites::Sites;
-use crate::system::process;
+use crate::system::{process, python};
 
+/// A program that still trains this long after the user's SIGINT has lost it.
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(1);
 /// Further scalars are ignored, so that names made up per step cannot make the monitor a leak.
 const MOST_SCALARS: usize = 64;
 
@@ -28,40 +31,12 @@ thread_local! {
     static IS_IN_ENGINE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// How to watch.
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    /// The scenario, script or executable.
-    pub program: String,
-    /// The rank in a torch.distributed job.
-    pub rank: Option<u32>,
-    /// The `--fix` options.
-    pub fixes: Vec<FixPlan>,
-    /// Apply those even where they would change training.
-    pub insist: bool,
-    /// Ask NVML for the device's totals.
-    pub nvml: bool,
-    /// Put a digest of the parameters into samples. It waits for the device.
-    pub digest: bool,
-}
-
 /// The viewer's ends of the two channels.
 pub struct Link {
     /// Bounded. It closes after [`Event::End`].
     pub events: Receiver<Event>,
     /// Commands take effect at the next step boundary.
     pub commands: Sender<Command>,
-}
-
-/// The last word on a run.
-#[derive(Clone, Debug, Default)]
-pub struct Summary {
-    /// The final diagnosis.
-    pub diagnosis: Diagnosis,
-    /// The last completed step.
-    pub last: Option<Sample>,
-    /// How it ended.
-    pub end: End,
 }
 
 /// Why watching could not start.
@@ -79,7 +54,7 @@ pub enum StartError {
 pub struct Watch {
     observer: Arc<Observer>,
     engine: Arc<Mutex<Option<Engine>>>,
-    said: Mutex<Said>,
+    annotations: Mutex<Annotations>,
     summary: Mutex<Option<Summary>>,
     stop_requested: AtomicBool,
     is_finishing: AtomicBool,
@@ -92,29 +67,28 @@ impl Watch {
         if process::is_forked() {
             return Err(StartError::AlreadyWatching);
         }
-        let (language, sites) = (runtime.language(), Sites::start()?);
-        let Some(observer) = Observer::install(runtime, Arc::clone(&sites)) else {
-            sites.close();
+        let observer = Arc::new(Observer::new(runtime, Sites::start()?));
+        if !callbacks::install(&observer) {
+            observer.sites.close();
             return Err(StartError::AlreadyWatching);
-        };
+        }
         let (event_sender, events) = flume::bounded(QUEUE_LENGTH);
         let (commands, command_receiver) = flume::unbounded();
-        let mut outbox = Outbox::new(event_sender);
-        let (program, rank, torch) = (config.program.clone(), config.rank, shim::torch_version());
-        outbox.send(Event::Start(Start { program, language, pid: std::process::id(), rank, torch }));
-
-        let engine = Arc::new(Mutex::new(Some(Engine::new(Arc::clone(&observer), config, outbox, command_receiver))));
+        let engine = Engine::new(Arc::clone(&observer), config, event_sender, command_receiver);
+        let engine = Arc::new(Mutex::new(Some(engine)));
         let crowded = Arc::downgrade(&engine);
         observer.on_crowding.get_or_init(|| {
             Box::new(move || {
-                let dead = crowded.upgrade().and_then(|engine| engine.try_lock()?.as_mut().map(Engine::relieve));
+                let dead = crowded
+                    .upgrade()
+                    .and_then(|engine| engine.try_lock()?.as_mut().map(|engine| engine.process.absorb_early()));
                 drop(dead);
             })
         });
         let watch = Self {
             observer,
             engine,
-            said: Mutex::default(),
+            annotations: Mutex::default(),
             summary: Mutex::default(),
             stop_requested: AtomicBool::new(false),
             is_finishing: AtomicBool::new(false),
@@ -131,30 +105,35 @@ impl Watch {
         let mut engine = loop {
             match self.engine.try_lock() {
                 Some(engine) => break engine,
-                None => drop(self.observer.runtime.waiting(|| drop(self.engine.lock()))),
+                None => python::unlocked(|| drop(self.engine.lock())),
             }
         };
-        let result = catch_unwind(AssertUnwindSafe(|| observer::muted(|| work(&mut engine))));
+        let result = catch_unwind(AssertUnwindSafe(|| muted(|| work(&mut engine))));
         IS_IN_ENGINE.set(false);
-        result.map_err(|_| observer::give_up()).ok()
+        result.map_err(|_| callbacks::give_up()).ok()
     }
 
     /// Marks the end of a training step. It returns late while the viewer holds training.
     pub fn step(&self) {
+        callbacks::end_unwatched();
         self.with_engine(|engine| {
             let Some(engine) = engine.as_mut().filter(|_| !self.has_failed.load(Relaxed)) else { return };
-            if observer::has_failed() {
+            if callbacks::has_failed() {
                 self.has_failed.store(true, Relaxed);
-                self.observer.uninstall();
+                callbacks::uninstall(&self.observer);
                 return engine
                     .warn("leaktop has failed and stopped watching, and its fixes are off. Training goes on.".into());
             }
-            let said = {
-                let mut said = self.said.lock();
-                Said { scalars: said.scalars.clone(), passes: said.passes.take() }
+            let annotations = {
+                let mut annotations = self.annotations.lock();
+                Annotations {
+                    scalars: annotations.scalars.clone(),
+                    passes: annotations.passes.take(),
+                    warnings: std::mem::take(&mut annotations.warnings),
+                }
             };
-            engine.step(said, &|| self.is_finishing.load(Relaxed));
-            self.stop_requested.store(engine.stop_requested, Relaxed);
+            engine.step(annotations, &|| self.is_finishing.load(Relaxed));
+            self.stop_requested.store(engine.inbox.stop_requested, Relaxed);
         });
     }
 
@@ -164,7 +143,7 @@ impl Watch {
             return;
         }
         let value = value.is_finite().then_some(value);
-        let scalars = &mut self.said.lock().scalars;
+        let scalars = &mut self.annotations.lock().scalars;
         if let Some(known) = scalars.get_mut(name) {
             *known = value;
         } else if scalars.len() < MOST_SCALARS {
@@ -187,8 +166,15 @@ impl Watch {
         process::is_forked()
     }
 
+    /// How a program has ended that neither panicked nor annotations so: it may have returned an operator's error.
+    pub fn presumed_end(&self) -> End {
+        let is_full = !process::is_forked() && self.observer.out_of_memory.ended_last_operator();
+        End { ended: if is_full { Ending::OutOfMemory } else { Ending::Finished }, reason: None }
+    }
+
     /// Stops watching and closes the event stream. Later calls give the same summary.
     pub fn finish(&self, end: End) -> Summary {
+        callbacks::end_unwatched();
         self.is_finishing.store(true, Relaxed);
         let finished = self.with_engine(|engine| {
             if let Some(engine) = engine.take() {
@@ -206,18 +192,54 @@ impl Watch {
     /// Says how many forward passes the step in progress has had.
     pub fn set_passes(&self, passes: u64) {
         if !process::is_forked() {
-            self.said.lock().passes = Some(passes);
+            self.annotations.lock().passes = Some(passes);
         }
     }
 
-    /// Has this thread's operators bypass the probe, or not. Gives whether they now do.
-    pub fn silence_thread(&self, silent: bool) -> bool {
-        shim::silence_thread(silent)
+    /// Tells the user something at the next step boundary.
+    pub fn warn(&self, text: String) {
+        self.annotations.lock().warnings.push(text);
+    }
+
+    /// The steps complete.
+    pub fn steps(&self) -> u64 {
+        self.observer.step.load(Relaxed)
+    }
+
+    /// Leaves this thread's operators unwatched, until [`Watch::end_unwatched`] or the step's end. Gives whether it does.
+    pub fn begin_unwatched(&self) -> bool {
+        callbacks::begin_unwatched()
+    }
+
+    /// Watches this thread's operators again.
+    pub fn end_unwatched(&self) {
+        callbacks::end_unwatched();
+    }
+
+    /// Whether a profiler would see an operator that this thread runs now.
+    pub fn is_profiled(&self) -> bool {
+        shim::is_profiled()
+    }
+
+    /// Runs operators of the monitor's own, which neither it nor any profiler sees.
+    pub fn unrecorded<T>(&self, work: impl FnOnce() -> T) -> T {
+        shim::unrecorded(work)
+    }
+
+    /// Backward has refused to run from or to the tensors at these addresses. A fix may be why.
+    pub fn backward_failed(&self, addresses: &[usize]) {
+        addresses.iter().for_each(|&tensor| self.observer.taint.backward_needed(tensor));
+    }
+
+    /// Whether the user has interrupted training a while ago. It says so only once.
+    pub fn take_lost_interrupt(&self) -> bool {
+        let take = |engine: &mut Engine| engine.inbox.interrupted_at.take_if(|at| at.elapsed() >= INTERRUPT_PATIENCE);
+        self.stop_requested() && self.with_engine(|engine| engine.as_mut().and_then(take)).flatten().is_some()
     }
 
     /// Gives up every weak reference to the tensors at these addresses.
     pub fn forget_tensors(&self, addresses: &[usize]) {
-        self.with_engine(|engine| engine.as_mut().map(|engine| engine.forget_tensors(addresses)));
+        self.with_engine(|engine| engine.as_mut().map(|engine| engine.process.forget_tensors(addresses)));
     }
 }
 
@@ -226,7 +248,7 @@ struct Uninstall<'a>(&'a Observer);
 
 impl Drop for Uninstall<'_> {
     fn drop(&mut self) {
-        self.0.uninstall();
+        callbacks::uninstall(self.0);
     }
 }
 

@@ -24,9 +24,9 @@ pub struct Line {
 }
 
 impl Line {
-    /// Whether `self` is the line that `short` means. `short` may leave out leading folders.
-    pub fn is_named_by(&self, short: &Line) -> bool {
-        self.line == short.line && Path::new(&self.file).ends_with(short.file.trim_start_matches("./"))
+    /// Whether `self` is the line that these name. `file` may leave out leading folders.
+    fn is_named_by(&self, file: &str, line: u32) -> bool {
+        self.line == line && Path::new(&self.file).ends_with(file.trim_start_matches("./"))
     }
 }
 
@@ -112,12 +112,12 @@ impl Place {
 
     /// Whether `site` belongs to this place.
     pub fn covers(&self, site: &Site) -> bool {
-        let passes = |short: Line| site.stack.iter().chain(&site.library).any(|line| line.is_named_by(&short));
+        let passes = |(file, number)| site.stack.iter().chain(&site.library).any(|line| line.is_named_by(file, number));
         site.id != ADOPTED
             && self.scope.as_ref().is_none_or(|scope| site.scopes.contains(scope))
             && self.op.as_ref().is_none_or(|op| *op == site.op)
             && self.library.as_ref().is_none_or(|line| site.library.as_ref() == Some(line))
-            && self.user_line().is_none_or(passes)
+            && self.file.as_deref().zip(self.line).is_none_or(passes)
     }
 }
 
@@ -131,9 +131,13 @@ impl fmt::Display for Place {
     }
 }
 
+/// A phrase names at most this many places.
+const MOST_NAMED: usize = 8;
+
 /// Several places as one phrase.
 pub fn list_places(places: &[Place]) -> String {
-    places.iter().map(Place::to_string).collect::<Vec<_>>().join(", ")
+    let named = places.iter().take(MOST_NAMED).map(Place::to_string).collect::<Vec<_>>().join(", ");
+    if places.len() > MOST_NAMED { format!("{named} and {} more", places.len() - MOST_NAMED) } else { named }
 }
 
 #[cfg(test)]

@@ -8,18 +8,22 @@ from pathlib import Path
 
 import torch
 
-from leaktop import _hooks, _shim, _state
+from leaktop import _ending, _hooks, _shim, _state
 from leaktop._native import Session
+from leaktop._optimizers import optimizers
 from leaktop._searches import Searches
 
 _is_embedded = False
 _searches = Searches()
+# A worker that is forked during a look at the heap must not go on tracing.
+os.register_at_fork(after_in_child=_searches.close)
 
 
 def attach_to_program() -> None:
     """Watches the whole of a program that `leaktop run` has started."""
     if "LEAKTOP_SOCKET" in os.environ and _state.session is None:
         _start(embedded=False)
+        _ending.follow_spawned_target()
         atexit.register(_finish_program)
 
 
@@ -36,29 +40,27 @@ def _start(embedded: bool) -> None:
     package = Path(__file__).parent
     machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.py")]
     program = Path(sys.argv[0]).name if sys.argv and sys.argv[0] else "python"
-    _state.session = Session(_shim.build(_shim.find_torch()), program, embedded, machinery, _searches)
+    _state.session = Session(_shim.build(_shim.find_torch()), program, embedded, machinery, _searches, optimizers)
     _is_embedded = embedded
     _hooks.install()
 
 
 def finish(error: BaseException | None) -> str | None:
     """Ends the session, if there is one, and gives its report. `error` is what ended the program or the block."""
+    return _finish(_ending.by(error))
+
+
+def _finish(end: _ending.End) -> str | None:
     session, _state.session = _state.session, None
     if session is None:
         return None
     _hooks.remove()
     _searches.close()
-    session.silence_thread(False)
-    if error is None or (isinstance(error, SystemExit) and not error.code):
-        return session.finish("finished", None)
-    if isinstance(error, KeyboardInterrupt):
-        return session.finish("stopped", str(error) or "It was interrupted.")
-    return session.finish("failed", f"{type(error).__name__}: {error}")
+    return session.finish(*end)
 
 
 def _finish_program() -> None:
     try:
-        # Python leaves an uncaught exception here, whatever hook has printed it.
-        finish(getattr(sys, "last_value", None))
+        _finish(_ending.of_program())
     except RuntimeError as error:
         print(f"leaktop: {error}", file=sys.stderr)

@@ -1,23 +1,25 @@
-"""Finds the variable that keeps some tensors alive, within a time bound."""
+"""Finds the variables that keep the tensors of some leaks alive, within one bound on time."""
 
 import gc
 import sys
 import time
 import types
-from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
-from leaktop import _objects
-from leaktop._objects import Root, is_instance
+from leaktop import _roots
+from leaktop._objects import is_instance, name_of, subclasses
+from leaktop._walk import Kept, Visit, Walk, Wanted
 
-_SECONDS = 2.0
-# How many references back from the tensors a module or a running function is looked for.
-_MOST_HOPS = 12
-_MOST_REFERRERS = 2000
+# The shares of the time by which the first walk, and then the search of the libraries, must be over.
+_WALK_SHARE, _REFERRERS_SHARE = 0.3, 0.95
+# About what a pass over the whole heap takes, per allocated block.
+_SECONDS_PER_BLOCK = 25e-9
+# Each pass compares every reference with every object that it follows, so it starts from few.
+_FIRST_REFERENTS, _MOST_REFERENTS = 3, 200
 
 
 class Holder(NamedTuple):
@@ -29,100 +31,74 @@ class Holder(NamedTuple):
     filled: float | None
 
 
-@dataclass(slots=True, eq=False)
-class _Visit:
-    """An object, and the path by which the search first came to it."""
+def find(leaks: list[list[Kept]], is_users: Callable[[str], bool], seconds: float) -> list[Holder | bool]:
+    """For each leak its holder, or else whether it is certain that there is none."""
+    start = time.thread_time()
+    wanted = Wanted(leaks)
 
-    value: Any
-    text: str | None
-    parent: "_Visit | None"
-    root: Root
-    # The ids of the wanted tensors at or below it, and the visits that lead to them.
-    tensors: frozenset[int] = frozenset()
-    children: "list[_Visit]" = field(default_factory=list)
+    def holders(walk: Walk) -> list[Holder | None]:
+        return [_best(walk.hits.get(leak, []), len(sample)) for leak, sample in enumerate(leaks)]
 
-    @property
-    def found(self) -> int:
-        return len(self.tensors)
-
-
-def find(addresses: set[int], is_users: Callable[[str], bool]) -> Holder | bool:
-    """The holder of the tensors or storages at `addresses`, or else whether it is certain that there is none."""
-    deadline = time.monotonic() + _SECONDS
-    roots = _objects.roots(is_users)
-    with torch._C.DisableTorchFunction():
-        holder, is_complete = _search(roots, addresses, deadline)
-        if holder is not None or not is_complete:
-            return holder or False
-        del roots
-        modules = _modules_behind(addresses, deadline)
-        if not modules:
-            return modules is not None
-        roots = [root for module in modules for root in _objects.module_roots(module, is_users=False)]
-        return _search(roots, addresses, deadline)[0] or False
-
-
-def _is_wanted(value: Any, addresses: set[int]) -> bool:
-    if not is_instance(value, torch.Tensor):
-        return False
-    storage = torch._C._storage_address(value) if torch._C._has_storage(value) else None  # type: ignore[attr-defined]
-    return value._cdata in addresses or storage in addresses
+    walk = Walk(wanted)
+    walk.add(_roots.roots(is_users))
+    walk.run(start + seconds * _WALK_SHARE)
+    can_pass_over_heap = 4 * sys.getallocatedblocks() * _SECONDS_PER_BLOCK < seconds
+    if not can_pass_over_heap and any(
+        sample and not holder for sample, holder in zip(leaks, holders(walk), strict=True)
+    ):
+        walk.run(start + seconds)
+    found, is_complete = holders(walk), walk.is_complete
+    # The walk's own references must not pass for holders.
+    del walk
+    results: list[Holder | bool] = [holder or False for holder in found]
+    for leak in (leak for leak, sample in enumerate(leaks) if sample and not found[leak] and can_pass_over_heap):
+        modules = _modules_behind(Wanted([leaks[leak]]), start + seconds * _REFERRERS_SHARE)
+        walk = Walk(wanted)
+        walk.add(root for module in modules or () for root in _roots.module_roots(module, is_users=False))
+        walk.add(_roots.roots(is_users) if modules != [] and not is_complete else ())
+        walk.run(max(start + seconds, time.thread_time() + seconds * (1 - _REFERRERS_SHARE)))
+        results[leak] = holders(walk)[leak] or (modules == [] and is_complete)
+        del walk
+        if time.thread_time() > start + seconds * _REFERRERS_SHARE:
+            break
+    return results
 
 
-def _search(roots: Iterable[Root], addresses: set[int], deadline: float) -> tuple[Holder | None, bool]:
-    """Breadth first, the user's variables before those of libraries. Also gives whether it came to an end."""
-    starts = [_Visit(root.value, root.name, None, root) for root in roots]
-    seen: set[int] = set()
-    holder = None
-    try:
-        for is_users in (True, False):
-            pending = deque(visit for visit in starts if visit.root.is_users == is_users)
-            while pending and time.monotonic() < deadline:
-                visit = pending.popleft()
-                if _is_wanted(visit.value, addresses):
-                    _credit(visit)
-                if id(visit.value) not in seen and not _objects.is_leaf(visit.value):
-                    seen.add(id(visit.value))
-                    edges = (edge for edge in _objects.edges(visit.value) if not _objects.is_leaf(edge.value))
-                    pending.extend(_Visit(edge.value, edge.text, visit, visit.root) for edge in edges)
-            holder = _best(starts, len(addresses))
-            if holder is not None or pending:
-                break
-        return holder, not pending
-    finally:
-        # Parents and children form cycles, which would keep the program's objects until the collector runs.
-        while starts:
-            visit = starts.pop()
-            starts.extend(visit.children)
-            visit.children = []
+def _best(hits: list[tuple[Visit, int]], wanted: int) -> Holder | None:
+    """The user's variables come before those of libraries."""
+    return _holder_of([hit for hit in hits if hit[0].root.is_users], wanted) or _holder_of(hits, wanted)
 
 
-def _credit(visit: _Visit) -> None:
-    step: _Visit | None = visit
-    while step is not None:
-        if step.found == 0 and step.parent is not None:
-            step.parent.children.append(step)
-        step.tensors |= {id(visit.value)}
-        step = step.parent
+def _holder_of(hits: list[tuple[Visit, int]], wanted: int) -> Holder | None:
+    # By a visit's address: the tensors at or below it, and the visits that lead to them. The roots are under None.
+    tensors: defaultdict[int, set[int]] = defaultdict(set)
+    children: defaultdict[int, list[Visit]] = defaultdict(list)
+    for hit, number in hits:
+        visit: Visit | None = hit
+        while visit is not None:
+            if id(visit) not in tensors:
+                children[id(visit.parent)].append(visit)
+            tensors[id(visit)].add(number)
+            visit = visit.parent
 
+    def count(visit: Visit) -> int:
+        return len(tensors[id(visit)])
 
-def _best(starts: list[_Visit], wanted: int) -> Holder | None:
     # The loop's own variables hold the newest of the tensors, but only the holder has many.
-    if sum(visit.found for visit in starts) * 3 < wanted:
+    if not hits or sum(map(count, children[id(None)])) * 3 < wanted:
         return None
-    path = [max(starts, key=lambda visit: (visit.found, bool(visit.children)))]
-    while path[-1].children:
-        path.append(max(path[-1].children, key=lambda visit: visit.found))
+    path = [max(children[id(None)], key=lambda visit: (count(visit), id(visit) in children))]
+    while id(path[-1]) in children:
+        path.append(max(children[id(path[-1])], key=count))
     queues = (visit.value for visit in path if type(visit.value) is deque)
     filled = next((len(queue) / queue.maxlen for queue in queues if queue.maxlen), None)
     has_parameters = is_instance(path[-1].value, torch.nn.Parameter)
     # The holder is the last object that most of the tensors are under.
-    shared = [visit for visit in path if visit.found * 2 > path[0].found]
-    text, name = _spell(shared)
+    text, name = _spell([visit for visit in path if count(visit) * 2 > count(path[0])])
     return Holder(text, name, has_parameters, filled)
 
 
-def _spell(path: list[_Visit]) -> tuple[str, str]:
+def _spell(path: list[Visit]) -> tuple[str, str]:
     """`self.history["loss"] (Trainer)` if an attribute is the holder, and otherwise `curve in main()`."""
     is_attribute = [(visit.text or "").startswith(".") and not (visit.text or "")[1:].isdigit() for visit in path]
     last = max((index for index, attribute in enumerate(is_attribute) if attribute), default=0)
@@ -136,28 +112,37 @@ def _spell(path: list[_Visit]) -> tuple[str, str]:
         return f"{name}{keys} {path[0].root.where}".strip(), name
     owner = path[last - 1].value
     if is_instance(owner, type):
-        return f"{owner.__name__}.{name}{keys}", name
+        return f"{name_of(owner)}.{name}{keys}", name
     if type(owner) is types.FunctionType:
         return f"{name}{keys} in {owner.__name__}()", name
-    return f"self.{name}{keys} ({type(owner).__name__})", name
+    return f"self.{name}{keys} ({name_of(type(owner))})", name
 
 
-def _modules_behind(addresses: set[int], deadline: float) -> list[types.ModuleType] | None:
-    """Follows references backwards from the tensors. Gives the modules that they lead to, or None if unsure."""
-    namespaces = {
-        id(vars(module)): module for module in list(sys.modules.values()) if is_instance(module, types.ModuleType)
-    }
-    frontier = tuple(value for value in gc.get_objects() if _is_wanted(value, addresses))
+def _all_tensors() -> list[torch.Tensor]:
+    """Every object refers to its class. Each class slows the pass, so those for torch's tracing are left out."""
+    kinds = [kind for kind in subclasses(torch.Tensor) if not kind.__module__.startswith(("torch._", "torch.fx"))]
+    return [value for value in gc.get_referrers(*kinds) if issubclass(type(value), torch.Tensor)]
+
+
+def _modules_behind(wanted: Wanted, deadline: float) -> list[types.ModuleType] | None:
+    """Follows references backwards from some of the tensors. Gives the modules that they lead to, or None if unsure."""
+    namespaces = {id(_roots.namespace(module)): module for module in _roots.modules()}
+    began = time.thread_time()
+    tensors = _all_tensors()
+    numbered = sorted((number, id(tensor), tensor) for tensor in tensors if (number := wanted.number(tensor)))
+    # The loop's own variables may have the newest.
+    frontier: tuple[Any, ...] = tuple(tensor for _, _, tensor in numbered[:_FIRST_REFERENTS])
+    del tensors, numbered
     seen = {id(value) for value in frontier}
-    for _ in range(_MOST_HOPS):
-        if not frontier:
-            return []
-        if len(frontier) > _MOST_REFERRERS or time.monotonic() > deadline:
-            break
+    while frontier:
+        now = time.thread_time()
+        if len(frontier) > _MOST_REFERENTS or now + (now - began) / 2 > deadline:
+            return None
+        began = now
         seen.add(id(frontier))
         frontier = tuple(value for value in gc.get_referrers(*frontier) if id(value) not in seen)
         seen.update(map(id, frontier))
         modules = [namespaces[id(value)] for value in frontier if id(value) in namespaces]
         if modules:
             return modules
-    return None
+    return []

@@ -1,8 +1,14 @@
 """Reads the loss that backward ran on, without ever waiting for a device."""
 
+import traceback
+
 import torch
 
-_record_operators = torch._C._autograd._enable_record_function
+
+def _is_torchs(error: RuntimeError) -> bool:
+    """Whether torch has raised it, rather than a signal handler of the program's that ran meanwhile."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return all(module.partition(".")[0] in ("leaktop", "torch") for module in modules)
 
 
 class LossReader:
@@ -12,18 +18,17 @@ class LossReader:
 
     def read(self, root: torch.Tensor) -> float | None:
         """The value of `root` if it is one number. On CUDA, that of an earlier root whose copy has arrived."""
-        # Neither the probe nor a profiler should see these operators.
-        _record_operators(False)
         try:
-            if root.numel() != 1 or not root.is_floating_point():
+            with torch._C._DisableTorchDispatch():
+                if root.numel() != 1 or not root.is_floating_point():
+                    return None
+                if root.is_cuda:
+                    return self._read_late(root)
+                return float(root.item()) if root.is_cpu else None
+        except RuntimeError as error:
+            if _is_torchs(error):
                 return None
-            if root.is_cuda:
-                return self._read_late(root)
-            return float(root.item()) if root.is_cpu else None
-        except RuntimeError:
-            return None
-        finally:
-            _record_operators(True)
+            raise
 
     def _read_late(self, root: torch.Tensor) -> float | None:
         if torch.cuda.is_current_stream_capturing() or (self._landed is not None and not self._landed.query()):

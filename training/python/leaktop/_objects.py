@@ -1,35 +1,23 @@
 """Python's objects as a graph with named edges. Nothing here runs the program's own code."""
 
 import gc
-import inspect
-import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-# Of a larger container, only the newest entries are looked at.
-_MOST_ENTRIES = 100_000
-_LEAVES = frozenset({type(None), bool, int, float, complex, str, bytes, types.CodeType, types.BuiltinFunctionType})
+# `.name` or `["key"]`; empty for a position in a container, and None for a link that has no spelling.
+Edge = tuple[str | None, object]
 
-
-class Root(NamedTuple):
-    """A variable."""
-
-    name: str
-    # `in main()`, `in module data`, or nothing for a global of the script.
-    where: str
-    value: object
-    is_users: bool
-
-
-class Edge(NamedTuple):
-    # `.name` or `["key"]`; empty for a position in a container, and None for a link that has no spelling.
-    text: str | None
-    value: object
+# By address, since hashing a class may call its metaclass.
+_LEAVES = frozenset(
+    map(id, (type(None), bool, int, float, complex, str, bytes, types.CodeType, types.BuiltinFunctionType))
+)
+_CONTAINERS = (list, dict, tuple, deque, set, frozenset)
+_NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
 def is_instance(value: object, kind: type | tuple[type, ...]) -> bool:
@@ -38,113 +26,107 @@ def is_instance(value: object, kind: type | tuple[type, ...]) -> bool:
 
 
 def is_leaf(value: object) -> bool:
-    return type(value) in _LEAVES or is_instance(value, types.ModuleType)
+    """Whether the walk ends here. What a module or one of torch's classes holds is found from the other end."""
+    kind = type(value)
+    if issubclass(kind, type):
+        return str(type.__getattribute__(value, "__dict__").get("__module__")).startswith("torch.")
+    return id(kind) in _LEAVES or issubclass(kind, types.ModuleType)
 
 
-def module_roots(module: types.ModuleType, is_users: bool) -> Iterator[Root]:
-    variables = dict(vars(module))
-    where = "" if variables.get("__name__") == "__main__" else f"in module {variables.get('__name__')}"
-    return (Root(name, where, value, is_users) for name, value in variables.items() if not name.startswith("__"))
+def name_of(kind: type) -> str:
+    return str(type.__getattribute__(kind, "__name__"))
 
 
-def roots(is_users: Callable[[str], bool]) -> list[Root]:
-    """The locals of every running function and the globals of the user's modules, the longest-lived first."""
-    found: list[Root] = []
-    for module in list(sys.modules.values()):
-        file = vars(module).get("__file__") if is_instance(module, types.ModuleType) else None
-        if module is sys.modules.get("__main__") or (isinstance(file, str) and is_users(file)):
-            found.extend(module_roots(module, is_users=True))
-    # No variable here may hold this function's own frame: that cycle would keep all that was found.
-    for stack in map(_programs_frames, sys._current_frames().values()):
-        for frame in reversed(stack):
-            code = frame.f_code
-            where = f"in {code.co_name}()" if code.co_flags & inspect.CO_OPTIMIZED else ""
-            found.extend(Root(name, where, value, is_users(code.co_filename)) for name, value in _locals(frame))
-    return sorted(found, key=lambda root: not root.is_users)
+def subclasses(kind: type) -> Iterator[type]:
+    """The class, and all that derive from it."""
+    yield kind
+    derived: list[type] = type.__subclasses__(kind)
+    for subclass in derived:
+        yield from subclasses(subclass)
 
 
-def _programs_frames(frame: types.FrameType | None) -> list[types.FrameType]:
-    stack = []
-    while frame is not None:
-        if not str(frame.f_globals.get("__name__")).startswith("leaktop."):
-            stack.append(frame)
-        frame = frame.f_back
-    return stack
+def _container_type(value: object) -> Any:
+    """The built-in whose methods read the container, whatever a subclass overrides."""
+    return next((kind for kind in _CONTAINERS if issubclass(type(value), kind)), None)
 
 
-def _locals(frame: types.FrameType) -> list[tuple[str, object]]:
-    variables = frame.f_locals
-    items = [(name, value) for name, value in variables.items() if not name.startswith("__")]
-    # Before Python 3.13 this is a copy that the frame keeps, and it would keep every value alive.
-    if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(variables) is dict and frame.f_trace is None:
-        code = frame.f_code
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            variables.pop(name, None)
-    return items
+def length(value: object) -> int:
+    """How many entries a container has. Anything else has none."""
+    return int(_container_type(value).__len__(value)) if issubclass(type(value), _CONTAINERS) else 0
 
 
-def edges(value: Any) -> list[Edge]:
-    """What `value` refers to."""
-    if is_instance(value, type):
+def entries(value: Any, start: int, stop: int) -> list[Edge]:
+    """Some of a container's entries, counted from the newest."""
+    kind = _container_type(value)
+    if kind is dict:
+        pairs = list(islice(reversed(dict.items(value)), start, stop))
+        values: list[Edge] = [(f'["{key}"]' if type(key) is str else "", item) for key, item in pairs]
+        return values + [("", key) for key, _ in pairs]
+    newest_first = kind.__reversed__(value) if kind in (list, deque) else kind.__iter__(value)
+    return [("", item) for item in list(islice(newest_first, start, stop))]
+
+
+def links(value: Any) -> list[Edge]:
+    """What `value` refers to, other than its entries."""
+    kind = type(value)
+    if any(kind is container for container in _CONTAINERS):
+        return []
+    if issubclass(kind, type):
         return _attributes(dict(type.__getattribute__(value, "__dict__")))
-    if type(value) is types.FunctionType:
+    if kind is types.FunctionType:
         return _closure(value)
-    if type(value) is types.FrameType:
+    if kind is types.FrameType:
         # A traceback keeps a finished call's variables. Those of a running call are roots already.
         shared = (id(value.f_globals), id(value.f_builtins))
-        return [Edge(None, item) for item in gc.get_referents(value) if id(item) not in shared]
-    if type(value) in (list, tuple, deque):
-        return [Edge("", item) for item in islice(reversed(value), _MOST_ENTRIES)]
-    found = _entries(value) if is_instance(value, dict) else []
-    attributes = _instance_dict(value)
-    found.extend(_attributes(attributes))
-    if is_instance(value, torch.nn.Module):
+        return [(None, item) for item in gc.get_referents(value) if id(item) not in shared]
+    namespaces = [type.__getattribute__(base, "__dict__") for base in type.__getattribute__(kind, "__mro__")]
+    attributes = _instance_dict(value, namespaces)
+    found = _attributes(attributes)
+    if issubclass(kind, torch.nn.Module):
         # These are spelled as attributes of the module itself.
         for table in ("_parameters", "_buffers", "_modules"):
-            found[:0] = _attributes(attributes.get(table, {}))
-        found = [edge for edge in found if edge.text not in ("._parameters", "._buffers", "._modules")]
-    elif type(value) is torch.nn.Parameter and value.is_leaf:
-        found.append(Edge(".grad", value.grad))
-    elif type(value).__name__ == "ndarray" and type(value).__module__ == "numpy":
-        found.append(Edge(None, value.base))
-    found.extend(_slots(value))
-    named = {id(attributes), *(id(edge.value) for edge in found)}
-    unnamed = (item for item in gc.get_referents(value)[-_MOST_ENTRIES:] if id(item) not in named)
-    return found + [Edge(None, item) for item in unnamed]
+            found[:0] = _attributes(attributes[table]) if is_instance(attributes.get(table), dict) else []
+        found = [edge for edge in found if edge[0] not in ("._parameters", "._buffers", "._modules")]
+    elif kind is torch.nn.Parameter and value.is_leaf:
+        found.append((".grad", value.grad))
+    elif name_of(kind) == "ndarray" and kind.__module__ == "numpy":
+        found.append((None, value.base))
+    found.extend(_slots(value, namespaces))
+    if issubclass(kind, _CONTAINERS):
+        return found
+    named = {id(attributes), *(id(item) for _, item in found)}
+    return found + [(None, item) for item in gc.get_referents(value) if id(item) not in named]
 
 
-def _instance_dict(value: object) -> dict[str, Any]:
+def _instance_dict(value: object, namespaces: list[Any]) -> dict[str, Any]:
+    """A proxy may define `__dict__` as a property, which is passed over."""
+    descriptors = (namespace.get("__dict__") for namespace in namespaces)
+    native: Any = next((found for found in descriptors if is_instance(found, _NATIVE_DESCRIPTORS)), None)
     try:
-        attributes = object.__getattribute__(value, "__dict__")
+        attributes = native.__get__(value)
     except (AttributeError, TypeError):
         return {}
     return attributes if type(attributes) is dict else {}
 
 
 def _attributes(attributes: dict[str, Any]) -> list[Edge]:
-    return [Edge(f".{name}", item) for name, item in list(attributes.items()) if type(name) is str]
+    return [(f".{name}", item) for name, item in list(dict.items(attributes)) if type(name) is str]
 
 
-def _slots(value: object) -> Iterator[Edge]:
-    for kind in type(value).__mro__:
-        if "__slots__" in vars(kind):
-            for name, slot in vars(kind).items():
+def _slots(value: object, namespaces: list[Any]) -> Iterator[Edge]:
+    for namespace in namespaces:
+        if "__slots__" in namespace:
+            for name, slot in list(namespace.items()):
                 if type(slot) is types.MemberDescriptorType:
                     try:
-                        yield Edge(f".{name}", slot.__get__(value))
-                    except AttributeError:
+                        yield f".{name}", slot.__get__(value)
+                    except (AttributeError, TypeError):
                         continue
-
-
-def _entries(table: dict[Any, Any]) -> list[Edge]:
-    entries = list(islice(reversed(dict.items(table)), _MOST_ENTRIES))
-    values = [Edge(f'["{key}"]' if type(key) is str else "", item) for key, item in entries]
-    return values + [Edge("", key) for key, _ in entries]
 
 
 def _closure(function: types.FunctionType) -> list[Edge]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    captured = [Edge(f".{name}", item) for name, cell in cells for item in gc.get_referents(cell)]
+    captured: list[Edge] = [(f".{name}", item) for name, cell in cells for item in gc.get_referents(cell)]
     defaults = function.__defaults__ or ()
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     given = dict(zip(reversed(names), reversed(defaults), strict=False))

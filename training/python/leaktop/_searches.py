@@ -1,61 +1,89 @@
-"""What the diagnosis asks of Python. The native module calls these methods by name, and seldom."""
+"""What the diagnosis asks of Python. The native module calls these methods by name, seldom, on a thread of its own."""
 
-import _thread
 import gc
+import os
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from torch.optim import Optimizer
+import torch
 
-from leaktop import _holder, _state
-from leaktop._host import HostLook
-from leaktop._uncompiled import uncompiled
+from leaktop import _holder, _roots, _state
+from leaktop._heap_look import HeapLook
+from leaktop._optimizers import optimizers
+from leaktop._walk import Kept
+
+# To train a parameter by hand, a program must get at its gradient.
+_READS_GRADIENTS = re.compile(rb"\.grad\b|\bgrad\(|\bimport\b.*\bgrad\b")
+_CALLS_BACKWARD = re.compile(rb"\.backward\(")
 
 
 def _is_users(file: str) -> bool:
     return _state.session is not None and _state.session.is_users(file)
 
 
+@contextmanager
+def _unnoticed() -> Iterator[None]:
+    """Neither a finalizer nor a tensor subclass gets to run the program's code on this thread."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        with torch._C.DisableTorchFunction():
+            yield
+    finally:
+        if collects:
+            gc.enable()
+
+
 class Searches:
     def __init__(self) -> None:
-        self._look: HostLook | None = None
+        self._look: HeapLook | None = None
+        self._sources: dict[tuple[str, re.Pattern[bytes]], bool] = {}
 
-    @uncompiled
-    def has_optimizer(self) -> bool:
-        if _state.has_compiled_optimizer:
-            return False
-        return any(issubclass(kind, Optimizer) for kind in set(map(type, gc.get_objects())))
+    def holders(self, leaks: list[list[Kept]], seconds: float) -> list[_holder.Holder | bool]:
+        """For each leak its holder, or else whether it is certain that there is none."""
+        with _unnoticed():
+            return _holder.find(leaks, _is_users, seconds)
 
-    @uncompiled
-    def collect_garbage(self) -> None:
-        if gc.isenabled():
-            gc.collect()
+    def optimizers(self) -> tuple[list[int | None], list[tuple[int, int | None]], bool]:
+        """When the optimizers and their parameters last stepped, and whether the program could train without them."""
+        with _unnoticed():
+            last_steps, parameters = optimizers.last_steps()
+            signs = [_READS_GRADIENTS] if last_steps else [_READS_GRADIENTS, _CALLS_BACKWARD]
+            files = _roots.users_files(_is_users)
+            return (
+                last_steps,
+                parameters,
+                not files or any(self._may_have(file, sign) for file in files for sign in signs),
+            )
 
-    @uncompiled
-    def holder(self, addresses: list[int]) -> _holder.Holder | bool:
-        """The holder, or else whether it is certain that there is none."""
-        return _holder.find(set(addresses), _is_users)
+    def _may_have(self, file: str, sign: re.Pattern[bytes]) -> bool:
+        if (file, sign) not in self._sources:
+            try:
+                # The source of `python -c` is on its command line.
+                source = os.fsencode(" ".join(sys.orig_argv)) if file == "<string>" else Path(file).read_bytes()
+                self._sources[file, sign] = bool(sign.search(source))
+            except OSError:
+                return True
+        return self._sources[file, sign]
 
-    @uncompiled
-    def host_line(self) -> tuple[bool, tuple[str, int] | None]:
-        """Whether the look is over, and the line that it found."""
-        if self._look is None:
-            self._look = HostLook()
-        elif self._look.is_over():
-            line = self._look.line(_is_users)
+    def heap_line(self, longest_step: float, is_last: bool) -> tuple[bool, tuple[str, int] | None]:
+        """Is called after each step. Gives whether the look is over, and the line that it found."""
+        with _unnoticed():
+            look = self._look = self._look or HeapLook(_is_users)
+            if look.advance(longest_step, is_last):
+                return False, None
             self.close()
-            return True, line
-        return False, None
+            return True, look.line()
 
     def close(self) -> None:
-        if self._look is not None:
-            self._look.close()
-            self._look = None
+        look, self._look = self._look, None
+        if look is not None:
+            look.close()
 
-    @uncompiled
-    def pass_on(self, error: BaseException) -> None:
-        """Takes what a search raised. It is called from an operator or a hook, where nothing may be raised."""
+    def failed(self, error: BaseException) -> None:
         self.close()
-        if isinstance(error, Exception):
-            print(f"leaktop: a search failed, and training goes on: {error!r}", file=sys.stderr)
-        else:
-            _thread.interrupt_main()
+        if _state.session is not None:
+            _state.session.warn(f"a search of the program's objects failed, and training goes on: {error!r}")

@@ -1,6 +1,6 @@
 """Compiles the C++ shim against the installed torch, once per torch build. libtorch has no stable C++ ABI.
 
-`python -m leaktop._shim` does it ahead of a run.
+It can be run as a module, as `leaktop.prepare` can, since a release has documented that.
 """
 
 import ast
@@ -145,8 +145,12 @@ def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
     return True
 
 
-if __name__ == "__main__":
+def main() -> None:
     try:
         build(find_torch())
     except SetupError as error:
         sys.exit(f"leaktop: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -5,8 +5,6 @@ import os
 from leaktop._native import Session
 
 session: Session | None = None
-# Whether torch.compile has traced an optimizer's step, which then tells the session nothing.
-has_compiled_optimizer = False
 _inherited: list[Session] = []
 
 

@@ -1,16 +1,18 @@
 //! Reads Python's call stack, and tells the user's lines from those of libraries and of torch.
 
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use leaktop_probe::Trace;
+use leaktop_probe::{StackKey, Stacks, Trace};
 use leaktop_protocol::site::Line;
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
-use rustc_hash::FxHashMap;
+use pyo3::types::{PyString, PyWeakrefReference};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
-/// Deeper calls are left out, so that recursion does not make endless sites.
+/// Deeper calls are left out.
 const MOST_LINES: usize = 48;
 /// A program that keeps compiling new code must not fill the cache.
 const MOST_CODES: usize = 20_000;
@@ -35,22 +37,75 @@ enum Role {
 }
 
 struct Code {
-    /// Kept so that its address stays its own.
-    _object: Py<PyAny>,
+    /// Weak, since torch.compile frees a graph when its code dies. It tells whether the address has been reused.
+    object: Py<PyWeakrefReference>,
     file: String,
+    file_hash: u64,
     owner: Owner,
     role: Role,
 }
 
-/// One thread's stack.
+type CodeLine = (Arc<Code>, u32);
+
+/// The lines of one owner, innermost first. Each is listed once, so that recursion does not make a site for every path.
 #[derive(Default)]
-pub struct Stack<'py> {
-    pub trace: Trace,
-    /// The frame of the outermost module call.
-    pub module_call: Option<Bound<'py, PyAny>>,
-    pub in_data_worker: bool,
+struct Lines(Vec<CodeLine>);
+
+impl Lines {
+    fn add(&mut self, code: &Arc<Code>, line: u32) {
+        if !self.0.iter().any(|(known, at)| *at == line && known.file_hash == code.file_hash) {
+            self.0.push((Arc::clone(code), line));
+        }
+    }
 }
 
+/// One thread's stack.
+#[derive(Default)]
+struct Stack<'py> {
+    users: Lines,
+    /// Those that are deeper than all of the user's.
+    libraries: Lines,
+    in_optimizer: bool,
+    /// The frame of the outermost module call.
+    module_call: Option<Bound<'py, PyAny>>,
+    in_data_worker: bool,
+}
+
+impl Stack<'_> {
+    /// The program's lines, and the library's line below them. A program that is installed as a package is all library.
+    fn lines(&self) -> (&[CodeLine], Option<&CodeLine>) {
+        if self.users.0.is_empty() { (&self.libraries.0, None) } else { (&self.users.0, self.libraries.0.first()) }
+    }
+
+    fn hash(&self) -> u64 {
+        let (lines, library) = self.lines();
+        let mut hasher = FxHasher::default();
+        (self.in_optimizer, lines.len()).hash(&mut hasher);
+        lines.iter().chain(library).for_each(|(code, line)| (code.file_hash, line).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    fn trace(&self) -> Trace {
+        let (lines, library) = self.lines();
+        let line = |(code, line): &CodeLine| Line { file: code.file.clone(), line: *line };
+        Trace { stack: lines.iter().map(line).collect(), library: library.map(line), in_optimizer: self.in_optimizer }
+    }
+
+    /// The address of the outermost module that is being called, unless this call has been seen before.
+    fn take_new_module_call(&self) -> PyResult<Option<usize>> {
+        let Some(frame) = &self.module_call else { return Ok(None) };
+        // A frame has no identity that outlives it, so it is marked. This one is torch's, and never reads its locals.
+        let py = frame.py();
+        let (variables, mark) = (frame.getattr(intern!(py, "f_locals"))?, intern!(py, "__leaktop_seen__"));
+        if variables.contains(mark)? {
+            return Ok(None);
+        }
+        variables.set_item(mark, true)?;
+        Ok(Some(variables.get_item(intern!(py, "self"))?.as_ptr() as usize))
+    }
+}
+
+/// Nothing here may run bytecode or check for signals: a handler's exception would have nowhere to go.
 pub struct Frames {
     get_frame: Py<PyAny>,
     /// The folders of machinery.
@@ -81,10 +136,11 @@ impl Frames {
 
     fn code(&self, object: Bound<'_, PyAny>) -> PyResult<Arc<Code>> {
         let address = object.as_ptr() as usize;
-        if let Some(code) = self.codes.lock().get(&address) {
-            return Ok(Arc::clone(code));
+        let known = self.codes.lock().get(&address).cloned();
+        if let Some(code) = known.filter(|code| code.object.bind(object.py()).upgrade().is_some()) {
+            return Ok(code);
         }
-        let text = |name| PyResult::Ok(object.getattr(name)?.str()?.to_string_lossy().into_owned());
+        let text = |name| PyResult::Ok(object.getattr(name)?.cast_into::<PyString>()?.to_string_lossy().into_owned());
         let (file, name) = (text("co_filename")?, text("co_name")?);
         let role = match name.as_str() {
             "_call_impl" if file.ends_with("torch/nn/modules/module.py") => Role::ModuleCall,
@@ -93,47 +149,60 @@ impl Frames {
             name if name.contains("closure") || name == "<lambda>" => Role::Closure,
             _ => Role::Plain,
         };
-        let code = Arc::new(Code { _object: object.unbind(), owner: self.owner(&file), file, role });
+        let (object, file_hash) = (PyWeakrefReference::new(&object)?.unbind(), FxBuildHasher.hash_one(&file));
+        let code = Arc::new(Code { object, owner: self.owner(&file), file, file_hash, role });
         let mut codes = self.codes.lock();
-        let forgotten = (codes.len() >= MOST_CODES).then(|| std::mem::take(&mut *codes));
+        if codes.len() >= MOST_CODES {
+            codes.clear();
+        }
         codes.insert(address, Arc::clone(&code));
-        // Dropping a code object can run Python.
-        drop(codes);
-        drop(forgotten);
         Ok(code)
     }
 
-    pub fn stack<'py>(&self, py: Python<'py>) -> PyResult<Stack<'py>> {
-        let mut stack = Stack::default();
-        let (mut library_lines, mut is_called_back) = (Vec::new(), false);
+    fn stack<'py>(&self, py: Python<'py>) -> PyResult<Stack<'py>> {
+        let (mut stack, mut is_called_back) = (Stack::default(), false);
         let mut frame = self.get_frame.bind(py).call0()?;
         while !frame.is_none() {
             let code = self.code(frame.getattr(intern!(py, "f_code"))?)?;
             let lines = match code.owner {
-                Owner::User => Some(&mut stack.trace.stack),
-                Owner::Library if stack.trace.stack.is_empty() => Some(&mut library_lines),
+                Owner::User => Some(&mut stack.users),
+                Owner::Library if stack.users.0.is_empty() => Some(&mut stack.libraries),
                 _ => None,
             };
-            if let Some(lines) = lines.filter(|lines| lines.len() < MOST_LINES) {
-                let line: Option<u32> = frame.getattr(intern!(py, "f_lineno"))?.extract()?;
-                lines.extend(line.map(|line| Line { file: code.file.clone(), line }));
+            if let Some(lines) = lines.filter(|lines| lines.0.len() < MOST_LINES)
+                && let Some(line) = frame.getattr(intern!(py, "f_lineno"))?.extract()?
+            {
+                lines.add(&code, line);
             }
             match code.role {
                 Role::Plain => {}
                 Role::ModuleCall => (stack.module_call, is_called_back) = (Some(frame.clone()), true),
                 Role::Closure => is_called_back = true,
-                Role::OptimizerStep => stack.trace.in_optimizer |= !is_called_back,
+                Role::OptimizerStep => stack.in_optimizer |= !is_called_back,
                 Role::DataWorker => stack.in_data_worker = true,
             }
             frame = frame.getattr(intern!(py, "f_back"))?;
         }
-        // A program that is installed as a package is all "library".
-        match stack.trace.stack.is_empty() {
-            true => stack.trace.stack = library_lines,
-            false => stack.trace.library = library_lines.into_iter().next(),
-        }
-        // A comprehension is a call of its own line.
-        stack.trace.stack.dedup();
         Ok(stack)
+    }
+
+    /// Identifies the lines of this thread's stack.
+    pub fn hash(&self, py: Python<'_>) -> u64 {
+        self.stack(py).unwrap_or_default().hash()
+    }
+}
+
+impl Stacks for Frames {
+    fn key(&self) -> StackKey {
+        let key = |py: Python<'_>| {
+            let stack = self.stack(py).unwrap_or_default();
+            let new_module_call = stack.take_new_module_call().unwrap_or_default();
+            StackKey { hash: stack.hash(), new_module_call, in_data_worker: stack.in_data_worker }
+        };
+        Python::try_attach(key).unwrap_or_default()
+    }
+
+    fn trace(&self) -> Trace {
+        Python::try_attach(|py| self.stack(py).unwrap_or_default().trace()).unwrap_or_default()
     }
 }

@@ -1,8 +1,9 @@
 //! The native half of the Python package: the command line, and the session that the agent drives.
 
 mod frames;
-mod interpreter;
+mod searches;
 mod session;
+mod step_finder;
 mod steps;
 
 use pyo3::prelude::*;
@@ -28,6 +29,12 @@ mod _native {
     #[pyfunction]
     fn shim_sources() -> Vec<(&'static str, &'static str)> {
         leaktop_probe::SHIM_SOURCES.to_vec()
+    }
+
+    /// The address of the C function that reads a running frame's variables.
+    #[pyfunction]
+    fn frame_reader() -> usize {
+        leaktop_probe::frame_reader()
     }
 
     /// The host memory that this process can still take, and what it has resident.

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use leaktop::internal::{self, SessionOptions};
-use leaktop_probe::{Runtime, Scope};
+use leaktop_probe::{Interpreter, Runtime, Scope};
 use leaktop_protocol::event::End;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::frames::{Frames, Owner};
-use crate::interpreter::CPython;
+use crate::searches::Searches;
+use crate::step_finder::StepFinder;
 
 fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
@@ -20,7 +21,8 @@ fn failure(error: impl ToString) -> PyErr {
 #[pyclass(frozen)]
 pub struct Session {
     session: Arc<internal::Session>,
-    python: Arc<CPython>,
+    frames: Arc<Frames>,
+    steps: Arc<StepFinder>,
 }
 
 /// An open scope.
@@ -44,27 +46,36 @@ impl Session {
         embedded: bool,
         machinery: Vec<PathBuf>,
         searches: &Bound<'_, PyAny>,
+        optimizers: Py<PyAny>,
     ) -> PyResult<Self> {
-        let python = Arc::new(CPython::new(Frames::new(searches.py(), machinery)?, searches)?);
-        let runtime = Runtime::python(&shim, Arc::clone(&python) as _, embedded).map_err(failure)?;
+        let frames = Arc::new(Frames::new(searches.py(), machinery)?);
+        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers));
+        let objects = Arc::new(Searches::new(searches)?);
+        let python = Interpreter { stacks: Arc::clone(&frames) as _, module_calls: Arc::clone(&steps) as _, objects };
+        let runtime = Runtime::python(&shim, python, embedded).map_err(failure)?;
         let options = SessionOptions { program, embedded, guest: true };
         let session = Arc::new(internal::Session::start(runtime, options).map_err(failure)?);
-        python.session.get_or_init(|| Arc::downgrade(&session));
-        Ok(Self { session, python })
+        steps.session.get_or_init(|| Arc::downgrade(&session));
+        Ok(Self { session, frames, steps })
     }
 
-    /// Ends a step at the program's own word. No steps are looked for after that.
     fn step(&self) {
-        self.python.stop_finding_steps();
-        self.session.watch().step();
+        self.steps.step_marked();
     }
 
     fn backward_ended(&self, py: Python<'_>) {
-        self.python.backward_ended(py);
+        self.steps.backward_ended(py);
     }
 
-    fn optimizer_stepped(&self, py: Python<'_>, serial: usize) {
-        self.python.optimizer_stepped(py, serial);
+    fn backward_failed(&self, addresses: Vec<usize>) {
+        self.session.watch().backward_failed(&addresses);
+    }
+
+    /// Gives the step in which the optimizer has stepped, and whether the user's interrupt has been lost.
+    fn optimizer_stepped(&self, py: Python<'_>, serial: usize) -> (u64, bool) {
+        let step = self.session.watch().steps() + 1;
+        self.steps.optimizer_stepped(py, serial);
+        (step, self.session.watch().take_lost_interrupt())
     }
 
     fn scalar(&self, name: &str, value: f64) {
@@ -75,8 +86,29 @@ impl Session {
         OpenScope(Some(self.session.watch().scope(name)))
     }
 
-    fn silence_thread(&self, silent: bool) -> bool {
-        self.session.watch().silence_thread(silent)
+    fn begin_unwatched(&self) -> bool {
+        self.session.watch().begin_unwatched()
+    }
+
+    fn end_unwatched(&self) {
+        self.session.watch().end_unwatched();
+    }
+
+    fn is_profiled(&self) -> bool {
+        self.session.watch().is_profiled()
+    }
+
+    /// Calls `function`, whose operators neither the probe nor a profiler sees.
+    fn unrecorded<'py>(
+        &self,
+        function: &Bound<'py, PyAny>,
+        argument: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.session.watch().unrecorded(|| function.call1((argument,)))
+    }
+
+    fn warn(&self, text: String) {
+        self.session.watch().warn(text);
     }
 
     fn forget_tensors(&self, addresses: Vec<usize>) {
@@ -88,7 +120,7 @@ impl Session {
     }
 
     fn is_users(&self, file: &str) -> bool {
-        self.python.frames.owner(file) == Owner::User
+        self.frames.owner(file) == Owner::User
     }
 
     /// Stops watching and gives the report as JSON. `ended` is spelled as in the report.

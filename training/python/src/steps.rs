@@ -50,7 +50,9 @@ pub struct Steps {
     leader: Option<(usize, Key)>,
     followers: FxHashSet<usize>,
     since_leader: FxHashSet<usize>,
+    /// In a loop of one pass a step, the stacks of this many calls would tell nothing new.
     routine_calls: usize,
+    skipped_calls: usize,
 }
 
 impl Steps {
@@ -86,14 +88,16 @@ impl Steps {
         self.leader.is_some_and(|(leader, _)| leader == optimizer)
     }
 
-    /// How many calls of this step may be skipped. In a loop of one pass a step, their stacks would tell nothing new.
-    pub fn routine_calls(&self) -> usize {
-        self.routine_calls
+    /// Leaves out a call that is part of the loop's routine. Gives whether it has.
+    pub fn try_skip(&mut self) -> bool {
+        let is_routine = self.skipped_calls < self.routine_calls;
+        self.skipped_calls += usize::from(is_routine);
+        self.has_worked |= is_routine;
+        is_routine
     }
 
     /// Takes in the end of an optimizer's step.
-    pub fn optimizer_stepped(&mut self, optimizer: usize, key: Key, has_skipped: bool) -> Answer {
-        self.has_worked |= has_skipped;
+    pub fn optimizer_stepped(&mut self, optimizer: usize, key: Key) -> Answer {
         // One optimizer's step may call another's, or several may share one backward.
         let has_worked = self.has_worked || !self.has_called;
         match self.leader {
@@ -127,6 +131,7 @@ impl Steps {
             _ => 0,
         };
         self.calls.clear();
+        self.skipped_calls = 0;
         (self.gap, self.has_worked, self.builds_graph) = (0, false, false);
         // One step with a validation in it says nothing of the usual step.
         let passes = std::mem::take(&mut self.passes) + 1;
@@ -147,25 +152,21 @@ mod tests {
     /// The passes of each step.
     fn passes(program: &str, has_optimizer: bool) -> Vec<u64> {
         let mut steps = Steps::default();
-        let (mut fold, mut skipped) = (100, 0);
+        let mut fold = 100;
         let ends = |event: char| {
             let answer = match event {
-                'f' | 'g' | 'e' | 'b' if skipped < steps.routine_calls() => {
-                    skipped += 1;
-                    Answer::GoesOn
-                }
+                'f' | 'g' | 'e' | 'b' if steps.try_skip() => Answer::GoesOn,
                 'f' | 'g' | 'e' => steps.call(event as Key, Call::Module { grad_mode: event != 'e' }),
                 'b' => steps.call(event as Key, Call::Backward),
-                'n' => steps.optimizer_stepped(fold, event as Key, skipped > 0),
+                'n' => steps.optimizer_stepped(fold, event as Key),
                 '|' => {
                     fold += 1;
                     Answer::GoesOn
                 }
-                _ => steps.optimizer_stepped(event as usize, event as Key, skipped > 0),
+                _ => steps.optimizer_stepped(event as usize, event as Key),
             };
             let answer = if answer == Answer::Depends { steps.expect_optimizer(has_optimizer) } else { answer };
             let Answer::Ends(passes) = answer else { return None };
-            skipped = if event.is_ascii_digit() || event == 'n' { 0 } else { skipped };
             Some(passes)
         };
         program.chars().filter_map(ends).collect()

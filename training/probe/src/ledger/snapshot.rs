@@ -5,9 +5,9 @@ use std::rc::Rc;
 use leaktop_diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Ledger;
-use super::book::{Birth, Entry};
-use crate::observer::gate::Held;
+use super::live_set::{Birth, Entry};
+use super::objects::Ledger;
+use crate::gate::Held;
 use crate::shim::{self, Id, Scratch};
 
 /// Objects of each kind in one snapshot. This bounds the time of every walk over it.
@@ -32,7 +32,7 @@ impl Names {
 
 impl Ledger {
     /// Objects that have died unnoticed appear with no facts and no edges.
-    pub fn snapshot(&self, _: &Held) -> Snapshot {
+    pub fn snapshot(&self, held: &Held) -> Snapshot {
         let step = self.step;
         let nodes = self.nodes.newest(MOST_OBJECTS, step);
         let tensors = self.tensors.newest(MOST_OBJECTS, step);
@@ -42,7 +42,7 @@ impl Ledger {
         let mut devices: FxHashMap<_, Rc<str>> = FxHashMap::default();
 
         let nodes = nodes.iter().map(|(entry, birth)| {
-            let facts = entry.weak.facts(&mut scratch).unwrap_or_default();
+            let facts = entry.weak.facts(held, &mut scratch).unwrap_or_default();
             entry.weak.next_nodes(&mut next);
             Node {
                 name: names.get(&scratch.text),
@@ -56,7 +56,7 @@ impl Ledger {
         });
         let nodes = nodes.collect();
         let tensors = tensors.iter().map(|(entry, birth)| {
-            let facts = entry.weak.facts(&mut scratch).unwrap_or_default();
+            let facts = entry.weak.facts(held, &mut scratch).unwrap_or_default();
             Tensor {
                 address: entry.weak.id(),
                 site: birth.site,
@@ -73,7 +73,9 @@ impl Ledger {
                 grad: tensor_at.get(&facts.grad).copied(),
                 base: tensor_at.get(&facts.base).copied(),
                 is_parameter: facts.is_parameter,
-                lacks_gradient: facts.is_parameter && facts.was_in_graph && !self.trained.contains(&entry.weak.id()),
+                lacks_gradient: facts.is_parameter
+                    && facts.was_in_graph
+                    && self.training.last_gradient(entry.weak.id()).is_none(),
             }
         });
         let storages = storages.iter().map(|(entry, birth)| Storage {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use leaktop_protocol::event::{Counts, SiteCounts};
 use leaktop_protocol::site::SiteId;
 
-use super::book::Amount;
+use super::live_set::Amount;
 use crate::shim::Device;
 
 #[derive(Clone, Copy, Default)]
@@ -15,6 +15,8 @@ struct Row {
     is_touched: bool,
     /// The most steps after their own in which backward has run the site's nodes.
     backward_lag: Option<u32>,
+    /// The latest step in which it has.
+    last_backward: Option<u64>,
 }
 
 #[derive(Default)]
@@ -65,13 +67,18 @@ impl Tally {
         }
     }
 
-    pub fn backward_ran(&mut self, site: SiteId, lag: u64) {
+    pub fn backward_ran(&mut self, site: SiteId, step: u64, lag: u64) {
         let row = self.row(site);
+        row.last_backward = Some(step);
         row.backward_lag = row.backward_lag.max(Some(lag as u32));
     }
 
     pub fn backward_lag(&self, site: SiteId) -> Option<u64> {
         self.rows.get(site as usize)?.backward_lag.map(u64::from)
+    }
+
+    pub fn last_backward(&self, site: SiteId) -> Option<u64> {
+        self.rows.get(site as usize)?.last_backward
     }
 
     pub fn site(&self, site: SiteId) -> SiteCounts {

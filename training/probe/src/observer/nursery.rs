@@ -5,7 +5,7 @@ use std::sync::Arc;
 use leaktop_protocol::site::SiteId;
 use parking_lot::Mutex;
 
-use crate::shim::{Id, WeakNode, WeakStorage, WeakTensor};
+use crate::shim::{Id, Leaf, StorageSize, WeakNode, WeakStorage, WeakTensor};
 
 /// What operators saw, in order.
 #[derive(Default)]
@@ -13,12 +13,14 @@ pub struct Batch {
     pub tensors: Vec<(WeakTensor, SiteId)>,
     /// Tensors that the program never got. They are not counted, but graphs keep other tensors through them.
     pub inner_tensors: Vec<(WeakTensor, SiteId)>,
-    pub storages: Vec<(WeakStorage, SiteId)>,
+    pub storages: Vec<(WeakStorage, SiteId, StorageSize)>,
+    /// The storages that were changed in place.
+    pub written: Vec<Id>,
     pub nodes: Vec<(WeakNode, SiteId)>,
     /// The nodes that backward ran, each with the site that ran it.
     pub ran: Vec<(WeakNode, SiteId)>,
     /// The leaves that backward reached.
-    pub trained: Vec<Id>,
+    pub reached: Vec<Leaf>,
 }
 
 impl Batch {
@@ -28,7 +30,21 @@ impl Batch {
             + self.storages.len()
             + self.nodes.len()
             + self.ran.len()
-            + self.trained.len()
+            + self.reached.len()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        fn bytes<T>(items: &Vec<T>) -> usize {
+            items.capacity() * size_of::<T>()
+        }
+        let Self { tensors, inner_tensors, storages, written, nodes, ran, reached } = self;
+        bytes(tensors)
+            + bytes(inner_tensors)
+            + bytes(storages)
+            + bytes(written)
+            + bytes(nodes)
+            + bytes(ran)
+            + bytes(reached)
     }
 
     fn append(&mut self, other: &mut Self) {
@@ -37,7 +53,8 @@ impl Batch {
         self.storages.append(&mut other.storages);
         self.nodes.append(&mut other.nodes);
         self.ran.append(&mut other.ran);
-        self.trained.append(&mut other.trained);
+        self.reached.append(&mut other.reached);
+        self.written.append(&mut other.written);
     }
 
     /// Drops the references, and keeps the room.
@@ -47,7 +64,8 @@ impl Batch {
         self.storages.clear();
         self.nodes.clear();
         self.ran.clear();
-        self.trained.clear();
+        self.reached.clear();
+        self.written.clear();
     }
 }
 
@@ -60,6 +78,10 @@ impl Nursery {
         let batch = Arc::default();
         self.0.lock().push(Arc::clone(&batch));
         batch
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.0.lock().iter().map(|batch| batch.lock().heap_bytes()).sum()
     }
 
     /// Moves every thread's sightings into `all`, and forgets the threads that have ended.

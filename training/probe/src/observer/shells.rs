@@ -8,26 +8,45 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
-use crate::shim::Weak;
+use crate::shim::{STORAGE, TENSOR, Weak, WeakStorage, WeakTensor};
 
-/// A step's shells beyond this many are freed at once.
+/// A step's shells of one kind beyond this many are freed at once.
 const MOST_KEPT: usize = 256;
 
 #[derive(Default)]
-pub struct Shells<const KIND: u8>(Mutex<VecDeque<Weak<KIND>>>);
+pub struct Shells {
+    tensors: Queue<TENSOR>,
+    storages: Queue<STORAGE>,
+}
 
-impl<const KIND: u8> Shells<KIND> {
-    /// Keeps the shells among `references`, and drops the rest.
-    pub fn keep(&self, references: impl Iterator<Item = Weak<KIND>>) {
-        self.unlocked(|queue| queue.extend(references.filter(Weak::is_shell).take(MOST_KEPT - queue.len())));
+impl Shells {
+    /// Keeps the dead among these references, and drops the rest.
+    pub fn keep(&self, tensors: impl Iterator<Item = WeakTensor>, storages: impl Iterator<Item = WeakStorage>) {
+        self.tensors.keep(tensors);
+        self.storages.keep(storages);
     }
 
-    pub fn free(&self, count: usize) {
-        (0..count).map_while(|_| self.0.try_lock()?.pop_front()).for_each(drop);
+    pub fn free(&self, tensors: usize, storages: usize) {
+        self.tensors.free(tensors);
+        self.storages.free(storages);
     }
 
     pub fn free_all(&self) {
-        self.unlocked(VecDeque::clear);
+        self.tensors.unlocked(VecDeque::clear);
+        self.storages.unlocked(VecDeque::clear);
+    }
+}
+
+#[derive(Default)]
+struct Queue<const KIND: u8>(Mutex<VecDeque<Weak<KIND>>>);
+
+impl<const KIND: u8> Queue<KIND> {
+    fn keep(&self, references: impl Iterator<Item = Weak<KIND>>) {
+        self.unlocked(|queue| queue.extend(references.filter(|weak| !weak.is_alive()).take(MOST_KEPT - queue.len())));
+    }
+
+    fn free(&self, count: usize) {
+        (0..count).map_while(|_| self.0.try_lock()?.pop_front()).for_each(drop);
     }
 
     /// No reference may be dropped under the lock, which operators take.

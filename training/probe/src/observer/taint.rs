@@ -1,18 +1,18 @@
 //! Notices when a history that a fix removed is needed after all.
 //!
 //! A tensor that a fix left without history is tainted, and so is whatever is computed from it with
-//! grad mode on. If backward then runs a tainted node, a gradient has been lost.
+//! grad mode on. If backward then starts from a tainted tensor or runs a tainted node, a gradient has been lost.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use leaktop_diagnosis::FixId;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::shim::{Id, Object};
-use crate::sites::FixId;
 
-/// The dead are let go once the set has grown by one part in this many. A reference to one keeps its husk on the heap.
+/// The dead are let go once the set has grown by one part in this many. A reference to one keeps its shell on the heap.
 const PRUNE_GROWTH: usize = 16;
 
 #[derive(Default)]
@@ -28,13 +28,26 @@ pub struct Taint {
     state: Mutex<State>,
 }
 
-/// Whether gradients would flow from an operator's outputs to its inputs. Some only borrow a shape.
-pub fn passes_gradients(op: &CStr) -> bool {
-    let op = op.to_bytes();
-    !(op.starts_with(b"aten::detach")
-        || op.starts_with(b"aten::new_")
-        || op.ends_with(b"_like")
-        || op.ends_with(b"_as"))
+/// The inputs that an operator would pass gradients to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Nowhere,
+    /// The others only lend a shape, a dtype or a device.
+    ToFirst,
+    ToAll,
+}
+
+impl Flow {
+    pub fn of(operator: &CStr) -> Self {
+        let name = operator.to_bytes().strip_prefix(b"aten::").unwrap_or_default();
+        let name = name.strip_suffix(b"_").unwrap_or(name);
+        match name {
+            b"detach" | b"detach_copy" => Self::Nowhere,
+            _ if name.starts_with(b"new_") || name.ends_with(b"_like") => Self::Nowhere,
+            _ if name == b"to" || name.ends_with(b"_as") => Self::ToFirst,
+            _ => Self::ToAll,
+        }
+    }
 }
 
 impl Taint {
@@ -51,13 +64,18 @@ impl Taint {
         drop(replaced);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().tainted.is_empty()
+    }
+
     pub fn source(&self, id: Id) -> Option<FixId> {
         self.state.lock().tainted.get(&id).map(|entry| entry.1)
     }
 
-    pub fn backward_ran(&self, node: Id) {
+    /// Backward has needed this tensor or node.
+    pub fn backward_needed(&self, object: Id) {
         let state = &mut *self.state.lock();
-        if let Some((_, fix)) = state.tainted.get(&node).filter(|(_, fix)| !state.harmful.contains(fix)) {
+        if let Some((_, fix)) = state.tainted.get(&object).filter(|(_, fix)| !state.harmful.contains(fix)) {
             state.harmful.push(*fix);
         }
     }

@@ -2,8 +2,7 @@
 
 use torch_sys as _;
 
-use super::TABLE;
-use super::table::Table;
+use super::table::{TABLE, Table};
 
 // SAFETY: both are defined with these signatures, by our shim and by libtorch_cuda. The second is never called.
 unsafe extern "C" {

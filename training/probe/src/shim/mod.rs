@@ -9,29 +9,22 @@ mod weak;
 
 use std::ffi::{CStr, c_void};
 use std::path::Path;
-use std::sync::OnceLock;
 
-pub use self::hooks::{Object, Seen};
-use self::table::Table;
-pub use self::table::{AllocatorFacts, Device, Verdict};
-pub use self::weak::{Bin, Id, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
+pub use self::hooks::{Callbacks, Object, Operator, Seen};
+pub use self::table::{AllocatorFacts, Device, StorageSize, Treatment};
+use self::table::{TABLE, Table, table};
+pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// The files of the shim, for compiling against a torch that is only known at run time.
-pub const SOURCES: [(&str, &str); 5] = [
+pub const SOURCES: [(&str, &str); 7] = [
     ("shim.cpp", include_str!("../../shim/shim.cpp")),
+    ("holdable.h", include_str!("../../shim/holdable.h")),
     ("observer.h", include_str!("../../shim/observer.h")),
     ("refs.h", include_str!("../../shim/refs.h")),
     ("saved.h", include_str!("../../shim/saved.h")),
+    ("sightings.h", include_str!("../../shim/sightings.h")),
     ("table.h", include_str!("../../shim/table.h")),
 ];
-
-/// A process has one libtorch, and so one shim.
-static TABLE: OnceLock<&'static Table> = OnceLock::new();
-
-/// Everything that calls this is reached through a `Runtime`, whose making sets the table.
-fn table() -> &'static Table {
-    TABLE.wait()
-}
 
 /// Loads a shared library built from [`SOURCES`], for good.
 pub fn load(path: &Path) -> Result<(), libloading::Error> {
@@ -51,9 +44,13 @@ pub fn torch_version() -> String {
     unsafe { CStr::from_ptr(table().torch_version) }.to_string_lossy().into_owned()
 }
 
-/// Starts or stops the operator callbacks, on every thread.
-pub fn watch(on: bool) {
-    (table().watch)(on.then_some(&hooks::HOOKS));
+/// Starts the operator callbacks, on every thread.
+pub fn watch<C: Callbacks>() {
+    (table().watch)(Some(const { &hooks::hooks::<C>() }));
+}
+
+pub fn stop_watching() {
+    (table().watch)(None);
 }
 
 /// Whether the callbacks also get each operator's inputs, which costs time.
@@ -61,9 +58,22 @@ pub fn watch_inputs(on: bool) {
     (table().watch_inputs)(on);
 }
 
-/// Gives whether this thread's operators now bypass the callbacks.
-pub fn silence_thread(silent: bool) -> bool {
-    (table().silence_thread)(silent)
+/// Takes our callbacks out of libtorch's path on every thread, or puts them back. Profilers are not affected.
+pub fn suspend_callbacks(suspended: bool) {
+    (table().suspend_callbacks)(suspended);
+}
+
+/// Whether a profiler would see an operator that this thread runs now.
+pub fn is_profiled() -> bool {
+    (table().is_profiled)()
+}
+
+/// Runs `work`, whose operators are the monitor's own, out of sight of the probe and of every profiler.
+pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
+    let was_recording = (table().set_recording)(false);
+    let result = work();
+    (table().set_recording)(was_recording);
+    result
 }
 
 pub fn allocator(device: Device) -> Option<AllocatorFacts> {

@@ -1,6 +1,15 @@
 //! The C interface of the shim. `shim/table.h` is its other half, and documents the fields.
 
 use std::ffi::{c_char, c_void};
+use std::sync::OnceLock;
+
+/// A process has one libtorch, and so one shim.
+pub static TABLE: OnceLock<&'static Table> = OnceLock::new();
+
+/// Everything that calls this is reached through a `Runtime`, whose making sets the table.
+pub fn table() -> &'static Table {
+    TABLE.wait()
+}
 
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,17 +27,34 @@ pub struct Ref {
 }
 
 #[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct StorageSize {
+    pub bytes: u64,
+    pub device: Device,
+}
+
+#[repr(C)]
 pub struct Sighting {
     pub reference: Ref,
+    pub size: StorageSize,
     pub kind: Kind,
     pub inner: bool,
     pub maybe_older: bool,
     pub carries_grad: bool,
+    pub is_written: bool,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Leaf {
+    pub tensor: Ref,
+    pub storage: usize,
+    pub version: u32,
 }
 
 #[repr(u8)]
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Treatment {
     Ignore,
     Watch,
     WatchWithoutGrad,
@@ -36,11 +62,12 @@ pub enum Verdict {
 
 #[repr(C)]
 pub struct Hooks {
-    pub begin: unsafe extern "C" fn(*const c_char, usize, bool) -> Verdict,
-    pub inputs: unsafe extern "C" fn(*const Sighting, usize, bool),
+    pub begin: unsafe extern "C" fn(*const c_char, usize, bool, bool) -> Treatment,
+    pub inputs: unsafe extern "C" fn(*const Sighting, usize, usize, bool),
     pub outputs: unsafe extern "C" fn(*const Sighting, usize, bool),
     pub end: extern "C" fn(bool),
-    pub begin_node: unsafe extern "C" fn(Ref, usize),
+    pub begin_node: unsafe extern "C" fn(Ref),
+    pub begin_accumulator: unsafe extern "C" fn(&Leaf),
     pub end_node: extern "C" fn(),
 }
 
@@ -98,19 +125,86 @@ pub struct Table {
     pub torch_version: &'static c_char,
     pub watch: extern "C" fn(Option<&'static Hooks>),
     pub watch_inputs: extern "C" fn(bool),
-    pub silence_thread: extern "C" fn(bool) -> bool,
+    pub suspend_callbacks: extern "C" fn(bool),
+    pub is_profiled: extern "C" fn() -> bool,
+    pub set_recording: extern "C" fn(bool) -> bool,
     pub is_alive: unsafe extern "C" fn(Kind, &Ref) -> bool,
-    pub is_shell: unsafe extern "C" fn(Kind, &Ref) -> bool,
     pub copy: unsafe extern "C" fn(Kind, &Ref) -> Ref,
-    pub storage_size: unsafe extern "C" fn(&Ref, &mut u64, &mut Device) -> bool,
     pub release: unsafe extern "C" fn(Kind, &mut Ref),
-    pub grad_fn: unsafe extern "C" fn(&Ref, &mut Ref) -> bool,
     pub next_nodes: unsafe extern "C" fn(&Ref, *mut c_void, TakeRef),
+    pub digest: unsafe extern "C" fn(&Ref, &mut u64) -> bool,
+    pub storage_size: unsafe extern "C" fn(&Ref, &mut StorageSize) -> bool,
+    pub grad_fn: unsafe extern "C" fn(&Ref, &mut Ref) -> bool,
+    pub leaf: unsafe extern "C" fn(&Ref, &mut Leaf) -> bool,
     pub tensor_facts: unsafe extern "C" fn(&Ref, &mut TensorFacts, *mut c_void, TakeText) -> bool,
     pub node_facts: unsafe extern "C" fn(&Ref, &mut NodeFacts, *mut c_void, TakeText, TakeWord) -> bool,
-    pub digest: unsafe extern "C" fn(&Ref, &mut u64) -> bool,
     pub cut: unsafe extern "C" fn(&Ref, &mut *mut c_void) -> bool,
     pub empty_bin: unsafe extern "C" fn(*mut c_void),
     pub device_name: unsafe extern "C" fn(Device, *mut c_void, TakeText),
     pub allocator: extern "C" fn(Device, &mut AllocatorFacts) -> bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+    use std::process::Command;
+
+    use super::*;
+
+    fn size_of_field<Struct, Field>(_: fn(&Struct) -> &Field) -> usize {
+        size_of::<Field>()
+    }
+
+    /// What C++ must find true of each struct.
+    macro_rules! layouts {
+        ($($name:ident { $($field:ident)* })*) => {[$(
+            {
+                // This does not compile if a field is left out of the list.
+                let _ = |$name { $($field: _),* }: $name| ();
+                format!("sizeof({}) == {}", stringify!($name), size_of::<$name>())
+            },
+            $(format!(
+                "offsetof({0}, {1}) == {2} && sizeof({0}::{1}) == {3}",
+                stringify!($name), stringify!($field), offset_of!($name, $field),
+                size_of_field(|value: &$name| &value.$field),
+            ),)*
+        )*]};
+    }
+
+    macro_rules! values {
+        ($($name:ident::$variant:ident)*) => {
+            [$(format!("int({}::{}) == {}", stringify!($name), stringify!($variant), $name::$variant as u8)),*]
+        };
+    }
+
+    #[test]
+    fn the_header_has_the_same_layout() {
+        let layouts = layouts! {
+            Ref { object owner }
+            StorageSize { bytes device }
+            Sighting { reference size kind inner maybe_older carries_grad is_written }
+            Leaf { tensor storage version }
+            Hooks { begin inputs outputs end begin_node begin_accumulator end_node }
+            Device { kind index }
+            TensorFacts {
+                shape dimensions owners element_bytes storage grad_fn grad base device is_parameter was_in_graph
+            }
+            NodeFacts { leaf is_accumulator }
+            AllocatorFacts { requested allocated reserved failures }
+            Table {
+                torch_version watch watch_inputs suspend_callbacks is_profiled set_recording is_alive copy release
+                next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name allocator
+            }
+        };
+        let values = values! {
+            Kind::Tensor Kind::Storage Kind::Node Treatment::Ignore Treatment::Watch Treatment::WatchWithoutGrad
+        };
+        let claims: String = layouts.iter().chain(&values).map(|claim| format!("static_assert({claim});\n")).collect();
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("layout.cpp");
+        std::fs::write(&file, [include_str!("../../shim/table.h"), "using namespace leaktop;\n", &claims].concat())
+            .unwrap();
+        let output = Command::new("c++").args(["-std=c++20", "-fsyntax-only"]).arg(file).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
 }

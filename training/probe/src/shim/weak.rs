@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use super::table;
-use super::table::{Device, Kind, NodeFacts, Ref, TensorFacts};
+use super::table::{self, Kind, NodeFacts, Ref, StorageSize, TensorFacts, table};
+use crate::gate::Held;
 
 /// Tells objects apart. It cannot be reused while a weak reference to its object exists.
 pub type Id = usize;
@@ -68,12 +68,6 @@ impl<const KIND: u8> Weak<KIND> {
         // SAFETY: we own a reference of this kind.
         unsafe { (table().is_alive)(Self::KIND, &self.0) }
     }
-
-    /// Whether it is dead and owns nothing more, so that keeping the reference costs only its own few bytes.
-    pub fn is_shell(&self) -> bool {
-        // SAFETY: we own a reference of this kind.
-        unsafe { (table().is_shell)(Self::KIND, &self.0) }
-    }
 }
 
 impl<const KIND: u8> Clone for Weak<KIND> {
@@ -92,58 +86,80 @@ impl<const KIND: u8> Drop for Weak<KIND> {
 }
 
 impl WeakStorage {
-    /// Its present size and device, if it is alive.
-    pub fn size(&self) -> Option<(u64, Device)> {
-        let (mut bytes, mut device) = (0, Device::default());
-        // SAFETY: we own a storage reference.
-        unsafe { (table().storage_size)(&self.0, &mut bytes, &mut device) }.then_some((bytes, device))
+    /// Its present size, if it is alive.
+    pub fn size(&self, held: &Held) -> Option<StorageSize> {
+        let mut size = StorageSize::default();
+        // SAFETY: we own a storage reference, and no other thread is in an operator that could resize it.
+        (held.is_in_force() && unsafe { (table().storage_size)(&self.0, &mut size) }).then_some(size)
     }
 }
 
-/// These read or change what another thread's operator may be writing, so callers hold the gate.
 impl WeakTensor {
-    pub fn grad_fn(&self) -> Option<WeakNode> {
+    pub fn grad_fn(&self, held: &Held) -> Option<WeakNode> {
         let mut node = Ref::default();
-        // SAFETY: we own a tensor reference. On success the shim gives us a new node reference.
-        unsafe { (table().grad_fn)(&self.0, &mut node) }.then(|| Weak(node))
+        // SAFETY: we own a tensor reference, and hold the gate. On success the shim gives us a new node reference.
+        (held.is_in_force() && unsafe { (table().grad_fn)(&self.0, &mut node) }).then(|| Weak(node))
     }
 
     /// Leaves the name of its dtype in `scratch`.
-    pub fn facts(&self, scratch: &mut Scratch) -> Option<TensorFacts> {
-        let mut facts = TensorFacts::default();
-        // SAFETY: we own a tensor reference, and the sink is what `take_text` expects.
-        unsafe { (table().tensor_facts)(&self.0, &mut facts, std::ptr::from_mut(scratch).cast(), take_text) }
-            .then_some(facts)
+    pub fn facts(&self, held: &Held, scratch: &mut Scratch) -> Option<TensorFacts> {
+        let (mut facts, sink) = (TensorFacts::default(), std::ptr::from_mut(scratch).cast());
+        // SAFETY: we own a tensor reference and hold the gate, and the sink is what `take_text` expects.
+        (held.is_in_force() && unsafe { (table().tensor_facts)(&self.0, &mut facts, sink, take_text) }).then_some(facts)
     }
 
     /// A hash of its values. It waits for the device.
-    pub fn digest(&self) -> Option<u64> {
+    pub fn digest(&self, held: &Held) -> Option<u64> {
         let mut digest = 0;
-        // SAFETY: we own a tensor reference.
-        unsafe { (table().digest)(&self.0, &mut digest) }.then_some(digest)
+        // SAFETY: we own a tensor reference, and hold the gate.
+        (held.is_in_force() && unsafe { (table().digest)(&self.0, &mut digest) }).then_some(digest)
     }
 
     /// Detaches it in place. Gives whether it had a history.
-    pub fn cut(&self, bin: &mut Bin) -> bool {
-        // SAFETY: we own a tensor reference, and the bin is null or one that the shim made.
-        unsafe { (table().cut)(&self.0, &mut bin.0) }
+    pub fn cut(&self, held: &Held, bin: &mut Bin) -> bool {
+        // SAFETY: we own a tensor reference and hold the gate, and the bin is null or one that the shim made.
+        held.is_in_force() && unsafe { (table().cut)(&self.0, &mut bin.0) }
     }
 }
 
 impl WeakNode {
-    /// Appends the nodes that it points to.
+    /// Appends the nodes that it points to. Its edges do not change once an operator has returned it.
     pub fn next_nodes(&self, next: &mut Vec<WeakNode>) {
         // SAFETY: we own a node reference, and the sink is what `take_node` expects.
         unsafe { (table().next_nodes)(&self.0, std::ptr::from_mut(next).cast(), take_node) }
     }
 
+    /// Its tensor, if it is an accumulator.
+    pub fn leaf(&self, held: &Held) -> Option<Leaf> {
+        let mut leaf = table::Leaf::default();
+        // SAFETY: we own a node reference, and hold the gate. On success the shim gives us a new tensor reference.
+        unsafe { (held.is_in_force() && (table().leaf)(&self.0, &mut leaf)).then(|| Leaf::own(leaf)) }
+    }
+
     /// Leaves its name, and the candidates for its saved tensors, in `scratch`.
-    pub fn facts(&self, scratch: &mut Scratch) -> Option<NodeFacts> {
+    pub fn facts(&self, held: &Held, scratch: &mut Scratch) -> Option<NodeFacts> {
         let mut facts = NodeFacts::default();
         scratch.words.clear();
         let sink = std::ptr::from_mut(scratch).cast();
-        // SAFETY: we own a node reference, and the sink is what both callbacks expect.
-        unsafe { (table().node_facts)(&self.0, &mut facts, sink, take_text, take_word) }.then_some(facts)
+        // SAFETY: we own a node reference and hold the gate, and the sink is what both callbacks expect.
+        (held.is_in_force() && unsafe { (table().node_facts)(&self.0, &mut facts, sink, take_text, take_word) })
+            .then_some(facts)
+    }
+}
+
+/// The tensor behind an accumulator, at one moment.
+pub struct Leaf {
+    pub tensor: WeakTensor,
+    pub storage: Id,
+    /// libtorch's count of its changes in place.
+    pub version: u32,
+}
+
+impl Leaf {
+    /// # Safety
+    /// The shim has filled it in, and nothing else owns its reference.
+    pub(super) unsafe fn own(table::Leaf { tensor, storage, version }: table::Leaf) -> Self {
+        Self { tensor: Weak(tensor), storage, version }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::optional_function;
+use super::{optional_function, python};
 
 /// A process with libtorch in it has more than this, so less means that another allocator is at work.
 const LEAST_PLAUSIBLE: usize = 1 << 20;
@@ -17,6 +17,12 @@ pub fn report_viewer_heap(bytes: usize) {
 
 pub fn viewer_bytes() -> usize {
     VIEWER_BYTES.load(Ordering::Relaxed)
+}
+
+/// What malloc and Python's own allocator have handed out, and whether the second is included.
+pub fn bytes_in_use() -> Option<(u64, bool)> {
+    let objects = python::object_bytes();
+    Some((malloc_bytes()? + objects.unwrap_or_default(), objects.is_some()))
 }
 
 /// What malloc has handed out. It walks the free lists, so its cost varies.

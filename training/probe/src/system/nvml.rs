@@ -12,6 +12,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use parking_lot::Mutex;
 
+use super::signals::spawn_thread;
+
 /// Polling starts brisk, so that a short run gets figures, and slows to this.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -42,7 +44,7 @@ impl Poller {
             let readings = Arc::new(Mutex::new(BTreeMap::from([(ordinal, None)])));
             let shared = Arc::downgrade(&readings);
             // With no thread, the figures stay unknown.
-            let _ = thread::Builder::new().name("leaktop-nvml".into()).spawn(move || poll(|| shared.upgrade()));
+            let _ = spawn_thread("nvml", move || poll(|| shared.upgrade()));
             readings
         });
         let latest = *readings.lock().entry(ordinal).or_default();

@@ -1,28 +1,61 @@
-//! Two questions for CPython that its stable interface does not answer safely.
+//! CPython's lock and allocator, for code that is also built without Python. There, these find no interpreter.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::LazyLock;
 
 use super::optional_function;
 
-/// Whether Python runs on this thread. Any other must not wait for Python's lock, whose owner may be waiting for it.
-pub fn runs_on_this_thread() -> bool {
-    type ThreadState = extern "C" fn() -> *mut c_void;
+type ThreadState = extern "C" fn() -> *mut c_void;
+
+fn own_state() -> Option<*mut c_void> {
     // SAFETY: this is its type in CPython, and it needs no lock.
     static STATE: LazyLock<Option<ThreadState>> =
         LazyLock::new(|| unsafe { optional_function(c"PyGILState_GetThisThreadState") });
-    STATE.is_some_and(|state| !state().is_null())
+    STATE.map(|state| state()).filter(|state| !state.is_null())
+}
+
+/// Whether Python runs on this thread. Any other must not wait for Python's lock, whose owner may be waiting for it.
+pub fn runs_on_this_thread() -> bool {
+    own_state().is_some()
+}
+
+/// `PyGILState_Check` would not do: it says yes to every thread once a subinterpreter has been made.
+fn holds_lock() -> bool {
+    // SAFETY: this is its type in CPython, under either name, and it needs no lock.
+    static CURRENT: LazyLock<Option<ThreadState>> = LazyLock::new(|| unsafe {
+        optional_function(c"PyThreadState_GetUnchecked").or_else(|| optional_function(c"_PyThreadState_UncheckedGet"))
+    });
+    CURRENT.is_some_and(|current| Some(current()) == own_state())
+}
+
+/// Runs `wait` without Python's lock, if this thread has it. Every wait goes through here, since what it waits for
+/// may need that lock.
+pub fn unlocked<T>(wait: impl FnOnce() -> T + Send) -> T {
+    type Release = unsafe extern "C" fn() -> *mut c_void;
+    type Take = unsafe extern "C" fn(*mut c_void);
+    // SAFETY: these are their types in CPython.
+    static FUNCTIONS: LazyLock<Option<(Release, Take)>> = LazyLock::new(|| unsafe {
+        optional_function(c"PyEval_SaveThread").zip(optional_function(c"PyEval_RestoreThread"))
+    });
+    struct Released(*mut c_void, Take);
+    impl Drop for Released {
+        fn drop(&mut self) {
+            // SAFETY: this is the state that this thread saved.
+            unsafe { self.1(self.0) }
+        }
+    }
+    // SAFETY: we hold the lock. `wait` is `Send`, so it has borrowed nothing that needs the lock.
+    let _released = FUNCTIONS.filter(|_| holds_lock()).map(|(release, take)| Released(unsafe { release() }, take));
+    wait()
 }
 
 /// The bytes of Python's small objects, which bypass malloc. `None` unless this thread holds Python's lock.
 pub fn object_bytes() -> Option<u64> {
-    type HoldsLock = extern "C" fn() -> c_int;
     type PrintStats = unsafe extern "C" fn(*mut libc::FILE) -> c_int;
-    // SAFETY: these are their types in CPython. The second is behind sys._debugmallocstats().
-    static FUNCTIONS: LazyLock<Option<(HoldsLock, PrintStats)>> = LazyLock::new(|| unsafe {
-        optional_function(c"PyGILState_Check").zip(optional_function(c"_PyObject_DebugMallocStats"))
-    });
-    let (_, print_stats) = FUNCTIONS.filter(|(holds_lock, _)| holds_lock() == 1)?;
+    // SAFETY: this is its type in CPython, where it is behind sys._debugmallocstats().
+    static PRINT_STATS: LazyLock<Option<PrintStats>> =
+        LazyLock::new(|| unsafe { optional_function(c"_PyObject_DebugMallocStats") });
+    let print_stats = PRINT_STATS.filter(|_| holds_lock())?;
     let mut text = [0_u8; 16 << 10];
     // SAFETY: the stream writes within the buffer and is closed before that is read; we hold Python's lock.
     unsafe {

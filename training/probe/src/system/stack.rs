@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use leaktop_protocol::site::Line;
 use rustc_hash::FxHashMap;
 
-use crate::runtime::Trace;
+use crate::trace::Trace;
 
-/// Deeper calls are left out, so that recursion does not make endless sites.
+/// Deeper calls are left out.
 const MOST_FRAMES: usize = 96;
 
 /// The addresses of the executable or library that this code is in. The user's Rust code is there too, and libtorch is not.
@@ -31,11 +31,15 @@ static OWN_CODE: LazyLock<Range<usize>> = LazyLock::new(|| {
     found
 });
 
-/// The return addresses of this thread that may be in the user's code, innermost first.
+/// The return addresses of this thread that may be in the user's code, innermost first. Each is listed once,
+/// so that recursion does not make a site for every path.
 pub fn capture() -> Box<[usize]> {
     let mut addresses = Vec::with_capacity(32);
     let visit = |frame: &backtrace::Frame| {
-        addresses.extend(Some(frame.ip() as usize).filter(|address| OWN_CODE.contains(address)));
+        let address = frame.ip() as usize;
+        if OWN_CODE.contains(&address) && !addresses.contains(&address) {
+            addresses.push(address);
+        }
         addresses.len() < MOST_FRAMES
     };
     // SAFETY: unwinding is thread-safe on Linux. The locking variant would wait while another thread symbolises.

@@ -1,0 +1,53 @@
+//! The text of the user's program.
+
+use std::fs;
+
+use leaktop_protocol::finding::Excerpt;
+use leaktop_protocol::site::Line;
+use rustc_hash::FxHashMap;
+
+use crate::policy::objects::NEARBY_LINES;
+
+const LONGEST_EXCERPT: usize = 200;
+
+/// The user's source files, each read once so that later edits do not change what is shown.
+#[derive(Debug, Default)]
+pub struct Sources(pub(super) FxHashMap<String, Vec<String>>);
+
+impl Sources {
+    /// The text of `line` and of all after it.
+    fn from(&mut self, line: &Line) -> impl Iterator<Item = &str> {
+        let read = || fs::read(&line.file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let split = || read().unwrap_or_default().lines().map(|text| text.trim().to_owned()).collect();
+        let lines = self.0.entry(line.file.clone()).or_insert_with(split);
+        lines.iter().skip(line.line.saturating_sub(1) as usize).map(String::as_str)
+    }
+
+    pub fn excerpt(&mut self, line: &Line) -> Option<Excerpt> {
+        let text = self.from(line).next()?.chars().take(LONGEST_EXCERPT).collect();
+        Some(Excerpt { file: line.file.clone(), line: line.line, text })
+    }
+
+    /// The line at or shortly after `line` that puts something into `variable`.
+    pub fn store_into(&mut self, variable: &str, line: &Line) -> Option<Excerpt> {
+        let is_name = |c: char| c.is_alphanumeric() || c == '_';
+        let stores = |text: &str| {
+            let target = [".append(", ".extend(", ".add(", ".put(", ".insert(", "="].map(|sign| text.find(sign));
+            let target = target.into_iter().flatten().min().map_or("", |end| &text[..end]);
+            target.split(|c| !is_name(c)).any(|word| word == variable)
+        };
+        let below = self.from(line).take(NEARBY_LINES).position(stores)?;
+        self.excerpt(&Line { file: line.file.clone(), line: line.line + below as u32 })
+    }
+
+    /// Whether the line hands its value to the caller, and so keeps nothing itself.
+    pub fn returns_value(&mut self, line: &Line) -> bool {
+        let is_rust = line.file.ends_with(".rs");
+        let mut lines = self.from(line).peekable();
+        if lines.peek().is_some_and(|text| text.starts_with("return ")) {
+            return true;
+        }
+        let code = lines.map(|text| text.split("//").next().unwrap_or_default().trim_end());
+        is_rust && code.take(NEARBY_LINES).find(|text| text.ends_with([';', '{', '}'])) == Some("}")
+    }
+}

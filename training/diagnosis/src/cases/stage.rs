@@ -1,0 +1,101 @@
+//! The life of a case, as a state machine.
+//!
+//! ```text
+//!  Suspected ──lasts──▶ Due ──collector runs──▶ Collected ──a review later──▶ Growing ◀──▶ Stopped
+//!      ▲                                            │
+//!      └─────────────── Filling ◀──its container has a limit
+//! ```
+//!
+//! On a large heap a collection is a long pause, so `Due` first leads to `Searching`. What a variable holds is no
+//! garbage, and is confirmed at once. Anything else is `Due` again.
+//!
+//! From any stage, a fix that works leads to `Stopped`, and growth that ends by itself withdraws the case.
+
+use leaktop_protocol::finding::Status;
+
+use crate::detectors::Answer;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// It grows, but has not for long enough.
+    #[default]
+    Suspected,
+    /// It has, and waits for the time that a garbage collection takes.
+    Due,
+    /// The next review looks for its holder, which may spare the collection.
+    Searching,
+    /// The collector has run. If this was garbage, the next review will show it.
+    Collected,
+    /// It is kept in a container that should be full by this step.
+    Filling { until: u64 },
+    /// Confirmed.
+    Growing,
+    /// Confirmed, and a fix has stopped it.
+    Stopped,
+}
+
+/// What fixes mean for a case at the moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fixing {
+    /// None has been switched on it.
+    Untouched,
+    /// One was switched so recently that missing growth tells nothing.
+    Settling,
+    /// One was switched a while ago.
+    Settled,
+    /// One is on, and has been measured to stop it.
+    Works,
+}
+
+/// What can happen to a case.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Input {
+    Reviewed { step: u64, answer: Answer, fixing: Fixing },
+    SearchPlanned,
+    FoundNoVariable,
+    GarbageCollected,
+    FoundBounded { until: u64 },
+    Confirmed,
+}
+
+impl Stage {
+    /// The next stage, or `None` if the case is withdrawn.
+    pub fn after(self, input: Input) -> Option<Self> {
+        Some(match (self, input) {
+            (_, Input::Reviewed { step, answer, fixing }) => return self.after_review(step, answer, fixing),
+            (Self::Due, Input::GarbageCollected) => Self::Collected,
+            (Self::Due, Input::SearchPlanned) => Self::Searching,
+            (Self::Searching, Input::FoundNoVariable) => Self::Due,
+            (Self::Searching | Self::Collected, Input::FoundBounded { until }) => Self::Filling { until },
+            (Self::Searching | Self::Collected, Input::Confirmed) => Self::Growing,
+            (stage, _) => stage,
+        })
+    }
+
+    fn after_review(self, step: u64, answer: Answer, fixing: Fixing) -> Option<Self> {
+        Some(match (self, answer, fixing) {
+            // That a fix stopped it is proof enough of a suspect.
+            (_, _, Fixing::Works) => Self::Stopped,
+            (Self::Growing | Self::Stopped, Answer::No, Fixing::Settled) => Self::Stopped,
+            (_, Answer::No, Fixing::Untouched | Fixing::Settled) => return None,
+            (Self::Growing | Self::Stopped, ..) => Self::Growing,
+            (Self::Filling { until }, ..) if step < until => self,
+            (Self::Searching | Self::Collected, Answer::Yes(_), _) => self,
+            (_, Answer::Yes(_), _) => Self::Due,
+            _ => Self::Suspected,
+        })
+    }
+
+    /// Whether the next snapshot is to settle it.
+    pub fn awaits_snapshot(self) -> bool {
+        matches!(self, Self::Searching | Self::Collected)
+    }
+
+    pub fn status(self) -> Status {
+        match self {
+            Self::Suspected | Self::Due | Self::Searching | Self::Collected | Self::Filling { .. } => Status::Suspected,
+            Self::Growing => Status::Growing,
+            Self::Stopped => Status::Stopped,
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Finds what keeps growing autograd graphs alive.
+//!
+//! The line that made most of the nodes is usually innocent. The culprit is either a *link*, the
+//! node that each step hands to the next, or a *head*, a node that only a variable keeps alive.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use leaktop_protocol::site::SiteId;
+use leaktop_protocol::text;
+use rustc_hash::FxHashSet;
+
+use super::cycles;
+use super::detector::{Answer, Detector, Scene};
+use crate::growth::{Counter, Measurements, Quantity, Trends};
+use crate::leak::{Leak, Mechanism, group, kept_tensor, spread};
+use crate::policy::objects::{MOST_CANDIDATES, REPEATS};
+use crate::snapshot::Snapshot;
+
+pub struct Graphs;
+
+impl Detector for Graphs {
+    fn explain(&self, scene: &Scene) -> Vec<Leak> {
+        leaks(scene.snapshot, &scene.measured.trends)
+    }
+
+    /// Only nodes decide, since a graph's tensors may go on growing without it.
+    fn judge(&self, counters: &BTreeSet<Counter>, measured: &Measurements) -> Answer {
+        Answer::by_counters(counters, measured, |counter| counter.0 == Quantity::Nodes)
+    }
+}
+
+struct Culprit {
+    site: SiteId,
+    /// Further sites of heads, which are too many to tell apart.
+    others: Vec<SiteId>,
+    is_link: bool,
+    roots: Vec<usize>,
+    reach: FxHashSet<usize>,
+}
+
+fn leaks(snapshot: &Snapshot, trends: &Trends) -> Vec<Leak> {
+    if !trends.keys().any(|counter| counter.0 == Quantity::Nodes) {
+        return Vec::new();
+    }
+    let grows = |node: &usize| trends.contains_key(&(Quantity::Nodes, snapshot.nodes[*node].site));
+    let shared = accumulators_of_parameters(snapshot);
+    let culprit = |(site, roots): (SiteId, Vec<usize>), is_link| {
+        let reach = snapshot.reach(&roots).into_iter().filter(|node| !shared.contains(node)).collect();
+        Culprit { site, others: Vec::new(), is_link, roots, reach }
+    };
+
+    let order = snapshot.inputs_first();
+    let carried = by_site(snapshot, carried_nodes(snapshot).into_iter().filter(grows));
+    let links = carried
+        .into_iter()
+        .take(MOST_CANDIDATES)
+        .filter(|(_, nodes)| longest_chain(snapshot, &order, nodes) >= REPEATS);
+    let mut culprits: Vec<_> = links.map(|link| culprit(link, true)).collect();
+    let mut heads = by_site(snapshot, snapshot.heads().into_iter().filter(grows)).into_iter();
+    for (site, heads) in heads.by_ref().take(MOST_CANDIDATES) {
+        if let Some(link) = culprits.iter_mut().find(|link| link.site == site) {
+            link.reach.extend(snapshot.reach(&heads).into_iter().filter(|node| !shared.contains(node)));
+        } else if heads.len() > REPEATS {
+            culprits.push(culprit((site, heads), false));
+        }
+    }
+    let (others, roots): (Vec<_>, Vec<_>) = heads.filter(|(_, heads)| heads.len() > REPEATS).unzip();
+    if let Some((&site, others)) = others.split_first() {
+        culprits.push(Culprit { others: others.to_vec(), ..culprit((site, roots.concat()), false) });
+    }
+    culprits.sort_by_key(|culprit| (!culprit.is_link, Reverse(culprit.reach.len())));
+
+    let overlap = |a: &Culprit, b: &Culprit| a.reach.iter().any(|node| b.reach.contains(node) && grows(node));
+    let groups = group(culprits, overlap);
+    groups.iter().map(|culprits| leak(snapshot, culprits, trends)).collect()
+}
+
+/// Accumulators that outlive steps. Every graph of a model shares them, which does not make two leaks one.
+fn accumulators_of_parameters(snapshot: &Snapshot) -> FxHashSet<usize> {
+    let nodes = &snapshot.nodes;
+    let edges = nodes.iter().flat_map(|node| node.next.iter().map(move |&next| (node.born, next)));
+    edges.filter(|&(born, next)| nodes[next].is_accumulator && nodes[next].born + 1 < born).map(|edge| edge.1).collect()
+}
+
+/// Nodes that a later step built upon.
+fn carried_nodes(snapshot: &Snapshot) -> BTreeSet<usize> {
+    let nodes = &snapshot.nodes;
+    let edges = nodes.iter().flat_map(|node| node.next.iter().map(move |&next| (node.born, next)));
+    edges.filter(|&(born, next)| !nodes[next].is_accumulator && nodes[next].born < born).map(|edge| edge.1).collect()
+}
+
+/// The sites of `nodes` with their nodes, those with the most first.
+fn by_site(snapshot: &Snapshot, nodes: impl Iterator<Item = usize>) -> Vec<(SiteId, Vec<usize>)> {
+    let mut sites: BTreeMap<SiteId, Vec<usize>> = BTreeMap::new();
+    nodes.for_each(|node| sites.entry(snapshot.nodes[node].site).or_default().push(node));
+    let mut sites: Vec<_> = sites.into_iter().collect();
+    sites.sort_by_key(|(_, nodes)| Reverse(nodes.len()));
+    sites
+}
+
+/// How many times the longest path comes back to one of `links` in an earlier step.
+fn longest_chain(snapshot: &Snapshot, inputs_first: &[usize], links: &[usize]) -> usize {
+    let links: FxHashSet<_> = links.iter().copied().collect();
+    // Per node: the links on its best path, and the step of the newest of them.
+    let mut best = vec![(0, 0); snapshot.nodes.len()];
+    for &index in inputs_first {
+        let node = &snapshot.nodes[index];
+        let (count, step) = node.next.iter().map(|&next| best[next]).max().unwrap_or_default();
+        best[index] = if links.contains(&index) && step < node.born { (count + 1, node.born) } else { (count, step) };
+    }
+    best.iter().map(|&(count, _): &(usize, u64)| count.saturating_sub(1)).max().unwrap_or_default()
+}
+
+fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
+    let first = culprits.iter().find(|culprit| culprit.is_link).unwrap_or(&culprits[0]);
+    let mut kept: Vec<_> = (0..snapshot.tensors.len())
+        .filter(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| snapshot.nodes[node].site == first.site))
+        .collect();
+    let (mechanism, evidence) = if first.is_link {
+        // Older tensors of a chain are held by the chain itself; the variable has the newest.
+        let made = |tensor: &usize| snapshot.tensors[*tensor].grad_fn.map(|node| snapshot.nodes[node].born);
+        let newest = kept.iter().map(made).max().flatten();
+        kept.retain(|tensor| made(tensor) == newest);
+        let saved: FxHashSet<_> = snapshot.nodes.iter().flat_map(|node| &node.saved).collect();
+        if !kept.iter().all(|tensor| saved.contains(tensor)) {
+            kept.retain(|tensor| !saved.contains(tensor));
+        }
+        (Mechanism::Chain, cycles::repeating_link(snapshot, &first.roots).into_iter().collect())
+    } else {
+        let heads: FxHashSet<_> = first.roots.iter().collect();
+        kept.retain(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| heads.contains(&node)));
+        match cycles::common_loop(snapshot, &spread(&kept)) {
+            Some((mechanism, path)) => (mechanism, vec![path]),
+            None => (Mechanism::KeptGraphs, vec![kept_graphs(snapshot, first, kept.first().copied())]),
+        }
+    };
+    let others = culprits
+        .iter()
+        .flat_map(|culprit| std::iter::once(&culprit.site).chain(&culprit.others))
+        .copied()
+        .filter(|&site| site != first.site);
+    Leak {
+        mechanism,
+        culprits: std::iter::once(first.site).chain(others).collect(),
+        counters: explained(snapshot, culprits, trends),
+        evidence,
+        kept: spread(&kept).into_iter().map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor])).collect(),
+    }
+}
+
+fn kept_graphs(snapshot: &Snapshot, culprit: &Culprit, example: Option<usize>) -> String {
+    let nodes = culprit.reach.len().div_ceil(culprit.roots.len()) as u64;
+    let tensor = example.map_or_else(|| "tensor".to_owned(), |tensor| snapshot.tensors[tensor].describe());
+    let head = &snapshot.nodes[culprit.roots[0]].name;
+    format!("each kept {tensor} holds {}, from {head} down", text::counted(nodes, "node"))
+}
+
+/// The growing counters of everything that these graphs keep alive.
+fn explained(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> BTreeSet<Counter> {
+    let nodes: FxHashSet<usize> = culprits.iter().flat_map(|culprit| culprit.reach.iter().copied()).collect();
+    let mut counters = FxHashSet::default();
+    let mut tensors: Vec<usize> = (0..snapshot.tensors.len())
+        .filter(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| nodes.contains(&node)))
+        .collect();
+    for node in nodes.iter().map(|&node| &snapshot.nodes[node]) {
+        // Saved outputs have no tensor of their own in the ledger, but their storages have the node's site.
+        counters.extend([(Quantity::Nodes, node.site), (Quantity::Bytes, node.site)]);
+        tensors.extend(node.saved.iter().chain(&node.leaf));
+    }
+    let mut seen = FxHashSet::default();
+    while let Some(index) = tensors.pop() {
+        if seen.insert(index) {
+            let tensor = &snapshot.tensors[index];
+            counters.insert((Quantity::Tensors, tensor.site));
+            counters.extend(tensor.storage.map(|storage| (Quantity::Bytes, snapshot.storages[storage].site)));
+            tensors.extend(tensor.base.iter().chain(&tensor.grad));
+        }
+    }
+    counters.into_iter().filter(|counter| trends.contains_key(counter)).collect()
+}

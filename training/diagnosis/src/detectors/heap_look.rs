@@ -1,0 +1,34 @@
+//! Follows the look for the line that grows the heap, and ends it before it has cost too much.
+
+use std::time::Duration;
+
+use super::detector::Progress;
+use crate::growth::Measurements;
+use crate::policy::time::{HEAP_LOOK_DELAY, HEAP_LOOK_STEPS, PAUSE, STEP_NOISE};
+use crate::subject::{HeapLook, Objects};
+
+#[derive(Debug)]
+pub struct Look {
+    /// The longest of the steps before it.
+    usual_step: Duration,
+    steps: u64,
+    delay: Duration,
+}
+
+impl Look {
+    pub fn new(measured: &Measurements) -> Self {
+        Self { usual_step: measured.recent_steps().max().unwrap_or_default(), steps: 0, delay: Duration::ZERO }
+    }
+
+    /// Takes in a step. Also gives whether the look is over.
+    pub fn advance(&mut self, measured: &Measurements, objects: &dyn Objects) -> (Progress, bool) {
+        let delay = measured.recent_steps().next().unwrap_or_default().saturating_sub(self.usual_step);
+        self.delay += delay;
+        self.steps += 1;
+        let is_last = self.steps > HEAP_LOOK_STEPS || self.delay >= HEAP_LOOK_DELAY;
+        match objects.heap_line(self.usual_step.mul_f64(1.0 + STEP_NOISE) + PAUSE, is_last) {
+            HeapLook::Looking => (Progress { line: None, delay }, false),
+            HeapLook::Done(line) => (Progress { line, delay }, true),
+        }
+    }
+}

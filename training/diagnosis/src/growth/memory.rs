@@ -1,0 +1,129 @@
+//! Follows the memory of the whole process and of its devices: whether it fragments, and when it will be full.
+
+use std::collections::BTreeMap;
+
+use leaktop_protocol::event::{DeviceSample, Sample};
+use leaktop_protocol::finding::{Forecast, Note, NoteKind};
+use leaktop_protocol::text::signed_bytes;
+
+use crate::floor::Floor;
+use crate::policy::heap::{FRAGMENTATION_BYTES, FRAGMENTATION_RATIO};
+
+/// The time of a step is the mean of about this many.
+const TIMED_STEPS: u64 = 64;
+
+#[derive(Debug, Default)]
+struct DeviceFloors {
+    tensors: Floor,
+    reserved: Floor,
+}
+
+/// The floors of the process's own figures.
+#[derive(Debug, Default)]
+pub struct Memory {
+    rss: Floor,
+    pub heap: Floor,
+    knows_heap: bool,
+    devices: BTreeMap<String, DeviceFloors>,
+    /// A running mean that favours recent steps.
+    seconds_per_step: Option<f64>,
+}
+
+impl Memory {
+    /// `program_heap` is a reading of this very step, without the monitor's own memory.
+    pub fn observe(&mut self, sample: &Sample, program_heap: Option<u64>) {
+        let step = sample.step;
+        let mean = self.seconds_per_step.filter(|_| step > 2).unwrap_or(sample.ms / 1000.0);
+        self.seconds_per_step = Some(mean + (sample.ms / 1000.0 - mean) / step.clamp(1, TIMED_STEPS) as f64);
+        if let Some(rss) = sample.rss {
+            self.rss.observe(step, rss as i64);
+        }
+        for device in &sample.devices {
+            if !self.devices.contains_key(&device.name) {
+                self.devices.insert(device.name.clone(), DeviceFloors::default());
+            }
+            if let Some(floors) = self.devices.get_mut(&device.name) {
+                floors.tensors.observe(step, device.tensor_bytes as i64);
+                floors.reserved.observe(step, device.reserved.unwrap_or_default() as i64);
+            }
+        }
+        if let Some(heap) = program_heap {
+            self.heap.observe(step, heap as i64);
+            self.knows_heap = true;
+        }
+    }
+
+    pub fn fragmentation(&self, now: u64, span: u64) -> Option<Note> {
+        let outgrows = |outer: &Floor, inner: &Floor| {
+            let outer = outer.trend(now, span).filter(|trend| trend.lasting)?;
+            let inner = inner.trend(now, span).map_or(0.0, |trend| trend.rate);
+            let large = outer.rate * (now - outer.since) as f64 >= FRAGMENTATION_BYTES;
+            (large && outer.rate > inner * FRAGMENTATION_RATIO).then(|| (signed_bytes(outer.rate), signed_bytes(inner)))
+        };
+        let on_device = self.devices.iter().find_map(|(name, floors)| {
+            let (reserved, live) = outgrows(&floors.reserved, &floors.tensors)?;
+            Some(format!(
+                "Reserved memory on {name} grows by {reserved} per step while its tensors grow by {live}. Fewer \
+                 distinct shapes, or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, let freed blocks be reused."
+            ))
+        });
+        let on_host = || {
+            // Under another allocator the heap is unknown, which is not the same as flat.
+            let (rss, live) = outgrows(&self.rss, &self.heap).filter(|_| self.knows_heap)?;
+            Some(format!(
+                "Resident memory grows by {rss} per step while the heap in use grows by {live}. Small allocations \
+                 that last can split the holes that large tensors leave; mapped files also count as resident."
+            ))
+        };
+        on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text })
+    }
+
+    /// Whether tensors are growing on an accelerator.
+    pub fn accelerator_grows(&self, now: u64, span: u64) -> bool {
+        self.devices.iter().any(|(name, floors)| name != "cpu" && floors.tensors.trend(now, span).is_some())
+    }
+
+    /// Which memory fills first, given that the findings add `leaked` bytes per step.
+    pub fn forecast(&self, sample: &Sample, leaked: f64, span: u64) -> Option<Forecast> {
+        let rate = |floor: &Floor| floor.trend(sample.step, span).map_or(0.0, |trend| trend.rate);
+        let tensor_rate = |device: &DeviceSample| self.devices.get(&device.name).map_or(0.0, |all| rate(&all.tensors));
+        let accelerators = sample.devices.iter().filter(|device| device.name != "cpu");
+        let on_accelerators: f64 = accelerators.clone().map(tensor_rate).sum();
+        let host_rate = rate(&self.rss).max(rate(&self.heap)).max(leaked - on_accelerators);
+        let headroom = |device: &DeviceSample| {
+            Some(device.total?.saturating_sub(device.used?) + device.reserved?.saturating_sub(device.allocated?))
+        };
+        let devices = accelerators.map(|device| (device.name.as_str(), headroom(device), tensor_rate(device)));
+        let steps_left =
+            |(name, free, rate): (_, Option<u64>, f64)| (rate >= 1.0).then_some((name, free? as f64 / rate));
+        let candidates = devices.chain([("host", sample.host_free, host_rate)]).filter_map(steps_left);
+        let (memory, steps) = candidates.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        Some(Forecast { memory: memory.to_owned(), steps: steps.round(), seconds: steps * self.seconds_per_step? })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let devices = self.devices.values().flat_map(|floors| [&floors.tensors, &floors.reserved]);
+        let host = [&self.rss, &self.heap];
+        devices.chain(host).map(Floor::heap_bytes).sum()
+    }
+
+    /// Forgets the past, so that what a fix gave back is not taken for a sawtooth.
+    pub fn restart(&mut self) {
+        *self = Self { seconds_per_step: self.seconds_per_step, ..Self::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fragmentation_needs_a_known_heap() {
+        for heap in [None, Some(1 << 30)] {
+            let mut memory = Memory::default();
+            (1..=100)
+                .for_each(|step| memory.observe(&Sample { step, rss: Some(step << 20), ..Sample::default() }, heap));
+            assert_eq!(memory.fragmentation(100, 40).is_some(), heap.is_some());
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Says *that* something grows, from the samples alone.
+
+mod memory;
+mod sites;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use leaktop_protocol::event::{Counts, Sample};
+use leaktop_protocol::site::SiteId;
+
+use self::memory::Memory;
+use self::sites::SiteFloors;
+pub use self::sites::{CountFloors, Counter, Quantity, Trends, growth_of};
+use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS};
+use crate::policy::time::RECENT_STEPS;
+
+/// What a step offers beyond its sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepExtras {
+    /// The heap in use without the monitor's own, if it was read in this step.
+    pub program_heap: Option<u64>,
+    /// The forward passes in this step, if known. Accumulating gradients makes steps few and long.
+    pub passes: Option<u64>,
+}
+
+/// All that the samples so far show.
+#[derive(Debug, Default)]
+pub struct Measurements {
+    /// The steps complete.
+    pub step: u64,
+    passes_per_step: u64,
+    /// Whether backward has ever run.
+    pub has_trained: bool,
+    pub sites: SiteFloors,
+    pub totals: CountFloors,
+    pub memory: Memory,
+    /// The counters that were growing at the last review.
+    pub trends: Trends,
+    recent_ms: VecDeque<f64>,
+}
+
+pub fn totals_of(sample: &Sample) -> Counts {
+    Counts { tensors: sample.tensors, bytes: sample.bytes, nodes: sample.nodes }
+}
+
+impl Measurements {
+    pub fn observe(&mut self, sample: &Sample, extras: StepExtras) {
+        self.step = sample.step;
+        self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
+        self.has_trained |= sample.backward_nodes > 0;
+        self.sites.observe(sample.step, &sample.sites);
+        self.totals.observe(sample.step, totals_of(sample));
+        self.memory.observe(sample, extras.program_heap);
+        self.recent_ms.truncate(RECENT_STEPS - 1);
+        self.recent_ms.push_front(sample.ms);
+    }
+
+    pub fn find_trends(&mut self) {
+        self.trends = self.sites.trends(self.step, self.span());
+    }
+
+    pub fn passes_per_step(&self) -> u64 {
+        self.passes_per_step.max(1)
+    }
+
+    /// The steps that growth must span to be confirmed.
+    pub fn span(&self) -> u64 {
+        (CONFIRM_PASSES / self.passes_per_step()).max(FEWEST_CONFIRM_STEPS)
+    }
+
+    /// The times of the latest steps, the newest first.
+    pub fn recent_steps(&self) -> impl Iterator<Item = Duration> {
+        self.recent_ms.iter().map(|ms| Duration::from_secs_f64(ms / 1000.0))
+    }
+
+    /// Forgets the past of these sites and of the totals, so that what a fix gave back is not taken for a sawtooth.
+    pub fn restart(&mut self, sites: &[SiteId]) {
+        self.sites.restart(sites);
+        self.totals = CountFloors::default();
+        self.memory.restart();
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.sites.heap_bytes() + self.memory.heap_bytes()
+    }
+}

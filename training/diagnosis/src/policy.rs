@@ -1,0 +1,142 @@
+//! Every threshold of the diagnosis, with its reason.
+
+/// What makes the rises of a floor a trend.
+pub mod trend {
+    /// Rises that make growth suspect, and that confirm it. Four fit within five periods.
+    pub const SUSPECT_RISES: u64 = 3;
+    pub const CONFIRM_RISES: u64 = 4;
+    /// Growth is suspected after one part in so many of the span that confirms it.
+    pub const SPAN_PER_SUSPICION: u64 = 4;
+    /// The gain must be this many times what the floor has wandered by itself.
+    pub const NOISE_MARGIN: i64 = 2;
+    /// So many regular rises, over so many teeth, are no accident however noisy the series.
+    pub const RISES_BEYOND_CHANCE: u64 = 32;
+    pub const TEETH_BEYOND_CHANCE: u64 = 8;
+    /// Growth has ended once it pauses for this many steps, and this many of its own periods.
+    pub const QUIET_STEPS: u64 = 16;
+    pub const QUIET_PERIODS: u64 = 2;
+    /// Rises are regular if the longest wait takes at most this much of their span, and is at most this many times
+    /// the second longest. Otherwise they are separate jumps.
+    pub const LONGEST_WAIT_PERCENT: u64 = 60;
+    pub const WAIT_RATIO: u64 = 3;
+    /// Growth that has slowed to less than this share of its earlier rate is levelling off.
+    pub const LEAST_PERSISTENCE: f64 = 0.25;
+    /// The next tooth may be somewhat longer and higher than all before it.
+    pub const TOOTH_STEPS_PERCENT: u64 = 125;
+    pub const TOOTH_HEIGHT_PERCENT: i64 = 150;
+}
+
+/// When growth is looked at, and when it is called.
+pub mod pace {
+    /// Steps between two reviews. Looking more often would cost time and call nothing sooner.
+    pub const REVIEW_EVERY: u64 = 4;
+    /// Growth is confirmed once it has spanned this many forward passes, which outlasts the warm-up of frameworks.
+    pub const CONFIRM_PASSES: u64 = 40;
+    /// However many passes a step has, three reviews must agree.
+    pub const FEWEST_CONFIRM_STEPS: u64 = 12;
+    /// An object is old once it has outlived the step after its own: a loop's variables are replaced by then.
+    pub const OLD_AGE: u64 = 2;
+    /// The first snapshot for notes comes after warm-up. Each later one comes at twice the step.
+    pub const FIRST_NOTES_STEP: u64 = 16;
+    /// A container with a limit is left to fill up if it is already this full. An emptier one is as good as unbounded.
+    pub const SOON_FULL: f64 = 0.02;
+    /// It gets this many times the steps that filling should take, and some more, since its pace may vary.
+    pub const FILLING_MARGIN: f64 = 1.5;
+    pub const FILLING_STEPS: u64 = 32;
+    /// About the heap that a node or a tensor takes. It only ranks findings, and is never shown.
+    pub const OBJECT_WEIGHT: f64 = 500.0;
+}
+
+/// The time that diagnosis may take from training.
+pub mod time {
+    use std::time::Duration;
+
+    /// Its share in the long run.
+    pub const SHARE: f64 = 0.05;
+    /// What it starts with and can save up, so that a short run gets its answer too.
+    pub const MOST_CREDIT: Duration = Duration::from_secs(1);
+    /// The work that one step may be given. Only work that walks a large heap takes longer.
+    pub const PAUSE: Duration = Duration::from_millis(200);
+    /// A holder search gets at least this, whatever the snapshot before it took.
+    pub const SHORTEST_SEARCH: Duration = Duration::from_millis(100);
+    /// Showing that no variable holds a leak takes about as long as a collection, since both walk the heap. The search
+    /// gets this multiple of a collection's time, up to a limit. On a larger heap it gets the smaller share.
+    pub const SEARCH_PER_COLLECTION: f64 = 1.25;
+    pub const LONGEST_FULL_SEARCH: Duration = Duration::from_millis(450);
+    pub const SEARCH_PER_LONG_COLLECTION: f64 = 0.5;
+    /// A snapshot of this many objects delays the next by one step, since the same growth seldom needs a new look.
+    pub const OBJECTS_PER_STEP: usize = 400;
+    /// A proof that has failed is tried again once the growth is older by one part in this many.
+    pub const PROOF_BACKOFF: u64 = 8;
+    /// Tracing Python's allocations slows it several times over, so it ends after this many steps or this much delay.
+    pub const HEAP_LOOK_STEPS: u64 = 16;
+    pub const HEAP_LOOK_DELAY: Duration = Duration::from_millis(600);
+    /// Steps vary by themselves, so a traced one may exceed the longest recent one by this share, and by a pause.
+    pub const STEP_NOISE: f64 = 0.1;
+    pub const RECENT_STEPS: usize = 16;
+}
+
+/// Reading a snapshot.
+pub mod objects {
+    /// A link or a head must repeat this often to be more than what one step left behind.
+    pub const REPEATS: usize = 2;
+    /// Each candidate for a graph's culprit costs a pass over the snapshot.
+    pub const MOST_CANDIDATES: usize = 48;
+    /// A search for a cycle visits at most this many objects, since many are made for one snapshot.
+    pub const MOST_VISITS: usize = 20_000;
+    /// A leak is known to the holder search by this many of its tensors: enough to outvote a loop's variables.
+    pub const KEPT_SAMPLE: usize = 64;
+    /// They are taken from among so many of the newest, since the search reads a container from its newest end.
+    pub const KEPT_WINDOW: usize = 4096;
+    /// A tensor pins a storage that is this many times its own size, and large enough to matter.
+    pub const PIN_RATIO: u64 = 8;
+    pub const PIN_BYTES: u64 = 16 << 10;
+    /// A view's Python base has an owner whether or not a variable names it, so there only so many pins are a pattern.
+    pub const FEWEST_PYTHON_PINS: usize = 3;
+    /// How far below the culprit the line that stores its tensor is looked for: about a function's length.
+    pub const NEARBY_LINES: usize = 40;
+}
+
+/// Growth of the heap, where caches and logs grow too.
+pub mod heap {
+    /// More heap per forward pass than a record of logged numbers takes.
+    pub const BYTES_PER_PASS: f64 = 640.0;
+    /// Growth below this rate is lasting only beyond this gain: small caches, such as a data loader's, fill as slowly.
+    pub const SLOW_RATE: f64 = 2000.0;
+    pub const SLOW_BYTES: f64 = 256.0 * 1024.0;
+    /// Caches of kernels and shapes fill ever more slowly; a leak keeps this share of its pace.
+    pub const PERSISTENCE: f64 = 0.7;
+    /// Readings are few and noisy, so confirmed growth goes on while it keeps this share of its rate,
+    /// over one part in so many of its age.
+    pub const KEPT_PACE: f64 = 0.25;
+    pub const PACE_WINDOW: u64 = 8;
+    /// Growth that turned out to be garbage must span this many times as long before the collector is run again.
+    pub const GARBAGE_BACKOFF: u64 = 2;
+    /// A generous bound on the heap behind one node or tensor, apart from its storage.
+    pub const OBJECT_BYTES: i64 = 2048;
+    /// Modules that pile up take heap as well, which is part of their leak and not a second one.
+    pub const MODULE_BYTES_PER_PARAMETER: f64 = 16.0 * 1024.0;
+    /// Memory is fragmenting when it grows this many times faster than what is in use, and by enough to matter.
+    pub const FRAGMENTATION_RATIO: f64 = 8.0;
+    pub const FRAGMENTATION_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
+}
+
+/// Applying fixes, and judging them.
+pub mod fixes {
+    /// Kept graphs that backward needs for at most this many further steps are cut that much later.
+    /// A longer lag is an episode, whose length is no constant.
+    pub const LONGEST_DELAY: u64 = 8;
+    /// A program with no optimizer must have run no backward for this long to count as inference.
+    pub const INFERENCE_STEPS: u64 = 100;
+    /// With this few steps until memory is full the job dies anyway, so `auto` acts without proof. It is two reviews.
+    pub const EMERGENCY_STEPS: f64 = 8.0;
+    /// Nothing is said of a fix before so many steps, and so many periods of the leak: a trend needs three rises.
+    pub const FEWEST_STEPS: u64 = 12;
+    pub const FEWEST_PERIODS: f64 = 3.5;
+    /// A trial asks only whether growth goes on, so a short span will do.
+    pub const TRIAL_SPAN: u64 = 16;
+    /// Growth below this share of the earlier rate counts as reduced. Rates are not more exact than that.
+    pub const REDUCED: f64 = 0.8;
+    /// Older trials that have ended are forgotten, so that the list is no leak itself.
+    pub const MOST_TRIALS: usize = 200;
+}

@@ -1,0 +1,138 @@
+//! What the diagnosis may ask of the process, and what it gets back.
+
+use std::time::Duration;
+
+use leaktop_protocol::command::FixKind;
+use leaktop_protocol::event::Counts;
+use leaktop_protocol::site::{Line, Place, Site, SiteId};
+use rustc_hash::FxHashMap;
+
+use crate::snapshot::Snapshot;
+
+/// The process under diagnosis.
+pub trait Subject {
+    /// The time since any fixed moment.
+    fn now(&self) -> Duration;
+    /// The live objects, or `None` if other threads are too busy to allow a look.
+    fn snapshot(&mut self) -> Option<Snapshot>;
+    /// The sites from id `known` on, with their lines.
+    fn sites_from(&mut self, known: usize) -> Vec<Site>;
+    /// The most steps after their own in which backward has run this site's nodes. `None` if it never has.
+    fn backward_lag(&self, site: SiteId) -> Option<u64>;
+    /// The leaves that the live nodes of these sites, given in order, lead to. `None` if they cannot be followed.
+    fn leaves_behind(&mut self, sites: &[SiteId]) -> Option<Vec<Leaf>>;
+    /// The program's own objects, if its language can show them.
+    fn objects(&self) -> Option<&dyn Objects>;
+    /// Puts a fix into force.
+    fn enforce(&mut self, order: Order) -> Enforced;
+    /// Takes a fix out of force.
+    fn lift(&mut self, fix: FixId);
+}
+
+/// The objects of a language with a garbage collector.
+pub trait Objects {
+    /// Whether they are so few that a collection is no noticeable pause.
+    fn are_few(&self) -> bool;
+    /// Runs the collector, unless the program has turned it off. Gives the heap bytes that this freed.
+    fn collect_garbage(&self) -> u64;
+    /// Looks, for at most `time`, for the variable that holds each leak's tensors.
+    fn holders(&self, leaks: &[&[Kept]], time: Duration) -> Vec<Holder>;
+    /// What trains the program's parameters.
+    fn optimizers(&self) -> Option<Optimizers>;
+    /// Starts or continues a look for the line that grows the heap. It gives up on a step longer than `longest_step`.
+    fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook;
+}
+
+/// The addresses by which a variable's value is known to be part of a leak.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Kept {
+    /// `None` if the program holds the storage through a tensor that no operator returned.
+    pub tensor: Option<usize>,
+    /// The tensor's storage.
+    pub storage: Option<usize>,
+}
+
+/// What keeps some tensors alive.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder {
+    /// The language cannot tell, or the search ran out of time.
+    Unknown,
+    /// The whole program was searched in vain.
+    Nobody,
+    /// A variable, attribute or container.
+    Variable {
+        /// As the user would say it: `curve in main()`.
+        path: String,
+        /// The bare name in it: `curve`.
+        name: String,
+        /// Whether the tensors are a module's parameters.
+        holds_parameters: bool,
+        /// How full the container is, if it has a limit.
+        filled: Option<f64>,
+    },
+}
+
+/// The progress of a look for the line that grows the heap.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HeapLook {
+    /// Ask again after the next step.
+    Looking,
+    /// It is over, with or without a line.
+    Done(Option<Line>),
+}
+
+/// A tensor that requires grad and has no history, as some kept graphs lead to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Leaf {
+    /// Its address.
+    pub address: usize,
+    /// The step in which it was made, or 0 if that is not known.
+    pub born: u64,
+    /// The step of the oldest of those graphs.
+    pub first_graph: u64,
+    /// The step of the newest node that uses it.
+    pub last_use: u64,
+    /// The latest step in which backward reached it.
+    pub last_gradient: Option<u64>,
+    /// The latest step in which backward reached it, and after which it was changed.
+    pub last_trained: Option<u64>,
+}
+
+/// The program's optimizers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Optimizers {
+    /// For each live optimizer, the step in which it last stepped.
+    pub last_steps: Vec<Option<u64>>,
+    /// The same for the address of each parameter that one of them has.
+    pub parameters: FxHashMap<usize, Option<u64>>,
+    /// Whether the program's source could train a parameter without one.
+    pub may_train_by_hand: bool,
+}
+
+/// Numbers the fixes of a run, from 1.
+pub type FixId = u32;
+
+/// A fix to put into force.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    /// Its number.
+    pub id: FixId,
+    /// Which fix.
+    pub kind: FixKind,
+    /// Where.
+    pub places: Vec<Place>,
+    /// The steps for which `detach` spares a tensor, since backward may still need it.
+    pub delay: u64,
+    /// At a site that backward runs through, `detach` also spares a tensor until backward has come there again.
+    /// An episode may turn out longer than all before it.
+    pub awaits_backward: bool,
+}
+
+/// What a fix did as it came into force.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Enforced {
+    /// What it freed.
+    pub reclaimed: Counts,
+    /// Whether it found anything to cut.
+    pub has_acted: bool,
+}

@@ -1,0 +1,51 @@
+//! Samples of real runs: the scripts of the same names in `tests/python/cases`, as `--record` wrote them, cut down to
+//! the keys that matter here.
+
+use leaktop_protocol::event::Sample;
+use leaktop_protocol::finding::{Diagnosis, Kind, Verdict};
+
+use crate::fake::Training;
+
+/// The diagnosis after each step.
+fn replay(name: &str) -> Vec<Diagnosis> {
+    let path = format!("{}/tests/captured/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+    let (mut training, mut heap) = (Training::new(&[]), None);
+    let take = |line| {
+        let sample: Sample = serde_json::from_str(line).expect("a sample");
+        // A sample repeats the latest reading.
+        let is_fresh = std::mem::replace(&mut heap, sample.heap) != sample.heap;
+        training.take(&sample, heap.filter(|_| is_fresh))
+    };
+    std::fs::read_to_string(path).expect("a capture").lines().map(take).collect()
+}
+
+#[test]
+fn healthy_runs_are_at_no_step_a_leak() {
+    for name in ["healthy-validation-sawtooth", "healthy-float-history", "healthy-dataloader-workers"] {
+        let diagnoses = replay(name);
+        assert!(diagnoses.iter().all(|diagnosis| diagnosis.verdict != Verdict::Leak), "{name}");
+        assert_eq!(diagnoses[diagnoses.len() - 1].verdict, Verdict::Healthy, "{name}");
+    }
+}
+
+#[test]
+fn leaks_are_called_in_time_and_stay_called() {
+    for (name, kind, by_step) in
+        [("growing-cat-buffer", Kind::TensorRetained, 60), ("python-lists-of-logits", Kind::HostGrowth, 60)]
+    {
+        for diagnosis in &replay(name)[by_step..] {
+            let kinds: Vec<_> = diagnosis.findings.iter().map(|finding| finding.kind).collect();
+            assert_eq!(kinds, [kind], "{name} at step {}", diagnosis.step);
+        }
+    }
+}
+
+#[test]
+fn a_leak_of_the_heap_gets_its_line_from_a_look_over_several_steps() {
+    let diagnoses = replay("python-lists-of-logits");
+    let lines = diagnoses
+        .iter()
+        .filter_map(|diagnosis| Some(diagnosis.findings.first()?.sites.first().and_then(|place| place.line)));
+    let lines: Vec<_> = lines.collect();
+    assert_eq!((lines[0], lines[lines.len() - 1]), (None, Some(99)));
+}

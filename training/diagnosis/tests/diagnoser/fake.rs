@@ -1,0 +1,187 @@
+//! A process that is nothing but counts. Each tensor and node is its own, and a site's newest die first.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use leaktop_diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
+use leaktop_diagnosis::{
+    Diagnoser, Enforced, FixId, HeapLook, Holder, Kept, Leaf, Objects, Optimizers, Order, StepExtras, Subject,
+};
+use leaktop_protocol::event::{Language, Sample, SiteCounts};
+use leaktop_protocol::finding::Diagnosis;
+use leaktop_protocol::site::{Line, Site, SiteId};
+
+/// Work that takes time.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Work {
+    Collection,
+    Snapshot,
+    /// For this many leaks.
+    Search(usize),
+}
+
+/// The steps in which a site's live objects were made.
+#[derive(Default)]
+struct Births {
+    tensors: Vec<u64>,
+    nodes: Vec<u64>,
+    bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Fake {
+    pub step: u64,
+    pub backward_lag: Option<u64>,
+    pub leaves: Vec<Leaf>,
+    pub optimizers: Option<Optimizers>,
+    /// How full the holder is, if it has a limit.
+    pub filled: Option<f64>,
+    pub collection: Duration,
+    pub is_heap_large: bool,
+    pub has_no_holder: bool,
+    pub in_force: Vec<Order>,
+    pub work: RefCell<Vec<(u64, Work)>>,
+    clock: Cell<Duration>,
+    births: BTreeMap<SiteId, Births>,
+}
+
+impl Fake {
+    fn note(&self, work: Work) {
+        self.work.borrow_mut().push((self.step, work));
+    }
+}
+
+impl Subject for Fake {
+    fn now(&self) -> Duration {
+        self.clock.get()
+    }
+
+    fn snapshot(&mut self) -> Option<Snapshot> {
+        self.note(Work::Snapshot);
+        let mut snapshot = Snapshot { step: self.step, ..Snapshot::default() };
+        for (&site, births) in &self.births {
+            let first_node = snapshot.nodes.len();
+            snapshot.nodes.extend(births.nodes.iter().map(|&born| Node { site, born, ..Node::default() }));
+            for (index, &born) in births.tensors.iter().enumerate() {
+                let (address, bytes) = (snapshot.tensors.len(), births.bytes / births.tensors.len() as u64);
+                let grad_fn = (index < births.nodes.len()).then_some(first_node + index);
+                let storage = Some(address);
+                snapshot.storages.push(Storage { address, site, born, bytes });
+                snapshot.tensors.push(Tensor {
+                    address,
+                    site,
+                    born,
+                    element_bytes: bytes,
+                    storage,
+                    grad_fn,
+                    ..Tensor::default()
+                });
+            }
+        }
+        Some(snapshot)
+    }
+
+    /// Site `n` is on line `n`.
+    fn sites_from(&mut self, known: usize) -> Vec<Site> {
+        let site = |id| Site { id, stack: vec![Line { file: "train.py".into(), line: id }], ..Site::default() };
+        (known as SiteId..=self.births.keys().max().copied().unwrap_or(0)).map(site).collect()
+    }
+
+    fn backward_lag(&self, _: SiteId) -> Option<u64> {
+        self.backward_lag
+    }
+
+    fn leaves_behind(&mut self, _: &[SiteId]) -> Option<Vec<Leaf>> {
+        Some(self.leaves.clone())
+    }
+
+    fn objects(&self) -> Option<&dyn Objects> {
+        Some(self)
+    }
+
+    fn enforce(&mut self, order: Order) -> Enforced {
+        self.in_force.push(order);
+        Enforced { has_acted: true, ..Enforced::default() }
+    }
+
+    fn lift(&mut self, fix: FixId) {
+        self.in_force.retain(|order| order.id != fix);
+    }
+}
+
+impl Objects for Fake {
+    fn are_few(&self) -> bool {
+        // The first step's collection is no part of these tests.
+        !self.is_heap_large && self.step > 1
+    }
+
+    fn collect_garbage(&self) -> u64 {
+        self.note(Work::Collection);
+        self.clock.set(self.clock.get() + self.collection);
+        0
+    }
+
+    fn holders(&self, leaks: &[&[Kept]], _: Duration) -> Vec<Holder> {
+        self.note(Work::Search(leaks.len()));
+        if self.has_no_holder {
+            return vec![Holder::Nobody; leaks.len()];
+        }
+        let (path, name) = ("kept".to_owned(), "kept".to_owned());
+        vec![Holder::Variable { path, name, holds_parameters: false, filled: self.filled }; leaks.len()]
+    }
+
+    fn optimizers(&self) -> Option<Optimizers> {
+        self.optimizers.clone()
+    }
+
+    fn heap_line(&self, _: Duration, is_last: bool) -> HeapLook {
+        if is_last { HeapLook::Done(Some(Line { file: "train.py".into(), line: 99 })) } else { HeapLook::Looking }
+    }
+}
+
+pub struct Training {
+    pub diagnoser: Diagnoser,
+    pub fake: Fake,
+    pub host_free: Option<u64>,
+}
+
+pub fn tensors(site: SiteId, count: u64) -> SiteCounts {
+    SiteCounts { site, tensors: count, bytes: count * 1000, nodes: 0 }
+}
+
+pub fn graphs(site: SiteId, count: u64) -> SiteCounts {
+    SiteCounts { nodes: count, ..tensors(site, count) }
+}
+
+impl Training {
+    pub fn new(plans: &[&str]) -> Self {
+        let plans = plans.iter().map(|plan| plan.parse().expect("a valid plan")).collect();
+        Self { diagnoser: Diagnoser::new(Language::Python, plans, false), fake: Fake::default(), host_free: None }
+    }
+
+    pub fn take(&mut self, sample: &Sample, program_heap: Option<u64>) -> Diagnosis {
+        self.fake.step = sample.step;
+        self.fake.clock.set(self.fake.clock.get() + Duration::from_secs_f64(sample.ms / 1000.0));
+        for row in &sample.sites {
+            let births = self.fake.births.entry(row.site).or_default();
+            births.tensors.resize(row.tensors as usize, sample.step);
+            births.nodes.resize(row.nodes as usize, sample.step);
+            births.bytes = row.bytes;
+        }
+        self.diagnoser.observe(sample, StepExtras { program_heap, passes: None }, &mut self.fake);
+        self.diagnoser.diagnosis(&self.fake)
+    }
+
+    /// Goes on up to step `last`, at 10 ms a step. `counts` gives each step's sites.
+    pub fn until(&mut self, last: u64, mut counts: impl FnMut(u64, &mut Fake) -> Vec<SiteCounts>) -> Diagnosis {
+        for step in self.fake.step + 1..=last {
+            let sites = counts(step, &mut self.fake);
+            self.take(
+                &Sample { step, ms: 10.0, backward_nodes: 1, sites, host_free: self.host_free, ..Sample::default() },
+                None,
+            );
+        }
+        self.diagnoser.diagnosis(&self.fake)
+    }
+}

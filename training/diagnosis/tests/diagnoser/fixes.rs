@@ -1,0 +1,112 @@
+//! Which fixes are applied, on what proof.
+
+use leaktop_diagnosis::{Leaf, Optimizers};
+use leaktop_protocol::command::FixKind::Detach;
+use leaktop_protocol::event::SiteCounts;
+use leaktop_protocol::finding::{Outcome, Status};
+use leaktop_protocol::site::Place;
+
+use crate::fake::{Fake, Training, graphs};
+
+/// A parameter that kept graphs have led to from the first step to the fiftieth.
+const PARAMETER: Leaf =
+    Leaf { address: 1, born: 1, first_graph: 1, last_use: 50, last_gradient: None, last_trained: None };
+const TRAINED: Leaf = Leaf { address: 2, last_gradient: Some(40), last_trained: Some(40), ..PARAMETER };
+
+fn leak(step: u64, fake: &mut Fake) -> Vec<SiteCounts> {
+    vec![graphs(1, if fake.in_force.is_empty() { step } else { 0 })]
+}
+
+/// One optimizer, which has `parameters`.
+fn optimizer(last_step: Option<u64>, parameters: &[Leaf], may_train_by_hand: bool) -> Option<Optimizers> {
+    let parameters = parameters.iter().map(|leaf| (leaf.address, last_step)).collect();
+    Some(Optimizers { last_steps: vec![last_step], parameters, may_train_by_hand })
+}
+
+fn auto_acts(leaves: &[Leaf], optimizers: Option<Optimizers>) -> bool {
+    let mut training = Training::new(&["auto"]);
+    (training.fake.leaves, training.fake.optimizers) = (leaves.to_vec(), optimizers);
+    let diagnosis = training.until(300, leak);
+    assert_eq!(diagnosis.findings[0].fixes.is_empty(), diagnosis.fixes.is_empty());
+    !training.fake.in_force.is_empty()
+}
+
+#[test]
+fn auto_acts_once_every_parameter_has_been_trained_without_the_graphs() {
+    let with_gradient = Leaf { last_gradient: Some(40), ..PARAMETER };
+    let spent_input = Leaf { last_use: 1, last_gradient: Some(1), ..PARAMETER };
+    assert!(auto_acts(&[TRAINED], None));
+    assert!(auto_acts(&[spent_input], None));
+    assert!(auto_acts(&[with_gradient], optimizer(Some(40), &[PARAMETER], true)), "a kernel that moves no version");
+    assert!(auto_acts(&[TRAINED, with_gradient], None), "a teacher that is not detached");
+    assert!(auto_acts(&[PARAMETER], optimizer(Some(40), &[], false)), "a teacher that nothing can train");
+}
+
+#[test]
+fn auto_waits_while_a_backward_may_yet_come() {
+    let trained_before = Leaf { first_graph: 41, ..TRAINED };
+    let trained_in_the_same_step = Leaf { first_graph: 40, ..TRAINED };
+    let accumulating = Leaf { last_gradient: Some(40), ..PARAMETER };
+    assert!(!auto_acts(&[PARAMETER], None), "a first episode");
+    assert!(!auto_acts(&[trained_before], None) && !auto_acts(&[trained_in_the_same_step], None), "a later one");
+    assert!(!auto_acts(&[accumulating], None));
+    assert!(!auto_acts(&[TRAINED, PARAMETER], optimizer(Some(40), &[TRAINED, PARAMETER], false)), "a shared trunk");
+    assert!(!auto_acts(&[PARAMETER], optimizer(Some(40), &[], true)), "an actor that is updated by hand");
+    assert!(!auto_acts(&[PARAMETER], optimizer(None, &[], false)), "master weights");
+}
+
+#[test]
+fn a_key_needs_proof_or_insistence_and_auto_still_acts_when_the_proof_comes() {
+    let mut training = Training::new(&["auto"]);
+    training.fake.leaves = vec![PARAMETER];
+    let finding = training.until(60, leak).findings.remove(0);
+    assert!(finding.advice.contains("not yet proven"), "{}", finding.advice);
+    training.diagnoser.switch_on(Detach, &finding.sites, false, &mut training.fake);
+    let refused = training.until(61, leak).fixes.remove(0);
+    assert!(refused.outcome == Outcome::Refused && refused.reason.unwrap().contains("not yet proven"));
+
+    training.fake.leaves = vec![TRAINED];
+    let diagnosis = training.until(100, leak);
+    assert_eq!((diagnosis.fixes[1].outcome, diagnosis.findings[0].status), (Outcome::Stopped, Status::Stopped));
+
+    let mut training = Training::new(&[]);
+    training.fake.leaves = vec![PARAMETER];
+    training.until(10, leak);
+    training.diagnoser.switch_on(Detach, &[Place::parse("train.py:1")], true, &mut training.fake);
+    assert_eq!(training.fake.in_force.len(), 1);
+}
+
+#[test]
+fn a_plan_that_names_its_site_needs_no_proof_but_is_refused_if_backward_needs_the_site() {
+    for (backward_lag, is_on) in [(None, true), (Some(20), false)] {
+        let mut training = Training::new(&["detach:train.py:1@10"]);
+        (training.fake.leaves, training.fake.backward_lag) = (vec![PARAMETER], backward_lag);
+        assert_eq!(training.until(10, leak).fixes[0].is_on(), is_on);
+    }
+}
+
+#[test]
+fn auto_acts_without_proof_when_memory_is_about_to_run_out_and_says_so() {
+    let mut training = Training::new(&["auto"]);
+    (training.fake.leaves, training.host_free) = (vec![PARAMETER], Some(100_000));
+    assert_eq!(training.until(60, leak).fixes, []);
+    training.host_free = Some(5_000);
+    assert!(training.until(64, leak).fixes[0].is_on());
+    let warnings = training.diagnoser.take_warnings();
+    assert!(warnings[0].contains("without proof") && warnings[0].contains("5 steps"), "{warnings:?}");
+}
+
+#[test]
+fn a_fix_that_does_harm_is_announced_even_after_it_was_switched_off() {
+    for is_switched_off in [false, true] {
+        let mut training = Training::new(&["detach:train.py:1@10"]);
+        training.until(20, leak);
+        let order = training.fake.in_force[0].clone();
+        if is_switched_off {
+            training.diagnoser.switch_off(Detach, &order.places, &mut training.fake);
+        }
+        training.diagnoser.fix_harmed(order.id, &mut training.fake);
+        assert_eq!(training.fake.in_force, []);
+        assert!(training.diagnoser.take_warnings()[0].starts_with("TRAINING HAS CHANGED: backward in step 21"));
+    }
+}

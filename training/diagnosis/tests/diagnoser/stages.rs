@@ -1,0 +1,49 @@
+//! A case from suspicion to its end.
+
+use leaktop_protocol::finding::{Kind, Status, Verdict};
+
+use crate::fake::{Training, graphs, tensors};
+
+#[test]
+fn growth_is_suspected_then_confirmed_then_withdrawn_when_it_ends() {
+    let mut training = Training::new(&[]);
+    let [early, middle, late] =
+        [24, 60, 100].map(|last| training.until(last, |step, _| vec![tensors(1, step.min(70))]));
+    assert_eq!((early.verdict, early.suspects[0].status), (Verdict::TooEarly, Status::Suspected));
+    let finding = &middle.findings[0];
+    assert_eq!(
+        (finding.id, finding.confirmed_step, finding.holder.as_deref()),
+        (early.suspects[0].id, Some(48), Some("kept"))
+    );
+    assert_eq!((late.verdict, late.suspects.len()), (Verdict::Healthy, 0));
+}
+
+#[test]
+fn each_detector_takes_its_own_kind_of_memory() {
+    let diagnosis = Training::new(&[]).until(60, |step, _| vec![graphs(1, step), tensors(2, 5 * step), tensors(3, 7)]);
+    let found: Vec<_> = diagnosis.findings.iter().map(|finding| (finding.kind, finding.sites[0].line)).collect();
+    assert_eq!(found, [(Kind::TensorRetained, Some(2)), (Kind::GraphRetained, Some(1))]);
+    assert_eq!(diagnosis.growth_per_step.bytes, 6000.0);
+}
+
+#[test]
+fn what_the_collector_frees_is_never_a_leak() {
+    let mut training = Training::new(&[]);
+    for last in 1..200 {
+        let diagnosis = training.until(last, |step, fake| {
+            let work = fake.work.borrow();
+            let collected = work.iter().rfind(|work| work.1 == crate::fake::Work::Collection).map_or(0, |work| work.0);
+            vec![tensors(1, step - collected)]
+        });
+        assert_ne!(diagnosis.verdict, Verdict::Leak, "step {last}");
+    }
+}
+
+#[test]
+fn a_container_with_a_limit_is_left_to_fill_but_not_for_ever() {
+    let mut training = Training::new(&[]);
+    training.fake.filled = Some(0.5);
+    assert_eq!(training.until(160, |step, _| vec![tensors(1, step)]).verdict, Verdict::Healthy);
+    training.fake.filled = Some(1.0);
+    assert_eq!(training.until(200, |step, _| vec![tensors(1, step)]).verdict, Verdict::Leak);
+}

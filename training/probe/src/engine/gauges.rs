@@ -1,0 +1,69 @@
+//! The readings of a step that do not come from the ledger, each taken only as often as it is cheap.
+
+use std::time::{Duration, Instant};
+
+use leaktop_protocol::event::Sample;
+
+use crate::system::{heap, host};
+
+const HOST_FREE_EVERY: Duration = Duration::from_secs(1);
+/// The heap is read every few steps at first, and then so that it takes at most this share of the time.
+const HEAP_TIME_SHARE: f64 = 0.002;
+const FEWEST_HEAP_STEPS: u64 = 4;
+/// The interval widens gradually, so that steady growth still looks regular.
+const HEAP_READINGS_PER_RUN: u64 = 16;
+/// A reading walks the holes between live objects, so every so many of those may widen it by a step at once.
+const OBJECTS_PER_HEAP_STEP: u64 = 100;
+
+pub struct Gauges {
+    started: Instant,
+    step_began: Instant,
+    host_free: Option<(Instant, Option<u64>)>,
+    heap: Option<u64>,
+    counts_objects: bool,
+    next_heap_step: u64,
+}
+
+impl Gauges {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self { started: now, step_began: now, host_free: None, heap: None, counts_objects: false, next_heap_step: 2 }
+    }
+
+    /// Call it when training goes on, so that neither a pause nor the monitor counts as step time.
+    pub fn begin_step(&mut self) {
+        self.step_began = Instant::now();
+    }
+
+    /// The sample of a step that ended at `ended`, without its counts, and the heap if it was read just now.
+    pub fn read(&mut self, step: u64, ended: Instant, live_objects: u64) -> (Sample, Option<u64>) {
+        let seconds = ended.saturating_duration_since(self.step_began).as_secs_f64();
+        if self.host_free.is_none_or(|(at, _)| ended.saturating_duration_since(at) >= HOST_FREE_EVERY) {
+            self.host_free = Some((ended, host::host_free()));
+        }
+        let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, seconds, live_objects)).flatten();
+        let microseconds = |seconds: f64| (seconds * 1e6).round();
+        let sample = Sample {
+            step,
+            time: microseconds(ended.saturating_duration_since(self.started).as_secs_f64()) / 1e6,
+            ms: microseconds(seconds) / 1e3,
+            rss: host::rss(),
+            heap: self.heap,
+            host_free: self.host_free.and_then(|(_, free)| free),
+            ..Sample::default()
+        };
+        (sample, fresh_heap)
+    }
+
+    fn read_heap(&mut self, step: u64, step_seconds: f64, live_objects: u64) -> Option<u64> {
+        let start = Instant::now();
+        let reading = heap::bytes_in_use();
+        // While tracemalloc runs, Python does not say what its small objects take.
+        self.counts_objects |= reading.is_some_and(|(_, has_objects)| has_objects);
+        self.heap = reading.filter(|&(_, has_objects)| has_objects == self.counts_objects).map(|(bytes, _)| bytes);
+        let affordable = (start.elapsed().as_secs_f64() / (step_seconds * HEAP_TIME_SHARE)) as u64;
+        let widest = (step / HEAP_READINGS_PER_RUN).max(live_objects / OBJECTS_PER_HEAP_STEP);
+        self.next_heap_step = step + affordable.min(widest).max(FEWEST_HEAP_STEPS);
+        self.heap
+    }
+}

@@ -1,0 +1,73 @@
+//! Takes the viewer's commands, and holds training while it is paused.
+
+use std::time::{Duration, Instant};
+
+use flume::{Receiver, RecvTimeoutError};
+use leaktop_protocol::command::{Command, CommandId, FixKind};
+use leaktop_protocol::event::Event;
+use leaktop_protocol::site::Place;
+
+use super::outbox::Outbox;
+use crate::system::python;
+
+/// How often a paused step looks whether it should end.
+const PAUSE_TICK: Duration = Duration::from_millis(50);
+
+/// What the engine is to do before training goes on.
+pub enum Task {
+    SwitchFix {
+        kind: FixKind,
+        places: Vec<Place>,
+        on: bool,
+        insist: bool,
+    },
+    /// Training is paused, so there is time to send what is waiting.
+    Idle,
+}
+
+pub struct Inbox {
+    commands: Receiver<Command>,
+    is_paused: bool,
+    /// The latest fix command that was taken.
+    pub answered: Option<CommandId>,
+    pub stop_requested: bool,
+    /// When the viewer said that it had sent the user's SIGINT.
+    pub interrupted_at: Option<Instant>,
+}
+
+impl Inbox {
+    pub fn new(commands: Receiver<Command>) -> Self {
+        Self { commands, is_paused: false, answered: None, stop_requested: false, interrupted_at: None }
+    }
+
+    /// Gives `None` when training is to go on. A pause is cut short if `is_wanted` says that somebody waits.
+    pub fn next(&mut self, outbox: &mut Outbox, is_wanted: &dyn Fn() -> bool) -> Option<Task> {
+        loop {
+            let command = match self.is_paused {
+                false => self.commands.try_recv().ok()?,
+                true => match python::unlocked(|| self.commands.recv_timeout(PAUSE_TICK)) {
+                    Ok(command) => command,
+                    Err(RecvTimeoutError::Timeout) => return (!is_wanted()).then_some(Task::Idle),
+                    Err(RecvTimeoutError::Disconnected) => Command::Resume,
+                },
+            };
+            let paused = match command {
+                Command::Fix { id, fix, sites, on, insist } => {
+                    self.answered = Some(id);
+                    return Some(Task::SwitchFix { kind: fix, places: sites, on, insist });
+                }
+                Command::StepOnce if self.is_paused => return None,
+                Command::Pause | Command::StepOnce => true,
+                Command::Resume => false,
+                Command::Stop | Command::Interrupt => {
+                    self.stop_requested = true;
+                    self.interrupted_at = self.interrupted_at.or((command == Command::Interrupt).then(Instant::now));
+                    false
+                }
+            };
+            if std::mem::replace(&mut self.is_paused, paused) != paused {
+                outbox.send(Event::Paused { paused });
+            }
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The live objects of one kind, swept at a cost that does not grow with their number.
+//!
+//! Recent objects, which are the ones that die, are checked on every step. So are old ones, up to a
+//! budget; beyond it they take turns, and a spot check catches any death on a large scale at once.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry as MapEntry;
+
+use leaktop_protocol::site::SiteId;
+use rustc_hash::FxHashMap;
+
+use crate::shim::{Device, Id, StorageSize, Weak};
+
+/// Objects stay recent for at least this many steps, and at most twice as many.
+const RECENT_STEPS: u64 = 4;
+/// Old objects checked in turn per step, while none dies and while some do, and spot checks among the rest.
+const CALM_PER_STEP: usize = 128;
+const EAGER_PER_STEP: usize = 2048;
+const SPOT_CHECKS: usize = 32;
+/// Up to this many old objects, all are checked on every step.
+const ALWAYS_EXACT: usize = 8192;
+
+/// Where and when an object was made.
+#[derive(Clone, Copy)]
+pub struct Birth {
+    pub site: SiteId,
+    /// The low bits of the step, to keep entries small.
+    step: u32,
+}
+
+impl Birth {
+    pub fn new(site: SiteId, step: u64) -> Self {
+        Self { site, step: step as u32 }
+    }
+
+    pub fn age(self, now: u64) -> u64 {
+        (now as u32).wrapping_sub(self.step).into()
+    }
+}
+
+/// What an object adds to the counts: 1 or 0, or the bytes of a storage on a device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Amount(u64);
+
+impl Amount {
+    pub const NONE: Self = Self(0);
+    pub const ONE: Self = Self(1);
+    const SIZE_BITS: u32 = 48;
+
+    pub fn of_storage(StorageSize { bytes, device }: StorageSize) -> Self {
+        let device = u16::from_le_bytes([device.kind as u8, device.index as u8]);
+        Self(bytes.min((1 << Self::SIZE_BITS) - 1) | u64::from(device) << Self::SIZE_BITS)
+    }
+
+    pub fn size(self) -> u64 {
+        self.0 & ((1 << Self::SIZE_BITS) - 1)
+    }
+
+    pub fn device(self) -> Device {
+        let [kind, index] = ((self.0 >> Self::SIZE_BITS) as u16).to_le_bytes();
+        Device { kind: kind as i8, index: index as i8 }
+    }
+}
+
+pub struct Entry<const KIND: u8> {
+    pub weak: Weak<KIND>,
+    pub amount: Amount,
+}
+
+/// An object whose amount has changed, or that has died.
+pub struct Change {
+    pub id: Id,
+    pub site: SiteId,
+    pub before: Amount,
+    pub after: Option<Amount>,
+}
+
+/// How much of a set to check.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sweep {
+    Routine,
+    Everything,
+}
+
+#[derive(Default)]
+pub struct LiveSet<const KIND: u8> {
+    births: FxHashMap<Id, Birth>,
+    recent: Vec<Entry<KIND>>,
+    old: VecDeque<Entry<KIND>>,
+    /// The checks to go until every old object has had two turns since one died.
+    eager_checks: usize,
+    /// References to the dead, to be dropped where destructors may run.
+    dead: Vec<Weak<KIND>>,
+}
+
+impl<const KIND: u8> LiveSet<KIND> {
+    pub fn birth(&self, id: Id) -> Option<Birth> {
+        self.births.get(&id).copied()
+    }
+
+    /// Gives whether the object is new to the set.
+    pub fn add(&mut self, weak: &Weak<KIND>, birth: Birth, amount: Amount) -> bool {
+        let MapEntry::Vacant(slot) = self.births.entry(weak.id()) else { return false };
+        slot.insert(birth);
+        self.recent.push(Entry { weak: weak.clone(), amount });
+        true
+    }
+
+    pub fn recent(&self) -> &[Entry<KIND>] {
+        &self.recent
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry<KIND>> {
+        self.old.iter().chain(&self.recent)
+    }
+
+    pub fn len(&self) -> usize {
+        self.births.len()
+    }
+
+    /// The entries born in the latest steps, at most `most` of them.
+    pub fn newest(&self, most: usize, now: u64) -> Vec<(&Entry<KIND>, Birth)> {
+        let mut oldest = u64::MAX;
+        if self.len() > most {
+            let mut ages: Vec<_> = self.births.values().map(|birth| birth.age(now)).collect();
+            oldest = *ages.select_nth_unstable(most).1;
+        }
+        let born =
+            self.recent.iter().rev().chain(self.old.iter().rev()).map(|entry| (entry, self.births[&entry.weak.id()]));
+        let mut newest: Vec<_> = born.filter(|(_, birth)| birth.age(now) <= oldest).take(most).collect();
+        newest.reverse();
+        newest
+    }
+
+    /// Asks `measure` for each due object's amount, which is `None` for the dead, and tells `changed` of differences.
+    pub fn sweep(
+        &mut self,
+        now: u64,
+        extent: Sweep,
+        measure: impl Fn(&Entry<KIND>) -> Option<Amount>,
+        mut changed: impl FnMut(Change),
+    ) {
+        let Self { births, recent, old, eager_checks, dead } = self;
+        let mut survives = |entry: &mut Entry<KIND>| {
+            let (id, after) = (entry.weak.id(), measure(entry));
+            if after != Some(entry.amount) {
+                let birth = if after.is_some() { births.get(&id).copied() } else { births.remove(&id) };
+                changed(Change { id, site: birth.map_or(0, |birth| birth.site), before: entry.amount, after });
+                entry.amount = after.unwrap_or(Amount::NONE);
+            }
+            after.is_some()
+        };
+        dead.extend(recent.extract_if(.., |entry| !survives(entry)).map(|entry| entry.weak));
+
+        let stride = old.len() / SPOT_CHECKS + 1;
+        let mut spots = old.iter().skip(now as usize % stride).step_by(stride);
+        let is_whole =
+            extent == Sweep::Everything || old.len() <= ALWAYS_EXACT || spots.any(|entry| measure(entry).is_none());
+        let budget = if *eager_checks > 0 { EAGER_PER_STEP } else { CALM_PER_STEP };
+        *eager_checks = eager_checks.saturating_sub(budget);
+        for _ in 0..if is_whole { old.len() } else { budget } {
+            let Some(mut entry) = old.pop_front() else { break };
+            if survives(&mut entry) {
+                old.push_back(entry);
+            } else {
+                dead.push(entry.weak);
+                *eager_checks = 2 * old.len();
+            }
+        }
+
+        if now.is_multiple_of(RECENT_STEPS) {
+            let grown = recent.partition_point(|entry| births[&entry.weak.id()].age(now) >= RECENT_STEPS);
+            old.extend(recent.drain(..grown));
+        }
+    }
+
+    /// Drops the references to the dead, which can run destructors.
+    pub fn drop_dead(&mut self) {
+        self.dead.clear();
+        // After a large death, the monitor must not be what keeps the memory.
+        if self.births.capacity() > ALWAYS_EXACT.max(self.births.len() * 8) {
+            self.births.shrink_to_fit();
+            self.old.shrink_to_fit();
+            self.recent.shrink_to_fit();
+        }
+        self.dead.shrink_to(ALWAYS_EXACT);
+    }
+
+    pub fn drain_dead(&mut self) -> impl Iterator<Item = Weak<KIND>> {
+        self.dead.drain(..)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.births.capacity() * 8 / 7 * (size_of::<(Id, Birth)>() + 1)
+            + (self.recent.capacity() + self.old.capacity()) * size_of::<Entry<KIND>>()
+            + self.dead.capacity() * size_of::<Weak<KIND>>()
+    }
+}

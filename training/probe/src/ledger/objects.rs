@@ -1,0 +1,209 @@
+//! Takes objects into the ledger, and the dead out of it.
+
+use leaktop_protocol::site::{ADOPTED, SiteId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::live_set::{Amount, Birth, Entry, LiveSet, Sweep};
+use super::tally::Tally;
+use super::training::Training;
+use crate::gate::Held;
+use crate::observer::nursery::Batch;
+use crate::shim::{Id, Leaf, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakStorage, WeakTensor};
+
+#[derive(Default)]
+pub struct Ledger {
+    pub tally: Tally,
+    /// The step in progress, or the one that is ending.
+    pub(super) step: u64,
+    pub(super) tensors: LiveSet<TENSOR>,
+    pub(super) storages: LiveSet<STORAGE>,
+    pub(super) nodes: LiveSet<NODE>,
+    pub(super) training: Training,
+    /// The latest sizes of the live storages in the batch that is being taken in.
+    batch_sizes: FxHashMap<Id, StorageSize>,
+    /// The sites of the nodes in the batch that is being taken in, dead ones included.
+    batch_nodes: FxHashMap<Id, SiteId>,
+    /// How many objects were left by the last sweep.
+    swept_size: usize,
+}
+
+impl Ledger {
+    pub fn begin_step(&mut self, step: u64) {
+        self.step = step;
+    }
+
+    /// Takes in what is still alive of `batch`. It touches no strong reference and drops no weak one.
+    pub fn absorb(&mut self, batch: &Batch) {
+        // The first sighting of an object is its making. Adopted inputs come first only if they are older.
+        let counted = batch.tensors.iter().map(|seen| (seen, Amount::ONE));
+        for ((tensor, site), amount) in counted.chain(batch.inner_tensors.iter().map(|seen| (seen, Amount::NONE))) {
+            if tensor.is_alive() && self.tensors.add(tensor, Birth::new(*site, self.step), amount) {
+                self.tally.change_tensor(*site, Amount::NONE, amount);
+            }
+        }
+        self.batch_sizes.clear();
+        let alive = batch.storages.iter().filter(|(storage, ..)| storage.is_alive());
+        self.batch_sizes.extend(alive.map(|(storage, _, size)| (storage.id(), *size)));
+        for (storage, site, _) in &batch.storages {
+            if let Some(amount) = self.batch_sizes.remove(&storage.id()).map(Amount::of_storage)
+                && self.storages.add(storage, Birth::new(*site, self.step), amount)
+            {
+                self.tally.change_storage(*site, Amount::NONE, amount);
+            }
+        }
+        self.batch_nodes.clear();
+        for (node, site) in &batch.nodes {
+            self.batch_nodes.entry(node.id()).or_insert(*site);
+            self.add_node(node, *site);
+        }
+        for (node, backward_site) in &batch.ran {
+            let known = self.nodes.birth(node.id()).map(|birth| (birth.site, birth.age(self.step)));
+            let (site, lag) = known.unwrap_or((*self.batch_nodes.get(&node.id()).unwrap_or(backward_site), 0));
+            self.tally.backward_ran(site, self.step, lag);
+        }
+        for leaf in batch.reached.iter().filter(|leaf| leaf.tensor.is_alive()) {
+            // A leaf that no operator has shown is followed, but not counted.
+            self.tensors.add(&leaf.tensor, Birth::new(ADOPTED, self.step), Amount::NONE);
+            self.training.got_gradient(leaf, self.storages.birth(leaf.storage).is_some(), self.step);
+        }
+        batch.written.iter().for_each(|&storage| self.training.was_written(storage, self.step));
+    }
+
+    fn add_node(&mut self, node: &WeakNode, site: SiteId) -> bool {
+        let is_new = node.is_alive() && self.nodes.add(node, Birth::new(site, self.step), Amount::ONE);
+        if is_new {
+            self.tally.change_node(site, Amount::NONE, Amount::ONE);
+        }
+        is_new
+    }
+
+    /// Finds the nodes that no operator returned: a custom Function's, which is on its output tensor.
+    pub fn find_nodes_of_tensors(&mut self, batch: &Batch, held: &Held) {
+        for (tensor, site) in batch.tensors.iter().filter(|(tensor, _)| tensor.is_alive()) {
+            if let Some(node) = tensor.grad_fn(held) {
+                self.add_node(&node, *site);
+            }
+        }
+    }
+
+    /// Finds the nodes behind this step's nodes, such as the accumulators of parameters.
+    pub fn find_nodes_behind(&mut self) {
+        let born = |entry: &Entry<NODE>| Some((entry.weak.clone(), self.nodes.birth(entry.weak.id())?));
+        let newest =
+            self.nodes.recent().iter().rev().map_while(|entry| born(entry).filter(|new| new.1.age(self.step) == 0));
+        let mut pending: Vec<_> = newest.map(|(node, birth)| (node, birth.site)).collect();
+        let mut next = Vec::new();
+        while let Some((node, site)) = pending.pop() {
+            node.next_nodes(&mut next);
+            pending.extend(next.drain(..).filter(|next| self.add_node(next, site)).map(|next| (next, site)));
+        }
+    }
+
+    /// Takes the dead out of the counts. Their references wait for [`Ledger::drop_dead`].
+    /// Without the gate, storages keep their last known sizes, since another thread could be resizing them.
+    pub fn sweep(&mut self, extent: Sweep, held: Option<&Held>) {
+        let Self { tally, step, tensors, storages, nodes, training, .. } = self;
+        let or_none = |amount: Option<Amount>| amount.unwrap_or(Amount::NONE);
+        tensors.sweep(
+            *step,
+            extent,
+            |entry| entry.weak.is_alive().then_some(entry.amount),
+            |change| {
+                training.forget_tensor(change.id);
+                tally.change_tensor(change.site, change.before, or_none(change.after));
+            },
+        );
+        storages.sweep(
+            *step,
+            extent,
+            |entry| {
+                let size = held.and_then(|held| entry.weak.size(held));
+                size.map(Amount::of_storage).or_else(|| entry.weak.is_alive().then_some(entry.amount))
+            },
+            |change| {
+                if change.after.is_none() {
+                    training.forget_storage(change.id);
+                }
+                tally.change_storage(change.site, change.before, or_none(change.after));
+            },
+        );
+        nodes.sweep(
+            *step,
+            extent,
+            |entry| entry.weak.is_alive().then_some(entry.amount),
+            |change| tally.change_node(change.site, change.before, or_none(change.after)),
+        );
+        self.swept_size = self.len();
+    }
+
+    /// Sweeps within a step, but only as often as the ledger doubles. Gives what is to be dropped outside its lock.
+    pub fn sweep_if_doubled(&mut self) -> impl Sized + use<> {
+        if self.len() > 2 * self.swept_size {
+            self.sweep(Sweep::Routine, None);
+        }
+        (
+            Vec::from_iter(self.tensors.drain_dead()),
+            Vec::from_iter(self.storages.drain_dead()),
+            Vec::from_iter(self.nodes.drain_dead()),
+        )
+    }
+
+    pub fn dead_tensors_and_storages(
+        &mut self,
+    ) -> (impl Iterator<Item = WeakTensor>, impl Iterator<Item = WeakStorage>) {
+        (self.tensors.drain_dead(), self.storages.drain_dead())
+    }
+
+    pub fn drop_dead(&mut self) {
+        self.tensors.drop_dead();
+        self.storages.drop_dead();
+        self.nodes.drop_dead();
+    }
+
+    /// Gives up every reference to these tensors, as if they had died.
+    pub fn forget_tensors(&mut self, ids: &[Id]) {
+        let Self { tally, step, tensors, training, .. } = self;
+        tensors.sweep(
+            *step,
+            Sweep::Everything,
+            |entry| (!ids.contains(&entry.weak.id())).then_some(entry.amount),
+            |change| {
+                training.forget_tensor(change.id);
+                tally.change_tensor(change.site, change.before, Amount::NONE);
+            },
+        );
+        tensors.drop_dead();
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = &WeakTensor> {
+        self.tensors.entries().map(|entry| &entry.weak)
+    }
+
+    /// The site and step of the node that made `tensor`.
+    pub fn history_of(&self, tensor: &WeakTensor, held: &Held) -> Option<(SiteId, u64)> {
+        let birth = self.nodes.birth(tensor.grad_fn(held)?.id())?;
+        Some((birth.site, self.step - birth.age(self.step)))
+    }
+
+    pub fn step(&self) -> u64 {
+        self.step
+    }
+
+    /// A digest of the `leaves` that are older than this step, whatever their order.
+    pub fn digest(&self, leaves: &[Leaf], held: &Held) -> Option<u64> {
+        let is_old = |leaf: &Id| self.tensors.birth(*leaf).is_some_and(|birth| birth.age(self.step) > 0);
+        let leaves: FxHashSet<_> = leaves.iter().map(|leaf| leaf.tensor.id()).filter(is_old).collect();
+        let digests =
+            self.tensors().filter(|tensor| leaves.contains(&tensor.id())).filter_map(|tensor| tensor.digest(held));
+        digests.reduce(u64::wrapping_add)
+    }
+
+    /// The objects that it holds references to.
+    pub fn len(&self) -> usize {
+        self.tensors.len() + self.storages.len() + self.nodes.len()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.tensors.heap_bytes() + self.storages.heap_bytes() + self.nodes.heap_bytes() + self.training.heap_bytes()
+    }
+}

@@ -1,0 +1,74 @@
+//! What all threads share during one watch.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::nursery::Nursery;
+use super::shells::Shells;
+use super::taint::Taint;
+use crate::devices::OutOfMemory;
+use crate::gate::Gate;
+use crate::runtime::Runtime;
+use crate::shim;
+use crate::sites::Sites;
+
+/// A thread counts as the only one that runs operators once no other has for this many steps.
+const LONE_STEPS: u64 = 64;
+
+pub struct Observer {
+    pub runtime: Runtime,
+    pub sites: Arc<Sites>,
+    pub nursery: Nursery,
+    pub shells: Shells,
+    pub taint: Taint,
+    pub out_of_memory: OutOfMemory,
+    /// Steps completed.
+    pub step: AtomicU64,
+    /// Nodes that backward has run in this step.
+    pub backward_nodes: AtomicU64,
+    /// Whether inputs that the ledger does not know are taken in.
+    pub adopts_inputs: AtomicBool,
+    /// Has the ledger take in the nursery, if it is free.
+    pub on_crowding: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub gate: Gate,
+    /// The site of the latest operator outside backward. Backward's own threads have no stack, and go by this.
+    pub last_forward_site: AtomicU32,
+    last_forward_thread: AtomicUsize,
+    lone_from_step: AtomicU64,
+}
+
+impl Observer {
+    pub fn new(runtime: Runtime, sites: Arc<Sites>) -> Self {
+        Self {
+            adopts_inputs: AtomicBool::new(runtime.starts_late),
+            runtime,
+            sites,
+            nursery: Nursery::default(),
+            shells: Shells::default(),
+            taint: Taint::default(),
+            out_of_memory: OutOfMemory::default(),
+            step: AtomicU64::new(0),
+            backward_nodes: AtomicU64::new(0),
+            on_crowding: OnceLock::new(),
+            gate: Gate::default(),
+            last_forward_site: AtomicU32::new(0),
+            last_forward_thread: AtomicUsize::new(0),
+            lone_from_step: AtomicU64::new(0),
+        }
+    }
+
+    pub fn watch_inputs_if_needed(&self) {
+        shim::watch_inputs(self.adopts_inputs.load(Relaxed) || self.taint.is_on());
+    }
+
+    /// Takes note that `thread`, any number that is its own, runs an operator outside backward.
+    pub fn note_forward_thread(&self, thread: usize) {
+        if self.last_forward_thread.load(Relaxed) != thread && self.last_forward_thread.swap(thread, Relaxed) != 0 {
+            self.lone_from_step.store(self.step.load(Relaxed) + LONE_STEPS, Relaxed);
+        }
+    }
+
+    pub fn is_lone_thread(&self, thread: usize) -> bool {
+        self.last_forward_thread.load(Relaxed) == thread && self.step.load(Relaxed) >= self.lone_from_step.load(Relaxed)
+    }
+}

@@ -1,0 +1,105 @@
+//! Puts the diagnosis's questions to the agent's `Searches`.
+//!
+//! They run on a thread of their own while training waits. Python runs signal handlers on the main thread only, so a
+//! handler's exception reaches the program afterwards. Nor do the training thread's debugger, profiler or modes see them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use leaktop_diagnosis::{HeapLook, Holder, Kept, Objects, Optimizers};
+use leaktop_probe::{bytes_in_use, muted, spawn_thread, with_handlers_deferred};
+use leaktop_protocol::site::Line;
+use pyo3::prelude::*;
+
+/// With more allocated blocks than this, a collection takes over a few tenths of a second.
+const FEW_BLOCKS: usize = 4_000_000;
+
+pub struct Searches {
+    searches: Arc<Py<PyAny>>,
+    /// Imported ahead, since a program may have replaced `__import__` by Python code.
+    gc: Py<PyModule>,
+    sys: Py<PyModule>,
+}
+
+impl Searches {
+    pub fn new(searches: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let import = |name| searches.py().import(name).map(Bound::unbind);
+        Ok(Self { searches: Arc::new(searches.clone().unbind()), gc: import("gc")?, sys: import("sys")? })
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T> + Send + 'static,
+    ) -> Option<T> {
+        let searches = Arc::clone(&self.searches);
+        let answer = move |py: Python<'_>| {
+            let searches = searches.bind(py);
+            muted(|| question(searches)).map_err(|error| searches.call_method1("failed", (error,))).ok()
+        };
+        let thread = spawn_thread("search", move || Python::try_attach(answer)).ok()?;
+        Python::try_attach(|py| py.detach(|| thread.join().ok()))???
+    }
+}
+
+/// Stays on the training thread, since a finalizer may need a lock that this thread holds.
+fn collect(gc: &Bound<'_, PyModule>) -> PyResult<()> {
+    if gc.call_method0("isenabled")?.is_truthy()? && gc.call_method0("get_threshold")?.get_item(0)?.is_truthy()? {
+        with_handlers_deferred(|| gc.call_method0("collect"))?;
+    }
+    Ok(())
+}
+
+fn holder(found: &Bound<'_, PyAny>) -> PyResult<Holder> {
+    Ok(match found.extract::<bool>() {
+        Ok(true) => Holder::Nobody,
+        Ok(false) => Holder::Unknown,
+        Err(_) => {
+            let (path, name, holds_parameters, filled) = found.extract()?;
+            Holder::Variable { path, name, holds_parameters, filled }
+        }
+    })
+}
+
+impl Objects for Searches {
+    fn are_few(&self) -> bool {
+        let blocks = |py: Python<'_>| self.sys.bind(py).call_method0("getallocatedblocks")?.extract::<usize>();
+        Python::try_attach(|py| blocks(py).is_ok_and(|blocks| blocks < FEW_BLOCKS)).unwrap_or(false)
+    }
+
+    fn collect_garbage(&self) -> u64 {
+        let in_use = || bytes_in_use().map_or(0, |(bytes, _)| bytes);
+        let freed = Python::try_attach(|py| {
+            let before = in_use();
+            collect(self.gc.bind(py)).map_or(0, |()| before.saturating_sub(in_use()))
+        });
+        freed.unwrap_or(0)
+    }
+
+    fn holders(&self, leaks: &[&[Kept]], time: Duration) -> Vec<Holder> {
+        let addresses = |kept: &&[Kept]| kept.iter().map(|kept| (kept.tensor, kept.storage)).collect::<Vec<_>>();
+        let leaks: Vec<_> = leaks.iter().map(addresses).collect();
+        let found = self.ask(move |searches| {
+            let found = searches.call_method1("holders", (leaks, time.as_secs_f64()))?;
+            found.try_iter()?.map(|found| holder(&found?)).collect()
+        });
+        found.unwrap_or_default()
+    }
+
+    fn optimizers(&self) -> Option<Optimizers> {
+        self.ask(|searches| {
+            let (last_steps, parameters, may_train_by_hand): (_, Vec<_>, _) =
+                searches.call_method0("optimizers")?.extract()?;
+            Ok(Optimizers { last_steps, parameters: parameters.into_iter().collect(), may_train_by_hand })
+        })
+    }
+
+    fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook {
+        let arguments = (longest_step.as_secs_f64(), is_last);
+        let look =
+            self.ask(move |searches| searches.call_method1("heap_line", arguments)?.extract::<(bool, Option<_>)>());
+        match look.unwrap_or((true, None)) {
+            (false, _) => HeapLook::Looking,
+            (true, line) => HeapLook::Done(line.map(|(file, line)| Line { file, line })),
+        }
+    }
+}
