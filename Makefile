@@ -8,7 +8,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
-.PHONY: demo build libtorch test test-rust test-python test-ecosystem test-gpu test-memory test-install bench lint
+.PHONY: demo build libtorch test test-rust test-python test-long test-ecosystem test-gpu test-memory test-install bench lint
 
 find_libtorch = LIBTORCH=$$($(PYTHON) scripts/environment.py libtorch); export LIBTORCH
 find_python = python=$$($(PYTHON) scripts/environment.py python $(TORCH) $(1)); export PATH="$${python%/*}:$$PATH"
@@ -16,7 +16,7 @@ find_python = python=$$($(PYTHON) scripts/environment.py python $(TORCH) $(1)); 
 define install_package
 $(call find_python,test $(1))
 python -m pip install --quiet --no-build-isolation --no-deps --force-reinstall .
-python -m leaktop._shim
+python -m leaktop.prepare
 endef
 
 # make demo ARGS="loss-sum --device cpu"
@@ -38,7 +38,14 @@ test-rust:
 
 test-python:
 	$(install_package)
-	pytest -n 2 -m "not ecosystem and not gpu" $(ARGS)
+	pytest -n 2 -m "not ecosystem and not gpu and not long" $(ARGS)
+
+# What would take `make test` beyond ten minutes.
+test-long:
+	$(find_libtorch)
+	LEAKTOP_TEST_SEEDS=3 cargo test --workspace --test probe scenarios::
+	$(install_package)
+	pytest -n 2 -m long $(ARGS)
 
 # Lightning, Hugging Face, torchmetrics and torch.compile. It downloads distilgpt2.
 test-ecosystem:
@@ -68,6 +75,7 @@ bench:
 	$(call install_package,bench)
 	status=0
 	python benches/overhead.py || status=1
+	python benches/pauses.py || status=1
 	cargo bench --workspace --no-fail-fast --bench '*' || status=1
 	exit $$status
 

@@ -1,0 +1,107 @@
+"""How long diagnosis holds up programs of awkward shapes, against the same program unwatched in the same run.
+
+The times are those of the whole process, so work on the monitor's own threads counts.
+"""
+
+import gc
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+MOST_RATIO, MOST_EXTRA_SECONDS, MOST_LONGER_STEP = 2.0, 1.0, 0.3
+# Beside a large heap, a step that is this much longer than the usual one is a pause.
+PAUSE_SECONDS, MOST_PAUSES_PER_FINDING = 0.1, 2
+STEPS = {"many-lines": 80, "many-tensors": 100, "busy-python": 300, "recursion": 400, "large-heap": 200}
+
+
+class Times(NamedTuple):
+    steps: list[float]
+    # Of the longest of three full collections afterwards.
+    collection: float
+
+
+def train(shape: str) -> Times:
+    import torch
+
+    torch.set_num_threads(1)
+    random.seed(0)
+    model = torch.nn.Linear(8, 1)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    kept: list[Any] = []
+    generated: dict[str, Any] = {"kept": kept}
+    exec(compile("def keep(x):\n" + "    kept.append(x * 2)\n" * 300, "generated.py", "exec"), generated)
+    # A dictionary, a list and two numbers each: ten million objects.
+    records = [{"ids": [index + 1000, index + 2000]} for index in range(2_500_000 * (shape == "large-heap"))]
+
+    def tree(depth: int) -> torch.Tensor:
+        if depth == 0 or random.random() < 0.42:
+            return torch.ones(1)
+        left = tree(depth - 1)
+        return left + tree(depth - 1)
+
+    shapes: dict[str, Callable[[torch.Tensor], object]] = {
+        "many-lines": generated["keep"],
+        "many-tensors": lambda loss: kept.extend([loss * 2 for _ in range(5000)]),
+        "busy-python": lambda _: kept.append([str(index) for index in range(100_000)][:200]),
+        "recursion": lambda _: [tree(18) for _ in range(20)],
+        "large-heap": lambda loss: kept.append((loss, len(records))),
+    }
+
+    def step() -> None:
+        loss = model(torch.randn(4, 8)).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        shapes[shape](loss)
+
+    return Times([seconds_of(step) for _ in range(STEPS[shape])], max(seconds_of(gc.collect) for _ in range(3)))
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def measure(shape: str, *launcher: str) -> tuple[Times, int]:
+    """Also gives how many findings were logged."""
+    done = subprocess.run([sys.executable, *launcher, __file__, shape], capture_output=True, text=True, check=True)
+    return Times(*json.loads(done.stdout)), done.stderr.count(": LEAK, ")
+
+
+def figures(shape: str) -> list[tuple[str, float, float]]:
+    """Each with the most that it may be. The first step pays for set-up, watched or not, and is no pause."""
+    (plain, _), (watched, findings) = measure(shape), measure(shape, "-m", "leaktop", "run", "--headless")
+    longest, usual = max(watched.steps[1:]), sorted(plain.steps)[len(plain.steps) // 2]
+    if shape == "large-heap":
+        pauses = sum(step > usual + PAUSE_SECONDS for step in watched.steps[1:])
+        collection = max(plain.collection, watched.collection)
+        return [
+            ("longest pause over a full collection", longest / collection, 1.0),
+            ("pauses per finding", pauses / findings, MOST_PAUSES_PER_FINDING),
+        ]
+    total = sum(plain.steps)
+    return [
+        ("CPU time over plain", sum(watched.steps) / total, MOST_RATIO + MOST_EXTRA_SECONDS / total),
+        ("seconds by which the longest step is longer", longest - max(plain.steps[1:]), MOST_LONGER_STEP),
+    ]
+
+
+def main() -> int:
+    missed = False
+    for shape in STEPS:
+        for name, value, limit in figures(shape):
+            print(f"{'ok' if value <= limit else 'MISS':4} {shape + ': ' + name:68} {value:8.3f} (at most {limit:.2f})")
+            missed |= value > limit
+    return int(missed)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        print(json.dumps(train(sys.argv[1])))
+    else:
+        sys.exit(main())
