@@ -10,7 +10,7 @@ use crate::budget::Budget;
 use crate::cases::{Cases, Input, Inquiry, Stage};
 use crate::detectors::{self, Detector};
 use crate::fixes::{Context, Fixes};
-use crate::growth::{Counter, Measurements, StepExtras};
+use crate::growth::{Counter, HeapReadings, Measurements, StepExtras};
 use crate::notes::Notes;
 use crate::policy::pace::REVIEW_EVERY;
 use crate::policy::time::OBJECTS_PER_STEP;
@@ -31,6 +31,7 @@ pub struct Reviewer {
     language: Language,
     sites: Vec<Site>,
     detectors: Vec<Box<dyn Detector>>,
+    heap: HeapReadings,
     snapshots: Snapshots,
     notes: Notes,
     budget: Budget,
@@ -38,8 +39,8 @@ pub struct Reviewer {
 
 impl Reviewer {
     pub fn new(language: Language) -> Self {
-        let (measured, cases, sites, snapshots, notes, budget) = Default::default();
-        Self { measured, cases, language, sites, detectors: detectors::all(), snapshots, notes, budget }
+        let (measured, cases, sites, heap, snapshots, notes, budget) = Default::default();
+        Self { measured, cases, language, sites, detectors: detectors::all(), heap, snapshots, notes, budget }
     }
 
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &dyn Subject) {
@@ -48,7 +49,8 @@ impl Reviewer {
             objects.collect_garbage();
         }
         let is_disturbed = self.detectors.iter().any(|detector| detector.disturbs_heap());
-        let program_heap = extras.program_heap.filter(|_| !is_disturbed);
+        let program_heap =
+            self.heap.correct(sample.step, extras.program_heap, is_disturbed, || self.cases.growth().bytes);
         self.measured.observe(sample, StepExtras { program_heap, ..extras });
         self.detectors.iter_mut().for_each(|detector| detector.observe(sample, program_heap));
     }

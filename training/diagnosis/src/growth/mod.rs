@@ -1,5 +1,6 @@
 //! Says *that* something grows, from the samples alone.
 
+mod heap_readings;
 mod memory;
 mod sites;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use leaktop_protocol::event::{Counts, Sample};
 use leaktop_protocol::site::SiteId;
 
+pub use self::heap_readings::HeapReadings;
 use self::memory::Memory;
 use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Quantity, Trends, growth_of};
