@@ -91,14 +91,14 @@ impl Relay {
     /// Gives a program a terminal of its own in place of ours, so that it buffers, draws and asks as it would on ours.
     pub fn lend_terminal(&mut self, command: &mut Command) -> Result<Pty, Error> {
         let mut lend = || -> io::Result<_> {
-            let (pty, tstandbys) = Pty::open()?;
+            let (pty, theirs) = Pty::open()?;
             if io::stdin().is_terminal() {
-                command.stdin(tstandbys.try_clone()?);
+                command.stdin(theirs.try_clone()?);
             }
             if io::stdout().is_terminal() {
-                command.stdout(tstandbys.try_clone()?);
+                command.stdout(theirs.try_clone()?);
             }
-            command.stderr(tstandbys);
+            command.stderr(theirs);
             let mut standby = Command::new("/bin/sh");
             standby.args(["-c", STANDBY]).stdin(Stdio::piped()).stdout(io::stderr()).stderr(pty.ours.try_clone()?);
             self.standby = standby.process_group(0).spawn().ok();

@@ -26,10 +26,6 @@ impl StopRequest {
     }
 }
 
-pub fn is_death(end: &End) -> bool {
-    matches!(end.ended, Ending::Failed | Ending::OutOfMemory | Ending::Killed)
-}
-
 /// The end of a process that closed its socket without giving one.
 pub fn of_vanished(stop_request: StopRequest, peer_died: Option<Instant>) -> End {
     let end = |ended, reason: &str| End { ended, reason: Some(reason.to_owned()) };

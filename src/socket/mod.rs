@@ -130,7 +130,7 @@ impl Connections {
             return self.deliver(source, run, event);
         }
         let trains = matches!(event, Event::Sample(_) | Event::End(End { ended: Ending::OutOfMemory, .. }));
-        let has_died = matches!(&event, Event::End(end) if endings::is_death(end));
+        let has_died = matches!(&event, Event::End(end) if end.ended.is_death());
         if let Event::Start(start) = &event {
             connection.start = Some(start.clone());
         }
@@ -147,7 +147,7 @@ impl Connections {
     fn deliver(&mut self, source: usize, run: usize, event: Event) {
         let Event::End(end) = event else { return self.intake.take(run, event) };
         let end = self.stop_request.explain(end);
-        if endings::is_death(&end) {
+        if end.ended.is_death() {
             self.note_death(source);
         }
         self.intake.take(run, Event::End(end));

@@ -166,7 +166,7 @@ impl Watch {
         process::is_forked()
     }
 
-    /// How a program has ended that neither panicked nor annotations so: it may have returned an operator's error.
+    /// How a program has ended that neither panicked nor said so: it may have returned an operator's error.
     pub fn presumed_end(&self) -> End {
         let is_full = !process::is_forked() && self.observer.out_of_memory.ended_last_operator();
         End { ended: if is_full { Ending::OutOfMemory } else { Ending::Finished }, reason: None }

@@ -202,6 +202,13 @@ pub enum Ending {
     Killed,
 }
 
+impl Ending {
+    /// Whether the run neither came to its end nor was asked to stop.
+    pub fn is_death(self) -> bool {
+        !matches!(self, Self::Finished | Self::Stopped)
+    }
+}
+
 impl fmt::Display for Ending {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

@@ -2,7 +2,6 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use leaktop_protocol::event::Ending;
 use leaktop_protocol::site::list_places;
 use leaktop_view::board::Board;
 
@@ -42,7 +41,7 @@ impl App {
         let mut alerts = Vec::new();
         for run in &board.runs {
             let Some(end) = &run.end else { continue };
-            let grave = !matches!(end.ended, Ending::Finished | Ending::Stopped);
+            let grave = end.ended.is_death();
             let reason = end.reason.clone().or_else(|| grave.then(|| format!("after step {}", run.steps())));
             let text = reason.map(|reason| whose(&run.name) + &reason);
             alerts.extend(text.map(|text| Alert {

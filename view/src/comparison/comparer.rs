@@ -71,7 +71,7 @@ fn in_force(run: &Run) -> impl Iterator<Item = &Trial> {
 }
 
 fn has_died(run: &Run) -> bool {
-    run.end.as_ref().is_some_and(|end| !matches!(end.ended, Ending::Finished | Ending::Stopped))
+    run.end.as_ref().is_some_and(|end| end.ended.is_death())
 }
 
 /// The findings, and also the suspects if the run has filled its device, which is proof enough.

@@ -4,8 +4,10 @@
 //! since any other thread could take them.
 
 use std::ffi::c_int;
+use std::ptr;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::{mem, ptr};
+
+use super::signals::action;
 
 /// Those with which users, schedulers and timers interrupt a program.
 const DEFERRED: [c_int; 8] = [
@@ -24,15 +26,6 @@ static ARRIVED: AtomicU32 = AtomicU32::new(0);
 
 extern "C" fn note(signal: c_int) {
     ARRIVED.fetch_or(1 << signal, SeqCst);
-}
-
-fn action(signal: c_int) -> libc::sigaction {
-    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
-    unsafe {
-        let mut action = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action
-    }
 }
 
 fn set_action(signal: c_int, action: &libc::sigaction) {

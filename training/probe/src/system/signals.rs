@@ -25,13 +25,17 @@ extern "C" fn note(signal: c_int) {
     }
 }
 
-fn handler(signal: c_int) -> libc::sighandler_t {
+pub(super) fn action(signal: c_int) -> libc::sigaction {
     // SAFETY: zeros are a valid `sigaction`, and with no new action the call only reads.
     unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
+        let mut action = mem::zeroed();
         libc::sigaction(signal, ptr::null(), &mut action);
-        action.sa_sigaction
+        action
     }
+}
+
+fn handler(signal: c_int) -> libc::sighandler_t {
+    action(signal).sa_sigaction
 }
 
 fn ours() -> libc::sighandler_t {
