@@ -141,7 +141,7 @@ impl Job {
 
     /// How it ended, for a process that did not say so itself.
     pub fn end(&self) -> End {
-        let end = |ended, reason: String| End { ended, reason: Some(reason) };
+        let end = |ended, reason: String| End::new(ended, Some(reason));
         let status = match &self.stage {
             Stage::Exited(Ok(status)) => status,
             Stage::Exited(Err(error)) => return end(Ending::Failed, format!("it could not be started: {error}")),

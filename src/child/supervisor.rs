@@ -151,7 +151,7 @@ impl Supervisor {
                 job.is_concluded = true;
                 let mut end = job.end();
                 if self.kill_at.is_some() && end.ended == Ending::Killed {
-                    end = End { ended: Ending::Stopped, reason: None };
+                    end = End::new(Ending::Stopped, None);
                 }
                 self.connections.conclude(job.source, &end);
             }

@@ -72,7 +72,7 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
             let reason =
                 step.is_multiple_of(GUARD_EVERY).then(|| guard.reason_to_stop(session.tensor_bytes())).flatten();
             if reason.is_some() || session.watch().stop_requested() {
-                return End { ended: Ending::Stopped, reason };
+                return End::new(Ending::Stopped, reason);
             }
         }
         End::default()

@@ -88,7 +88,7 @@ pub fn forget_panic() {
 }
 
 pub fn by_panic() -> End {
-    End { ended: Ending::Failed, reason: LAST_PANIC.lock().clone() }
+    End::new(Ending::Failed, LAST_PANIC.lock().clone())
 }
 
 fn finish_current() {

@@ -83,7 +83,7 @@ impl Shared {
 
     pub fn stop(&self, reason: String) {
         self.viewer.iter().for_each(|viewer| viewer.interrupt.store(true, Relaxed));
-        self.finish_or_say(End { ended: Ending::Stopped, reason: Some(reason) });
+        self.finish_or_say(End::new(Ending::Stopped, Some(reason)));
     }
 
     fn report_of(&self, Summary { diagnosis, last, end }: Summary) -> Report {

@@ -44,9 +44,7 @@ impl Drop for Finished {
 pub fn report_exit(code: u8) {
     let Some(finished) = FINISHED.try_lock().and_then(|mut finished| finished.take()) else { return };
     let end = match finished.ended {
-        Ending::Finished if code != 0 => {
-            End { ended: Ending::Failed, reason: Some(format!("it exited with code {code}")) }
-        }
+        Ending::Finished if code != 0 => End::new(Ending::Failed, Some(format!("it exited with code {code}"))),
         // A block that failed did so, even if the program around it went on.
         Ending::Failed | Ending::OutOfMemory if code == 0 && !finished.is_embedded => End::default(),
         _ => return,

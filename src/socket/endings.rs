@@ -28,9 +28,9 @@ impl StopRequest {
 
 /// The end of a process that closed its socket without giving one.
 pub fn of_vanished(stop_request: StopRequest, peer_died: Option<Instant>) -> End {
-    let end = |ended, reason: &str| End { ended, reason: Some(reason.to_owned()) };
+    let end = |ended, reason: &str| End::new(ended, Some(reason.to_owned()));
     if stop_request != StopRequest::None {
-        End { ended: Ending::Stopped, reason: None }
+        End::new(Ending::Stopped, None)
     } else if peer_died.is_some_and(|died| died.elapsed() < LAUNCHERS_PATIENCE) {
         end(Ending::Stopped, "it was ended after another process of the job had died")
     } else {

@@ -120,7 +120,7 @@ fn a_backward_that_panics_for_want_of_a_history_is_announced() {
     let mut rig = Rig::with_fixes(&["detach:keep@1"]);
     let kept = in_scope(&rig.watch, "keep", || weight.sum(Kind::Float));
     rig.train(2, |_, _| {});
-    rig.watch.finish(End { ended: Ending::Failed, reason: Some(kept.f_backward().unwrap_err().to_string()) });
+    rig.watch.finish(End::new(Ending::Failed, Some(kept.f_backward().unwrap_err().to_string())));
     rig.finish();
     assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED"), "{:?}", rig.run().warnings);
 }

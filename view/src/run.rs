@@ -71,7 +71,7 @@ impl Run {
                 self.warnings.push(text);
             }
             Event::End(end) => self.end = Some(end),
-            Event::Unknown => {}
+            Event::Progress(_) | Event::Peak(_) | Event::Job(_) | Event::Unknown => {}
         }
     }
 

@@ -147,7 +147,7 @@ fn event() -> impl Strategy<Value = Event> {
             Event::Diagnosis(Box::new(Diagnosis { findings, ..Diagnosis::default() }))
         }),
         text().prop_map(|text| Event::Warning { text }),
-        prop::option::of(text()).prop_map(|reason| Event::End(End { ended: Ending::OutOfMemory, reason })),
+        prop::option::of(text()).prop_map(|reason| Event::End(End::new(Ending::OutOfMemory, reason))),
     ]
 }
 

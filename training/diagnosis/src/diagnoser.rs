@@ -2,10 +2,11 @@
 
 use leaktop_protocol::command::{FixKind, FixPlan};
 use leaktop_protocol::event::{Language, Sample};
-use leaktop_protocol::finding::{Diagnosis, Forecast, Verdict};
+use leaktop_protocol::finding::{Diagnosis, Forecast};
 use leaktop_protocol::site::Place;
 
 use crate::cases::Stage;
+use crate::conclusions::Conclusions;
 use crate::fixes::{Authority, Fixes, Plans};
 use crate::growth::{StepExtras, totals_of};
 use crate::policy::pace::REVIEW_EVERY;
@@ -41,6 +42,17 @@ impl Diagnoser {
             plans: Plans::new(plans, insist),
             forecast: None,
         }
+    }
+
+    /// Takes the `--ignore` options: holders, scopes and lines whose growth is intended.
+    pub fn ignoring(mut self, names: Vec<String>) -> Self {
+        self.reviewer.ignores.names = names;
+        self
+    }
+
+    /// Marks a finding's growth as intended, or takes the mark away.
+    pub fn ignore(&mut self, finding: u32, on: bool) {
+        self.reviewer.ignores.mark(finding, on);
     }
 
     /// Takes in a step whose `sites` are all those that changed.
@@ -90,6 +102,7 @@ impl Diagnoser {
 
     /// Training has ended.
     pub fn close(&mut self, subject: &mut dyn Subject) {
+        self.reviewer.close(&self.fixes, subject);
         self.plans.close(&mut self.fixes, self.reviewer.context(subject).sites);
     }
 
@@ -105,35 +118,18 @@ impl Diagnoser {
 
     /// The present conclusions.
     pub fn diagnosis(&self, subject: &dyn Subject) -> Diagnosis {
-        let Reviewer { measured, cases, .. } = &self.reviewer;
-        let findings = |confirmed| {
-            let cases = cases.all.iter().filter(|case| case.is_confirmed() == confirmed);
-            cases.map(|case| case.finding.clone()).collect::<Vec<_>>()
-        };
-        let (findings, suspects) = (findings(true), findings(false));
-        // Growth from the first step on is confirmed two reviews after its span. A suspect gets as long again.
-        let (step, span) = (measured.step, measured.span());
-        let is_undecided = step < span + 2 * REVIEW_EVERY || (step < 2 * span && !suspects.is_empty());
-        let verdict = match findings.is_empty() {
-            false => Verdict::Leak,
-            true if is_undecided || self.reviewer.is_behind() => Verdict::TooEarly,
-            true => Verdict::Healthy,
-        };
-        let mut feeds_loss: Vec<_> =
-            measured.sites.sites().filter(|&site| subject.backward_lag(site).is_some()).collect();
-        feeds_loss.sort_unstable();
         Diagnosis {
-            step,
-            verdict,
-            growth_per_step: cases.growth(),
             full_in: self.forecast.clone(),
-            findings,
-            suspects,
-            notes: self.reviewer.notes(),
             fixes: self.fixes.trials().cloned().collect(),
-            feeds_loss,
-            answers: None,
+            ..self.reviewer.conclusions(subject)
         }
+    }
+
+    /// The same, together with what has been found in the rest of the job.
+    pub fn diagnosis_with(&self, job: Conclusions, subject: &dyn Subject) -> Diagnosis {
+        let mut diagnosis = self.diagnosis(subject);
+        job.join(&mut diagnosis, &self.reviewer.ignores);
+        diagnosis
     }
 
     /// The heap that grows with the run, so that it is not taken for the program's.

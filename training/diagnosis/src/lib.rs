@@ -7,11 +7,14 @@
 
 mod budget;
 mod cases;
+mod conclusions;
 mod detectors;
 mod diagnoser;
 mod fixes;
 mod floor;
 mod growth;
+mod ignores;
+pub mod job;
 mod leak;
 mod notes;
 mod policy;
@@ -21,6 +24,7 @@ mod safety;
 pub mod snapshot;
 mod subject;
 
+pub use self::conclusions::{Conclusions, first_id};
 pub use self::diagnoser::{Change, Diagnoser};
 pub use self::growth::StepExtras;
 pub use self::subject::{Enforced, FixId, HeapLook, Holder, Kept, Leaf, Objects, Optimizers, Order, Subject};

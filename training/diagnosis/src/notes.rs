@@ -83,7 +83,7 @@ fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -
         "A tensor made{at} keeps its finished graph into the next step, at a cost of {nodes} {cost}. \
          This does not grow, so it is no leak."
     );
-    Some(Note { kind: NoteKind::HeldOver, text })
+    Some(Note { kind: NoteKind::HeldOver, text, is_minor: false })
 }
 
 /// Parameters that are used but not trained.
@@ -103,7 +103,7 @@ fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(SiteId) 
             .filter(|at| !at.is_empty())
             .unwrap_or_else(|| " before the monitor started".to_owned()),
     );
-    Some(Note { kind: NoteKind::NoGradient, text })
+    Some(Note { kind: NoteKind::NoGradient, text, is_minor: false })
 }
 
 /// Storages that only small, long-lived tensors still use.
@@ -131,5 +131,6 @@ fn pinned_storage(snapshot: &Snapshot, sites: &[Site], language: Language) -> Op
             bytes(users.keys().map(size).sum()),
             if language == Language::Python { ".clone()" } else { ".copy()" },
         ),
+        is_minor: false,
     })
 }

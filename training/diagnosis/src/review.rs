@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use leaktop_protocol::event::{Language, Sample};
-use leaktop_protocol::finding::Note;
+use leaktop_protocol::finding::{Diagnosis, Note, Verdict};
 use leaktop_protocol::site::Site;
 
 use crate::budget::Budget;
@@ -11,6 +11,7 @@ use crate::cases::{Cases, Input, Inquiry, Stage};
 use crate::detectors::{self, Detector};
 use crate::fixes::{Context, Fixes};
 use crate::growth::{Counter, HeapReadings, Measurements, StepExtras};
+use crate::ignores::Ignores;
 use crate::notes::Notes;
 use crate::policy::pace::REVIEW_EVERY;
 use crate::policy::time::OBJECTS_PER_STEP;
@@ -28,6 +29,7 @@ struct Snapshots {
 pub struct Reviewer {
     pub measured: Measurements,
     pub cases: Cases,
+    pub ignores: Ignores,
     language: Language,
     sites: Vec<Site>,
     detectors: Vec<Box<dyn Detector>>,
@@ -39,8 +41,8 @@ pub struct Reviewer {
 
 impl Reviewer {
     pub fn new(language: Language) -> Self {
-        let (measured, cases, sites, heap, snapshots, notes, budget) = Default::default();
-        Self { measured, cases, language, sites, detectors: detectors::all(), heap, snapshots, notes, budget }
+        let (measured, cases, ignores, sites, heap, snapshots, notes, budget) = Default::default();
+        Self { measured, cases, ignores, language, sites, detectors: detectors::all(), heap, snapshots, notes, budget }
     }
 
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &dyn Subject) {
@@ -163,13 +165,51 @@ impl Reviewer {
         true
     }
 
+    /// Training has ended.
+    pub fn close(&mut self, _: &Fixes, subject: &mut dyn Subject) {
+        self.catch_up_on_sites(subject);
+    }
+
+    /// The diagnosis, but for its forecast and its fixes.
+    pub fn conclusions(&self, subject: &dyn Subject) -> Diagnosis {
+        let Self { measured, cases, ignores, .. } = self;
+        let (ignored, listed): (Vec<_>, Vec<_>) = cases.all.iter().partition(|case| ignores.covers(&case.finding));
+        let findings = |confirmed| {
+            let cases = listed.iter().filter(|case| case.is_confirmed() == confirmed);
+            cases.map(|case| case.finding.clone()).collect::<Vec<_>>()
+        };
+        let (findings, suspects) = (findings(true), findings(false));
+        // Growth from the first step on is confirmed two reviews after its span. A suspect gets as long again.
+        let (step, span) = (measured.step, measured.span());
+        let is_undecided = step < span + 2 * REVIEW_EVERY || (step < 2 * span && !suspects.is_empty());
+        let verdict = match findings.is_empty() {
+            false => Verdict::Leak,
+            true if is_undecided || self.is_behind() => Verdict::TooEarly,
+            true => Verdict::Healthy,
+        };
+        let mut feeds_loss: Vec<_> =
+            measured.sites.sites().filter(|&site| subject.backward_lag(site).is_some()).collect();
+        feeds_loss.sort_unstable();
+        Diagnosis {
+            step,
+            verdict,
+            growth_per_step: cases.growth(),
+            findings,
+            suspects,
+            ignored: ignored.iter().map(|case| case.finding.clone()).collect(),
+            notes: self.notes(),
+            feeds_loss,
+            ..Diagnosis::default()
+        }
+    }
+
     /// Whether lasting growth has had to wait for time, so that the verdict is not in.
-    pub fn is_behind(&self) -> bool {
+    fn is_behind(&self) -> bool {
         let is_lasting = |counter| self.measured.trends[counter].lasting;
         self.budget.is_spent() && (self.cases.any_in(Stage::Due) || self.unexamined().any(is_lasting))
     }
 
-    pub fn notes(&self) -> Vec<Note> {
+    fn notes(&self) -> Vec<Note> {
         let fragmentation = self.measured.memory.fragmentation(self.measured.step, self.measured.span());
         self.notes.all.iter().cloned().chain(fragmentation).collect()
     }

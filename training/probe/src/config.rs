@@ -15,6 +15,8 @@ pub struct Config {
     pub fixes: Vec<FixPlan>,
     /// Apply those even where they would change training.
     pub insist: bool,
+    /// The `--ignore` options.
+    pub ignore: Vec<String>,
     /// Ask NVML for the device's totals.
     pub nvml: bool,
     /// Put a digest of the parameters into samples. It waits for the device.

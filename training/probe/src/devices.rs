@@ -48,6 +48,7 @@ impl Devices {
             used,
             total,
             process,
+            ..DeviceSample::default()
         }
     }
 }

@@ -7,6 +7,7 @@ mod config;
 mod devices;
 mod engine;
 mod gate;
+mod job;
 mod ledger;
 mod observer;
 mod runtime;

@@ -169,7 +169,7 @@ impl Watch {
     /// How a program has ended that neither panicked nor said so: it may have returned an operator's error.
     pub fn presumed_end(&self) -> End {
         let is_full = !process::is_forked() && self.observer.out_of_memory.ended_last_operator();
-        End { ended: if is_full { Ending::OutOfMemory } else { Ending::Finished }, reason: None }
+        End::new(if is_full { Ending::OutOfMemory } else { Ending::Finished }, None)
     }
 
     /// Stops watching and closes the event stream. Later calls give the same summary.
@@ -255,6 +255,6 @@ impl Drop for Uninstall<'_> {
 impl Drop for Watch {
     fn drop(&mut self) {
         let ended = if std::thread::panicking() { Ending::Failed } else { Ending::Finished };
-        self.finish(End { ended, reason: None });
+        self.finish(End::new(ended, None));
     }
 }

@@ -47,6 +47,15 @@ pub enum Command {
         /// Apply it even if backward depends on these places, or may yet.
         insist: bool,
     },
+    /// Mark a finding's or a suspect's growth as intended, or take the mark away. It is answered as `Fix` is.
+    Ignore {
+        /// As for `Fix`.
+        id: CommandId,
+        /// The finding's `id`.
+        finding: u32,
+        /// Mark or unmark.
+        on: bool,
+    },
     /// Hold training. It goes on by itself if the viewer goes away.
     Pause,
     /// Let training go on.

@@ -7,6 +7,8 @@ use std::ops::{AddAssign, SubAssign};
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Diagnosis;
+use crate::job::Job;
+use crate::peak::{Oom, Peak, Progress};
 use crate::site::{Site, SiteId};
 
 /// One message. Samples may be dropped on the way; nothing else is lost for good.
@@ -19,6 +21,12 @@ pub enum Event {
     Site(Site),
     /// A step has ended.
     Sample(Sample),
+    /// A long step is still going on. It may be dropped, as a sample may.
+    Progress(Progress),
+    /// Replaces the previous peak.
+    Peak(Box<Peak>),
+    /// The job's processes, on a clock. It may be dropped, as a sample may.
+    Job(Job),
     /// Replaces the previous diagnosis.
     Diagnosis(Box<Diagnosis>),
     /// Training is now held, or goes on.
@@ -171,6 +179,18 @@ pub struct DeviceSample {
     pub total: Option<u64>,
     /// This process's share of `used`, from NVML.
     pub process: Option<u64>,
+    /// The most that was in use during the step: requested bytes on an accelerator, and tensors on the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak: Option<u64>,
+    /// How much more this process's tensors could take of an accelerator, within its memory fraction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub room: Option<u64>,
+    /// Of the host: the pinned memory that libtorch holds, its cache included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<u64>,
+    /// Of the host: the part of `tensor_bytes` that is in shared memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared: Option<u64>,
 }
 
 impl DeviceSample {
@@ -229,4 +249,14 @@ pub struct End {
     pub ended: Ending,
     /// Why, in a few sentences: the panic, the signal, or what filled the device.
     pub reason: Option<String>,
+    /// What it died of, if that was memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oom: Option<Oom>,
+}
+
+impl End {
+    /// An ending with no post-mortem.
+    pub fn new(ended: Ending, reason: Option<String>) -> Self {
+        Self { ended, reason, oom: None }
+    }
 }

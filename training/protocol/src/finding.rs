@@ -1,26 +1,11 @@
 //! The diagnosis as data. The screen, the log and the reports all show these words.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 use crate::command::{CommandId, FixKind};
+use crate::job::Role;
+use crate::names::named_enum;
 use crate::site::{Place, SiteId};
-
-/// Defines an enum whose variants have one spelling, in JSON and on screen.
-macro_rules! named_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $variant:ident = $text:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum $name { $($(#[$meta])* #[serde(rename = $text)] $variant,)* }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $text,)* })
-            }
-        }
-    };
-}
 
 named_enum! {
     /// The answer to "does it leak?".
@@ -51,6 +36,8 @@ named_enum! {
         ParametersGrow = "parameters-grow",
         /// The heap grows while tensors and graphs do not.
         HostGrowth = "host-growth",
+        /// This process takes ever more of a device, outside libtorch's allocator.
+        DeviceGrowth = "device-growth",
     }
 }
 
@@ -86,6 +73,20 @@ named_enum! {
         PinnedStorage = "pinned-storage",
         /// Resident or reserved memory grows far faster than live bytes.
         Fragmentation = "fragmentation",
+        /// The heap grows, but by too little to tell a leak from a cache that is filling.
+        SlowGrowth = "slow-growth",
+        /// Memory piled up for a while, and was then given back.
+        Released = "released",
+        /// Cyclic garbage piles up until the collector comes.
+        Garbage = "garbage",
+        /// File descriptors pile up.
+        Descriptors = "descriptors",
+        /// Threads pile up.
+        Threads = "threads",
+        /// Shared memory piles up.
+        SharedMemory = "shared-memory",
+        /// Some of the job's memory cannot be watched.
+        NotSeen = "not-seen",
     }
 }
 
@@ -130,6 +131,20 @@ pub struct Excerpt {
     pub text: String,
 }
 
+/// The one line whose change cures a leak.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Edit {
+    /// The file.
+    pub file: String,
+    /// The line's number.
+    pub line: u32,
+    /// Its text, without indentation.
+    pub before: String,
+    /// What it should be.
+    pub after: String,
+}
+
 /// One leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -140,6 +155,8 @@ pub struct Finding {
     pub kind: Kind,
     /// Where it stands.
     pub status: Status,
+    /// Which of the job's processes grows.
+    pub process: Role,
     /// The lines that keep the memory, the one to look at first. They toggle together.
     pub sites: Vec<Place>,
     /// The text of those lines, where the source could be read.
@@ -148,6 +165,8 @@ pub struct Finding {
     pub holder: Option<String>,
     /// How fast it grows, or grew before a fix.
     pub growth_per_step: Growth,
+    /// It piles up within one step, so `growth_per_step` is what each pass adds.
+    pub per_pass: bool,
     /// The step at which the growth began.
     pub since_step: u64,
     /// The step at which it was confirmed.
@@ -158,6 +177,8 @@ pub struct Finding {
     pub advice: String,
     /// The permanent change alone: the end of `advice`.
     pub change: String,
+    /// That change, where it is the edit of one line.
+    pub edit: Option<Edit>,
     /// Short lines that show the mechanism: the repeating link, the loop, or shapes.
     pub evidence: Vec<String>,
     /// The sites whose objects pile up because of it, innocent ones included.
@@ -172,6 +193,20 @@ pub struct Note {
     pub kind: NoteKind,
     /// The remark.
     pub text: String,
+    /// It costs next to nothing, so it is left out where room is short.
+    pub is_minor: bool,
+}
+
+/// A confirmed finding that has turned out to be no leak.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Withdrawal {
+    /// The finding as it last stood.
+    pub finding: Finding,
+    /// The steps complete when it was withdrawn.
+    pub step: u64,
+    /// Why, as a clause: `its memory was given back`.
+    pub reason: String,
 }
 
 /// One fix that was asked for: a segment of the run, from its toggle on to its toggle off.
@@ -236,6 +271,10 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// Growth that has not yet lasted long enough.
     pub suspects: Vec<Finding>,
+    /// Growth that the user has marked as intended. It does not affect the verdict.
+    pub ignored: Vec<Finding>,
+    /// The latest findings that were withdrawn, oldest first.
+    pub withdrawn: Vec<Withdrawal>,
     /// Remarks.
     pub notes: Vec<Note>,
     /// Every fix asked for, oldest first.

@@ -1,5 +1,6 @@
 //! The native half of the Python package: the command line, and the session that the agent drives.
 
+mod aside;
 mod frames;
 mod searches;
 mod session;

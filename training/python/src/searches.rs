@@ -1,15 +1,14 @@
 //! Puts the diagnosis's questions to the agent's `Searches`.
-//!
-//! They run on a thread of their own while training waits. Python runs signal handlers on the main thread only, so a
-//! handler's exception reaches the program afterwards. Nor do the training thread's debugger, profiler or modes see them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use leaktop_diagnosis::{HeapLook, Holder, Kept, Objects, Optimizers};
-use leaktop_probe::{bytes_in_use, muted, spawn_thread, with_handlers_deferred};
+use leaktop_probe::{bytes_in_use, with_handlers_deferred};
 use leaktop_protocol::site::Line;
 use pyo3::prelude::*;
+
+use crate::aside;
 
 /// With more allocated blocks than this, a collection takes over a few tenths of a second.
 const FEW_BLOCKS: usize = 4_000_000;
@@ -31,13 +30,7 @@ impl Searches {
         &self,
         question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T> + Send + 'static,
     ) -> Option<T> {
-        let searches = Arc::clone(&self.searches);
-        let answer = move |py: Python<'_>| {
-            let searches = searches.bind(py);
-            muted(|| question(searches)).map_err(|error| searches.call_method1("failed", (error,))).ok()
-        };
-        let thread = spawn_thread("search", move || Python::try_attach(answer)).ok()?;
-        Python::try_attach(|py| py.detach(|| thread.join().ok()))???
+        aside::ask(&self.searches, question)
     }
 }
 

@@ -125,7 +125,7 @@ impl Session {
 
     /// Stops watching and gives the report as JSON. `ended` is spelled as in the report.
     fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<String> {
-        let end = End { ended: serde_json::from_value(ended.into()).map_err(failure)?, reason };
+        let end = End::new(serde_json::from_value(ended.into()).map_err(failure)?, reason);
         py.detach(|| self.session.finish(end)).map(|report| report.to_json()).map_err(failure)
     }
 }

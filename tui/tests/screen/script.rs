@@ -116,7 +116,8 @@ pub fn stay_healthy(run: &mut Run, to: u64) {
     advance(run, to, |step| step % 50);
     let text = "The last step's graph is kept into the next, which costs 12 MiB.".into();
     diagnose(run, |diagnosis| {
-        (diagnosis.verdict, diagnosis.notes) = (Verdict::Healthy, vec![Note { kind: NoteKind::HeldOver, text }]);
+        (diagnosis.verdict, diagnosis.notes) =
+            (Verdict::Healthy, vec![Note { is_minor: false, kind: NoteKind::HeldOver, text }]);
     });
 }
 
@@ -164,7 +165,7 @@ pub fn cure(run: &mut Run, fix: FixKind, to: u64) {
 }
 
 pub fn end(run: &mut Run, ended: Ending, reason: Option<&str>) {
-    run.apply(Event::End(End { ended, reason: reason.map(str::to_owned) }));
+    run.apply(Event::End(End::new(ended, reason.map(str::to_owned))));
 }
 
 /// One run that has leaked for 180 steps.

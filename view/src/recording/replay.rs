@@ -123,7 +123,7 @@ impl Replay {
         };
         for run in board.runs.iter_mut().filter(|run| run.end.is_none()) {
             let reason = "The recording breaks off: the job was killed, or is still running (--follow shows the rest).";
-            run.apply(Event::End(End { ended: Ending::Killed, reason: Some(reason.to_owned()) }));
+            run.apply(Event::End(End::new(Ending::Killed, Some(reason.to_owned()))));
         }
         router.refresh(board);
         board.done = true;

@@ -16,7 +16,7 @@ use leaktop_protocol::site::{Line, Place, Site, SiteId};
 use self::advice::Circumstances;
 use self::blame::Blame;
 pub use self::case::{Case, Proof};
-use self::sources::Sources;
+pub use self::sources::Sources;
 pub use self::stage::{Fixing, Input, Stage};
 use crate::budget::Budget;
 use crate::detectors::DetectorId;
@@ -35,6 +35,11 @@ pub struct Cases {
 }
 
 impl Cases {
+    /// Cases whose ids follow `last_id`, so that they can be listed beside others.
+    pub fn numbered_after(last_id: u32) -> Self {
+        Self { last_id, ..Self::default() }
+    }
+
     pub fn open(&mut self, detector: DetectorId, mechanism: Mechanism) -> usize {
         self.last_id += 1;
         let mut case = Case { detector, ..Case::default() };

@@ -147,7 +147,7 @@ mod tests {
     impl Reviews {
         fn answer(&mut self, step: u64, passes: u64, heap: u64, is_confirmed: bool) -> Answer {
             let (sample, program_heap) = (Sample { step, ..Sample::default() }, Some((1 << 30) + heap));
-            self.measured.observe(&sample, StepExtras { program_heap, passes: Some(passes) });
+            self.measured.observe(&sample, StepExtras { held_over: false, program_heap, passes: Some(passes) });
             self.host.observe(&sample, program_heap);
             let finding = Finding { kind: Kind::HostGrowth, status: Status::Growing, ..Finding::default() };
             self.host.review(&self.measured, is_confirmed.then_some(&finding).as_slice());

@@ -75,7 +75,7 @@ impl Memory {
                  that last can split the holes that large tensors leave; mapped files also count as resident."
             ))
         };
-        on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text })
+        on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text, is_minor: false })
     }
 
     /// Whether tensors are growing on an accelerator.

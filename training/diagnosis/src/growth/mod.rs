@@ -24,6 +24,8 @@ pub struct StepExtras {
     pub program_heap: Option<u64>,
     /// The forward passes in this step, if known. Accumulating gradients makes steps few and long.
     pub passes: Option<u64>,
+    /// Whether the graph that the last step's backward ran was still alive in this step's forward pass.
+    pub held_over: bool,
 }
 
 /// All that the samples so far show.

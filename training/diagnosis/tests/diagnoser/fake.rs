@@ -169,7 +169,7 @@ impl Training {
             births.nodes.resize(row.nodes as usize, sample.step);
             births.bytes = row.bytes;
         }
-        self.diagnoser.observe(sample, StepExtras { program_heap, passes: None }, &mut self.fake);
+        self.diagnoser.observe(sample, StepExtras { held_over: false, program_heap, passes: None }, &mut self.fake);
         self.diagnoser.diagnosis(&self.fake)
     }
 

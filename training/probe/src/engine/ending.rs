@@ -40,5 +40,5 @@ pub fn explain(end: End, observer: &Observer, last: Option<&Sample>, diagnosis: 
         message: end.reason,
     };
     let reason = post_mortem::explain(&exhaustion, last, diagnosis);
-    End { ended: Ending::OutOfMemory, reason: Some(reason) }
+    End::new(Ending::OutOfMemory, Some(reason))
 }

@@ -21,6 +21,10 @@ pub enum Task {
         on: bool,
         insist: bool,
     },
+    Ignore {
+        finding: u32,
+        on: bool,
+    },
     /// Training is paused, so there is time to send what is waiting.
     Idle,
 }
@@ -55,6 +59,10 @@ impl Inbox {
                 Command::Fix { id, fix, sites, on, insist } => {
                     self.answered = Some(id);
                     return Some(Task::SwitchFix { kind: fix, places: sites, on, insist });
+                }
+                Command::Ignore { id, finding, on } => {
+                    self.answered = Some(id);
+                    return Some(Task::Ignore { finding, on });
                 }
                 Command::StepOnce if self.is_paused => return None,
                 Command::Pause | Command::StepOnce => true,

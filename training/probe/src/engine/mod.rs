@@ -7,6 +7,7 @@ mod gauges;
 mod inbox;
 mod outbox;
 mod process;
+mod subject;
 mod suspects;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ use self::process::Process;
 use self::suspects::Suspects;
 use crate::config::{Config, Summary};
 use crate::devices::Devices;
+use crate::job::JobWatch;
 use crate::observer::Observer;
 use crate::shim;
 use crate::system::{heap, python};
@@ -50,6 +52,7 @@ pub struct Engine {
     outbox: Outbox,
     diagnoser: Diagnoser,
     devices: Devices,
+    job: JobWatch,
     gauges: Gauges,
     suspects: Suspects,
     digests: Option<Digests>,
@@ -58,9 +61,9 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(observer: Arc<Observer>, config: Config, events: Sender<Event>, commands: Receiver<Command>) -> Self {
-        let Config { program, rank, fixes, insist, nvml, digest } = config;
+        let Config { program, rank, fixes, insist, ignore, nvml, digest } = config;
         let language = observer.runtime.language();
-        let mut outbox = Outbox::new(events);
+        let mut outbox = Outbox::new(events.clone());
         outbox.send(Event::Start(Start {
             program,
             language,
@@ -69,10 +72,11 @@ impl Engine {
             torch: shim::torch_version(),
         }));
         Self {
+            job: JobWatch::start(&observer, events),
             process: Process::new(observer),
             inbox: Inbox::new(commands),
             outbox,
-            diagnoser: Diagnoser::new(language, fixes, insist),
+            diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore),
             devices: Devices::new(nvml),
             gauges: Gauges::new(),
             suspects: Suspects::default(),
@@ -133,11 +137,15 @@ impl Engine {
             ..sample
         };
         self.suspects.mark(&sample, &self.process.observer.sites);
-        (sample, StepExtras { program_heap, passes: annotations.passes })
+        (sample, StepExtras { program_heap, passes: annotations.passes, held_over: false })
     }
 
     fn own_heap_bytes(&self) -> usize {
-        self.process.heap_bytes() + self.outbox.heap_bytes() + self.diagnoser.heap_bytes() + heap::viewer_bytes()
+        self.process.heap_bytes()
+            + self.job.heap_bytes()
+            + self.outbox.heap_bytes()
+            + self.diagnoser.heap_bytes()
+            + heap::viewer_bytes()
     }
 
     fn send_sample(&mut self, sample: &Sample) {
@@ -152,7 +160,8 @@ impl Engine {
     }
 
     fn send_diagnosis(&mut self, is_urgent: bool) -> Diagnosis {
-        let diagnosis = Diagnosis { answers: self.inbox.answered, ..self.diagnoser.diagnosis(&self.process) };
+        let diagnosis = self.diagnoser.diagnosis_with(self.job.conclusions(), &self.process);
+        let diagnosis = Diagnosis { answers: self.inbox.answered, ..diagnosis };
         self.outbox.send_sites(&self.process.observer.sites);
         self.diagnoser.take_warnings().into_iter().for_each(|text| self.warn(text));
         self.outbox.update(diagnosis.clone(), is_urgent);
@@ -168,6 +177,10 @@ impl Engine {
                         true => self.diagnoser.switch_on(kind, &places, insist, &mut self.process),
                         false => self.diagnoser.switch_off(kind, &places, &mut self.process),
                     }
+                    self.send_diagnosis(true);
+                }
+                Task::Ignore { finding, on } => {
+                    self.diagnoser.ignore(finding, on);
                     self.send_diagnosis(true);
                 }
                 Task::Idle => {
@@ -206,6 +219,7 @@ impl Engine {
                 .into_iter()
                 .for_each(|fix| self.diagnoser.fix_harmed(fix, &mut self.process));
         }
+        self.job.stop();
         self.diagnoser.close(&mut self.process);
         let diagnosis = self.send_diagnosis(true);
         let end = ending::explain(end, &self.process.observer, self.last.as_ref(), &diagnosis);

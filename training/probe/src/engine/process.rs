@@ -1,14 +1,11 @@
-//! The live process: its counts, brought up to date at each step, and its answers to the diagnosis.
+//! The live process: its counts, brought up to date at each step.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leaktop_diagnosis::snapshot::Snapshot;
-use leaktop_diagnosis::{Enforced, FixId, Leaf, Objects, Order, Subject};
-use leaktop_protocol::site::{Site, SiteId};
+use leaktop_diagnosis::{Enforced, Order};
 
 use super::enforcer::Enforcer;
-use crate::gate::DRAIN_PATIENCE;
 use crate::ledger::{Ledger, Sweep};
 use crate::observer::Observer;
 use crate::observer::nursery::Batch;
@@ -20,7 +17,7 @@ pub struct Process {
     pub enforcer: Enforcer,
     /// What operators saw, between its leaving the nursery and being let go.
     pub batch: Batch,
-    started: Instant,
+    pub started: Instant,
 }
 
 impl Process {
@@ -72,6 +69,16 @@ impl Process {
         self.ledger.drop_dead();
     }
 
+    /// Puts a fix into force, and measures what that frees.
+    pub fn carry_out(&mut self, order: Order) -> Enforced {
+        self.sweep_everything();
+        let mut reclaimed = self.ledger.tally.total;
+        let has_acted = self.enforcer.enforce(order, &self.observer, &self.ledger);
+        self.sweep_everything();
+        reclaimed -= self.ledger.tally.total;
+        Enforced { reclaimed, has_acted }
+    }
+
     /// Gives up every reference to these tensors.
     pub fn forget_tensors(&mut self, ids: &[Id]) {
         self.absorb_nursery();
@@ -95,50 +102,5 @@ impl Process {
         self.observer.nursery.collect(&mut self.batch);
         self.observer.taint.forget(|_, _| true);
         self.observer.shells.free_all();
-    }
-}
-
-impl Subject for Process {
-    fn now(&self) -> Duration {
-        self.started.elapsed()
-    }
-
-    fn snapshot(&mut self) -> Option<Snapshot> {
-        let snapshot = self.observer.gate.hold(DRAIN_PATIENCE).map(|held| {
-            self.ledger.sweep(Sweep::Everything, Some(&held));
-            self.ledger.snapshot(&held)
-        });
-        self.ledger.drop_dead();
-        snapshot
-    }
-
-    fn sites_from(&mut self, known: usize) -> Vec<Site> {
-        self.observer.sites.await_lines();
-        self.observer.sites.described_from(known)
-    }
-
-    fn backward_lag(&self, site: SiteId) -> Option<u64> {
-        self.ledger.tally.backward_lag(site)
-    }
-
-    fn leaves_behind(&mut self, sites: &[SiteId]) -> Option<Vec<Leaf>> {
-        self.ledger.leaves_behind(sites, &self.observer.gate.hold(DRAIN_PATIENCE)?)
-    }
-
-    fn objects(&self) -> Option<&dyn Objects> {
-        Some(&*self.observer.runtime.interpreter.as_ref()?.objects)
-    }
-
-    fn enforce(&mut self, order: Order) -> Enforced {
-        self.sweep_everything();
-        let mut reclaimed = self.ledger.tally.total;
-        let has_acted = self.enforcer.enforce(order, &self.observer, &self.ledger);
-        self.sweep_everything();
-        reclaimed -= self.ledger.tally.total;
-        Enforced { reclaimed, has_acted }
-    }
-
-    fn lift(&mut self, fix: FixId) {
-        self.enforcer.lift(fix, &self.observer);
     }
 }
