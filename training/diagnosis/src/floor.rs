@@ -8,7 +8,7 @@
 use crate::policy::trend::{
     CONFIRM_RISES, LEAST_PERSISTENCE, LONGEST_WAIT_PERCENT, NOISE_MARGIN, QUIET_PERIODS, QUIET_STEPS,
     RISES_BEYOND_CHANCE, SPAN_PER_SUSPICION, SUSPECT_RISES, TEETH_BEYOND_CHANCE, TOOTH_HEIGHT_PERCENT,
-    TOOTH_STEPS_PERCENT, WAIT_RATIO,
+    TOOTH_STEPS_PERCENT, UNEVENNESS, WAIT_RATIO,
 };
 
 /// Stairs are merged while the merged stair spans at most this fraction of its age.
@@ -27,6 +27,15 @@ pub struct Trend {
     pub persistence: f64,
     /// Whether it has lasted long enough to be called a leak.
     pub lasting: bool,
+}
+
+/// The part of a trend that goes on all the time, and so is no matter of a jump or two.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Steady {
+    /// Units per step.
+    pub rate: f64,
+    /// What has been added at an even pace.
+    pub gain: f64,
 }
 
 /// The series has been at or above `level` ever since `step`.
@@ -136,6 +145,21 @@ impl Floor {
         })
     }
 
+    /// The steady part of the growth at step `now`, over whichever stretch of at least `span` steps shows the most.
+    pub fn steady(&self, now: u64, span: u64) -> Option<Steady> {
+        let climb = Climb::longest_regular(self.settled(now).0)?;
+        let (stairs, end) = (climb.stairs, climb.stairs.last()?.step);
+        let whole = (end - stairs[0].step).max(1);
+        // Within a shorter stretch, one long wait before a jump would pass for a slope.
+        let has_many_rises = |steps: &u64| {
+            let mut within = stairs.windows(2).filter(|pair| pair[1].step + steps > end);
+            within.all(|pair| (pair[1].step - pair[0].step) * 3 <= *steps)
+        };
+        let halves = (1..u64::BITS).map(|times| whole >> times).take_while(|&steps| steps >= span.max(1));
+        let stretches = halves.filter(has_many_rises).chain([whole]);
+        stretches.map(|steps| climb.steady_over(end, steps)).max_by(|a, b| a.gain.total_cmp(&b.gain))
+    }
+
     /// Rises too old or too low to be undone by another dip of the usual size, and the last step that they cover.
     fn settled(&self, now: u64) -> (&[Stair], u64) {
         let Some(top) = self.stairs.last() else { return (&[], now) };
@@ -200,6 +224,15 @@ impl<'a> Climb<'a> {
             rates.sort_by(f64::total_cmp);
             rates[1]
         })
+    }
+
+    /// What the slowest quarter of the last `steps` shows. Where the others are not far above it, their mean is truer.
+    fn steady_over(&self, end: u64, steps: u64) -> Steady {
+        let quarter = steps as f64 / 4.0;
+        let level = |quarters: f64| self.level_at(end as f64 - quarter * quarters);
+        let rates = [0.0, 1.0, 2.0, 3.0].map(|back| (level(back) - level(back + 1.0)) / quarter);
+        let (least, mean) = (rates.into_iter().fold(f64::INFINITY, f64::min), rates[..3].iter().sum::<f64>() / 3.0);
+        Steady { rate: if mean <= least * UNEVENNESS { mean } else { least }, gain: least * steps as f64 }
     }
 
     /// The rate from rise to rise, without the first third, which may hold warm-up.

@@ -6,9 +6,9 @@ use leaktop_protocol::finding::Kind;
 use leaktop_protocol::site::SiteId;
 
 use crate::growth::Counter;
-use crate::policy::objects::{KEPT_SAMPLE, KEPT_WINDOW};
+use crate::holder::Kept;
+use crate::policy::objects::KEPT_WINDOW;
 use crate::snapshot::{Snapshot, Tensor};
-use crate::subject::Kept;
 
 /// The particular way in which memory is kept. Each has its own advice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,16 +62,23 @@ pub struct Leak {
     pub evidence: Vec<String>,
     /// Some of what is kept, for the search for its holder.
     pub kept: Vec<Kept>,
+    /// Whether that has the types that autocast casts to.
+    pub are_casts: bool,
 }
 
 pub fn kept_tensor(snapshot: &Snapshot, tensor: &Tensor) -> Kept {
-    Kept { tensor: Some(tensor.address), storage: tensor.storage.map(|storage| snapshot.storages[storage].address) }
+    let storage = tensor.storage.map(|storage| snapshot.storages[storage].address);
+    Kept { tensor: Some(tensor.address), storage, born: tensor.born }
 }
 
-/// A sample of the last of `items`, evenly spread.
-pub fn spread<T: Copy>(items: &[T]) -> Vec<T> {
+pub fn is_cast(tensor: &Tensor) -> bool {
+    matches!(&*tensor.dtype, "float16" | "bfloat16")
+}
+
+/// A sample of at most `size` of the last of `items`, evenly spread.
+pub fn spread<T: Copy>(items: &[T], size: usize) -> Vec<T> {
     let items = &items[items.len().saturating_sub(KEPT_WINDOW)..];
-    items.iter().copied().step_by(items.len().div_ceil(KEPT_SAMPLE).max(1)).collect()
+    items.iter().copied().step_by(items.len().div_ceil(size).max(1)).collect()
 }
 
 /// Folds each item into the first earlier group that it is `related` to, and joins groups that it connects.

@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::detectors::pins;
 use crate::growth::Measurements;
 use crate::policy::objects::FEWEST_PYTHON_PINS;
-use crate::policy::pace::FIRST_NOTES_STEP;
-use crate::snapshot::Snapshot;
+use crate::policy::pace::{COSTLY_BYTES, FIRST_NOTES_STEP};
+use crate::snapshot::{Node, Snapshot, Storage};
 use crate::subject::Subject;
 
 /// The notes of the latest snapshot.
@@ -41,7 +41,8 @@ impl Notes {
         let is_leaking = |site| leaking.contains(&site);
         let is_finished = |site| !is_leaking(site) && subject.backward_lag(site).is_none_or(|lag| lag == 0);
         let no_gradient = measured.has_trained.then(|| no_gradient(snapshot, sites, is_leaking)).flatten();
-        let notes = [no_gradient, pinned_storage(snapshot, sites, language), held_over(snapshot, sites, is_finished)];
+        let held_over = held_over(snapshot, sites, measured.training.holds_graphs_over(), is_finished);
+        let notes = [no_gradient, pinned_storage(snapshot, sites, language), held_over];
         self.all = notes.into_iter().flatten().collect();
     }
 }
@@ -56,9 +57,16 @@ fn at_heaviest(sites: &[Site], weights: impl Iterator<Item = (SiteId, u64)>) -> 
         .map_or(String::new(), |site| format!(" at {}", site.place()))
 }
 
-/// Graphs that outlive their step. `is_finished` leaves out sites that leak, or that a later backward needs.
-fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -> bool) -> Option<Note> {
-    let heads: Vec<_> = snapshot.heads().into_iter().filter(|&head| is_finished(snapshot.nodes[head].site)).collect();
+/// Graphs that live into the next forward pass. Of this step's, that is known only by what became of earlier ones.
+/// `is_finished` leaves out sites that leak, or that a later backward needs.
+fn held_over(
+    snapshot: &Snapshot,
+    sites: &[Site],
+    is_usual: bool,
+    is_finished: impl Fn(SiteId) -> bool,
+) -> Option<Note> {
+    let is_held = |node: &Node| is_finished(node.site) && (is_usual || node.born < snapshot.step);
+    let heads: Vec<_> = snapshot.heads().into_iter().filter(|&head| is_held(&snapshot.nodes[head])).collect();
     let nodes: FxHashSet<_> = snapshot.reach(&heads).into_iter().collect();
     if nodes.is_empty() || !nodes.iter().all(|&node| is_finished(snapshot.nodes[node].site)) {
         return None;
@@ -71,9 +79,10 @@ fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -
     let saved_outputs = (0..snapshot.storages.len())
         .filter(|storage| !in_use.contains(storage) && node_sites.contains(&snapshot.storages[*storage].site));
     let saved: FxHashSet<_> = saved_inputs.chain(saved_outputs).collect();
-    let recent =
-        saved.iter().map(|&storage| &snapshot.storages[storage]).filter(|storage| !snapshot.is_old(storage.born));
-    let cost = match recent.map(|storage| storage.bytes).sum() {
+    let is_its_own = |storage: &&Storage| !snapshot.is_old(storage.born) || node_sites.contains(&storage.site);
+    let saved = saved.iter().map(|&storage| &snapshot.storages[storage]).filter(is_its_own);
+    let saved = saved.map(|storage| storage.bytes).sum();
+    let cost = match saved {
         0 => "and no saved tensors".to_owned(),
         saved => format!("and {} of saved tensors", bytes(saved)),
     };
@@ -83,7 +92,7 @@ fn held_over(snapshot: &Snapshot, sites: &[Site], is_finished: impl Fn(SiteId) -
         "A tensor made{at} keeps its finished graph into the next step, at a cost of {nodes} {cost}. \
          This does not grow, so it is no leak."
     );
-    Some(Note { kind: NoteKind::HeldOver, text, is_minor: false })
+    Some(Note { kind: NoteKind::HeldOver, text, is_minor: saved < COSTLY_BYTES })
 }
 
 /// Parameters that are used but not trained.

@@ -21,6 +21,8 @@ pub mod trend {
     pub const WAIT_RATIO: u64 = 3;
     /// Growth that has slowed to less than this share of its earlier rate is levelling off.
     pub const LEAST_PERSISTENCE: f64 = 0.25;
+    /// Of regular rises, one stretch may have up to twice as many as another of the same length.
+    pub const UNEVENNESS: f64 = 2.0;
     /// The next tooth may be somewhat longer and higher than all before it.
     pub const TOOTH_STEPS_PERCENT: u64 = 125;
     pub const TOOTH_HEIGHT_PERCENT: i64 = 150;
@@ -43,6 +45,14 @@ pub mod pace {
     /// It gets this many times the steps that filling should take, and some more, since its pace may vary.
     pub const FILLING_MARGIN: f64 = 1.5;
     pub const FILLING_STEPS: u64 = 32;
+    /// Growth belongs to an evaluation, or to an episode, while backward has run in at most one in so many of its steps.
+    pub const STEPS_PER_BACKWARD: u64 = 4;
+    /// After so many steps of training it no longer does. Growth that had ended would have been dropped by then.
+    pub const RESUMED_STEPS: usize = 24;
+    /// Whatever may become of a pile later, it is called once it is this many times the room that is left.
+    pub const THREAT: u64 = 3;
+    /// A finished graph that is held over costs something if it has saved this much.
+    pub const COSTLY_BYTES: u64 = 1 << 20;
     /// About the heap that a node or a tensor takes. It only ranks findings, and is never shown.
     pub const OBJECT_WEIGHT: f64 = 500.0;
 }
@@ -85,7 +95,11 @@ pub mod objects {
     /// A search for a cycle visits at most this many objects, since many are made for one snapshot.
     pub const MOST_VISITS: usize = 20_000;
     /// A leak is known to the holder search by this many of its tensors: enough to outvote a loop's variables.
-    pub const KEPT_SAMPLE: usize = 64;
+    pub const KEPT_SAMPLE: usize = 192;
+    /// A loop is looked for from this many of them, since each costs a search.
+    pub const LOOP_SAMPLE: usize = 64;
+    /// A leak has risen at least three times, so with no more storages than this it is their size that grows.
+    pub const FEW_STORAGES: usize = 2;
     /// They are taken from among so many of the newest, since the search reads a container from its newest end.
     pub const KEPT_WINDOW: usize = 4096;
     /// A tensor pins a storage that is this many times its own size, and large enough to matter.
@@ -93,17 +107,29 @@ pub mod objects {
     pub const PIN_BYTES: u64 = 16 << 10;
     /// A view's Python base has an owner whether or not a variable names it, so there only so many pins are a pattern.
     pub const FEWEST_PYTHON_PINS: usize = 3;
-    /// How far below the culprit the line that stores its tensor is looked for: about a function's length.
+    /// How far below a line the end of its statement is looked for.
     pub const NEARBY_LINES: usize = 40;
 }
 
 /// Growth of the heap, where caches and logs grow too.
 pub mod heap {
-    /// More heap per forward pass than a record of logged numbers takes.
-    pub const BYTES_PER_PASS: f64 = 640.0;
-    /// Growth below this rate is lasting only beyond this gain: small caches, such as a data loader's, fill as slowly.
-    pub const SLOW_RATE: f64 = 2000.0;
-    pub const SLOW_BYTES: f64 = 256.0 * 1024.0;
+    /// Growth of less per forward pass than one small record takes is not looked into.
+    pub const LEAST_BYTES_PER_PASS: f64 = 256.0;
+    /// Every program keeps a log. A container is more than that if each pass adds this much of objects, or more
+    /// numbers than a record of some twenty named ones takes.
+    pub const OBJECTS_PER_PASS: f64 = 512.0;
+    pub const NUMBERS_PER_PASS: f64 = 1536.0;
+    /// A container's size is estimated from a few entries, and so may be off by this factor.
+    pub const MOST_OVERCOUNT: f64 = 3.0;
+    /// With no container to show for it, steady growth is a leak at this size. Frameworks' caches level off by 3 MiB.
+    pub const LARGE_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
+    /// Smaller growth is worth a note from this size on, and a run of the collector from the second.
+    pub const NOTED_BYTES: f64 = 256.0 * 1024.0;
+    pub const GARBAGE_BYTES: f64 = 1024.0 * 1024.0;
+    /// A library's own container may have a limit that cannot be seen, so it must grow for this many spans.
+    pub const LIBRARY_SPANS: u64 = 4;
+    /// After a census that has found nothing, the next waits until the growth is this many times as old.
+    pub const CENSUS_BACKOFF: u64 = 4;
     /// Caches of kernels and shapes fill ever more slowly; a leak keeps this share of its pace.
     pub const PERSISTENCE: f64 = 0.7;
     /// Readings are few and noisy, so confirmed growth goes on while it keeps this share of its rate,
@@ -114,6 +140,8 @@ pub mod heap {
     pub const GARBAGE_BACKOFF: u64 = 2;
     /// A generous bound on the heap behind one node or tensor, apart from its storage.
     pub const OBJECT_BYTES: i64 = 2048;
+    /// Heap of less than this share of a leak's tensors is within the error of its readings, and is left out of the rate.
+    pub const LEAST_SHARE: f64 = 0.1;
     /// Modules that pile up take heap as well, which is part of their leak and not a second one.
     pub const MODULE_BYTES_PER_PARAMETER: f64 = 16.0 * 1024.0;
     /// Memory is fragmenting when it grows this many times faster than what is in use, and by enough to matter.

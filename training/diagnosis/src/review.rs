@@ -1,5 +1,6 @@
 //! The periodic look at what grows, which opens, confirms and withdraws cases within the budget.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use leaktop_protocol::event::{Language, Sample};
@@ -7,12 +8,14 @@ use leaktop_protocol::finding::{Diagnosis, Note, Verdict};
 use leaktop_protocol::site::Site;
 
 use crate::budget::Budget;
-use crate::cases::{Cases, Input, Inquiry, Stage};
+use crate::cases::{Cases, Input, Inquiry, Setting, Stage};
 use crate::detectors::{self, Detector};
 use crate::fixes::{Context, Fixes};
-use crate::growth::{Counter, HeapReadings, Measurements, StepExtras};
+use crate::growth::{Counter, Measurements, StepExtras};
+use crate::heap::{self, HeapWatch};
 use crate::ignores::Ignores;
 use crate::notes::Notes;
+use crate::outcomes::Outcomes;
 use crate::policy::pace::REVIEW_EVERY;
 use crate::policy::time::OBJECTS_PER_STEP;
 use crate::subject::Subject;
@@ -33,16 +36,18 @@ pub struct Reviewer {
     language: Language,
     sites: Vec<Site>,
     detectors: Vec<Box<dyn Detector>>,
-    heap: HeapReadings,
+    heap: HeapWatch,
     snapshots: Snapshots,
     notes: Notes,
+    outcomes: Outcomes,
     budget: Budget,
 }
 
 impl Reviewer {
     pub fn new(language: Language) -> Self {
-        let (measured, cases, ignores, sites, heap, snapshots, notes, budget) = Default::default();
-        Self { measured, cases, ignores, language, sites, detectors: detectors::all(), heap, snapshots, notes, budget }
+        let (measured, cases, ignores, sites, heap, snapshots, notes, outcomes, budget) = Default::default();
+        let detectors = detectors::all();
+        Self { measured, cases, ignores, language, sites, detectors, heap, snapshots, notes, outcomes, budget }
     }
 
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &dyn Subject) {
@@ -50,28 +55,28 @@ impl Reviewer {
         if let Some(objects) = subject.objects().filter(|objects| sample.step == 1 && objects.are_few()) {
             objects.collect_garbage();
         }
-        let is_disturbed = self.detectors.iter().any(|detector| detector.disturbs_heap());
-        let program_heap =
-            self.heap.correct(sample.step, extras.program_heap, is_disturbed, || self.cases.growth().bytes);
+        let program_heap = extras.program_heap.filter(|_| !self.heap.is_looking());
         self.measured.observe(sample, StepExtras { program_heap, ..extras });
-        self.detectors.iter_mut().for_each(|detector| detector.observe(sample, program_heap));
+        if self.ignores.take_change() {
+            self.mark_ignored();
+        }
     }
 
-    /// Goes on with the detectors' own looks. Gives whether one has found its line.
+    /// Goes on with the look for the line that grows the heap. Gives whether it has found it.
     pub fn continue_looks(&mut self, subject: &dyn Subject) -> bool {
-        let mut has_found = false;
-        for (id, detector) in self.detectors.iter_mut().enumerate() {
-            let progress = detector.continue_look(&self.measured, subject);
-            self.budget.charge(progress.delay);
-            has_found |= progress.line.map(|line| self.cases.set_line(id, line)).is_some();
+        if !self.heap.is_looking() {
+            return false;
         }
-        has_found
+        let progress = self.heap.continue_look(&self.measured, subject.objects());
+        self.measured.heap.disturb();
+        self.budget.charge(progress.delay);
+        progress.line.map(|line| self.cases.set_heap_line(line)).is_some()
     }
 
     pub fn review(&mut self, fixes: &Fixes, subject: &mut dyn Subject) {
         self.measured.find_trends();
         self.snapshots.examined.retain(|counter| self.measured.trends.contains_key(counter));
-        self.ask_detectors();
+        self.heap.review(&self.measured, &mut self.cases, subject.objects().is_some());
         self.follow_cases(fixes);
         let must_confirm = self.cases.all.iter().any(|case| case.stage.awaits_snapshot());
         let wants_snapshot = must_confirm || self.is_snapshot_due();
@@ -80,7 +85,7 @@ impl Reviewer {
             self.catch_up_on_sites(subject);
         }
 
-        // The collector and a snapshot never share a step.
+        // The collector, a snapshot and a census never share a step.
         self.budget.begin(subject.now());
         let may_work = self.budget.allows_work(subject.now());
         let mut has_examined = false;
@@ -88,32 +93,59 @@ impl Reviewer {
             self.rule_out_garbage(subject);
         } else if must_confirm || (may_work && wants_snapshot) {
             has_examined = self.examine(fixes, subject);
+        } else if may_work && subject.objects().is_some() && self.heap.wants_census(&self.measured) {
+            self.take_census(fixes, subject);
+        } else if may_work && self.heap.wants_collection {
+            self.collect_garbage(subject);
         }
-        let inquiry =
-            Inquiry { sites: &self.sites, measured: &self.measured, budget: &self.budget, language: self.language };
-        self.cases.advise(&inquiry, has_examined, subject);
+        self.advise(has_examined, subject);
+        self.find_settings(subject);
+        if self.cases.reconsider(self.measured.step) {
+            self.advise(false, subject);
+        }
+        self.mark_ignored();
+        self.heap.begin_look(&self.measured, &mut self.cases);
         self.cases.sort();
         self.budget.end(subject.now());
     }
 
-    /// Opens a case for each leak that shows without a snapshot.
-    fn ask_detectors(&mut self) {
-        for (id, detector) in self.detectors.iter_mut().enumerate() {
-            let findings: Vec<_> = self.cases.all.iter().map(|case| &case.finding).collect();
-            let leak = detector.review(&self.measured, &findings);
-            if let Some(leak) = leak.filter(|_| self.cases.all.iter().all(|case| case.detector != id)) {
-                self.cases.open(id, leak.mechanism);
-            }
+    fn advise(&mut self, are_all_due: bool, subject: &mut dyn Subject) {
+        let Self { sites, measured, budget, language, cases, .. } = self;
+        cases.advise(&Inquiry { sites, measured, budget, language: *language }, are_all_due, subject);
+    }
+
+    fn mark_ignored(&mut self) {
+        self.cases.all.iter_mut().for_each(|case| case.is_ignored = self.ignores.covers_case(case, &self.sites));
+    }
+
+    /// Tells the cases that are about to be settled, or that wait, what the program is doing meanwhile.
+    fn find_settings(&mut self, subject: &dyn Subject) {
+        let has_optimizer = || subject.objects().and_then(|objects| objects.optimizers());
+        let has_optimizer = LazyCell::new(|| has_optimizer().is_some_and(|found| !found.last_steps.is_empty()));
+        for case in self.cases.all.iter_mut().filter(|case| case.stage.awaits_snapshot() || case.wait.is_some()) {
+            let trains = self.measured.has_trained || case.wait.is_some() || *has_optimizer;
+            case.setting = Some(Setting::of(case, &self.measured, trains, subject));
         }
     }
 
     /// Updates each case's rate and stage, and withdraws those that have stopped by themselves.
     fn follow_cases(&mut self, fixes: &Fixes) {
-        let step = self.measured.step;
-        self.cases.all.retain_mut(|case| {
-            let answer = self.detectors[case.detector].judge(&case.counters, &self.measured);
-            case.review(step, answer, fixes.fixing(case, step))
-        });
+        let Self { measured, cases, detectors, heap, outcomes, .. } = self;
+        let step = measured.step;
+        let mut ended = std::mem::take(&mut cases.vanished);
+        ended.iter_mut().for_each(|case| case.measure(measured));
+        ended.extend(cases.all.extract_if(.., |case| {
+            let answer = match case.is_on_heap() {
+                true => heap.judge(case, measured),
+                false => detectors[case.detector].judge(&case.counters, measured),
+            };
+            let goes_on = case.review(step, answer, fixes.fixing(case, step));
+            case.measure(measured);
+            outcomes.check_for_garbage(case, step);
+            !goes_on
+        }));
+        ended.into_iter().for_each(|case| outcomes.ended(case, step));
+        heap::share_out(cases, measured);
     }
 
     fn unexamined(&self) -> impl Iterator<Item = &Counter> {
@@ -140,10 +172,21 @@ impl Reviewer {
         let (step, began) = (self.measured.step, subject.now());
         let freed = subject.objects().map_or(0, |objects| objects.collect_garbage());
         self.budget.collection = subject.now().saturating_sub(began);
-        for case in self.cases.all.iter_mut().filter(|case| case.stage == Stage::Due) {
+        for case in &mut self.cases.all {
+            case.level.collector_has_run(step);
             case.advance(Input::GarbageCollected, step);
-            self.detectors[case.detector].discount_garbage(step, freed);
         }
+        if let Some(note) = self.heap.collected(freed, &mut self.measured) {
+            self.outcomes.add(String::new(), note);
+        }
+    }
+
+    fn take_census(&mut self, fixes: &Fixes, subject: &dyn Subject) {
+        self.heap.take_census(&self.measured, &mut self.cases, &self.budget, subject);
+        self.measured.heap.disturb();
+        self.follow_cases(fixes);
+        self.find_settings(subject);
+        self.cases.confirm_on_heap(self.measured.step);
     }
 
     /// Explains the growth by a snapshot, and confirms what has outlasted the collector. Gives whether it could.
@@ -158,22 +201,29 @@ impl Reviewer {
         let kept = self.cases.take_leaks(leaks, &snapshot, &self.sites);
         self.notes.take(&snapshot, &self.sites, &self.measured, self.language, subject);
         drop(snapshot);
-        for detector in self.cases.confirm(step, &kept, &self.budget, subject) {
-            self.detectors[detector].begin_look(&self.measured);
-        }
         self.follow_cases(fixes);
+        if self.cases.all.iter().any(|case| case.stage.awaits_snapshot()) {
+            self.find_settings(subject);
+            self.cases.confirm(step, &kept, &self.budget, subject);
+            self.measured.heap.disturb();
+            self.follow_cases(fixes);
+        }
         true
     }
 
-    /// Training has ended.
+    /// Training has ended. What was gathered for a purpose may have been used and freed since the last step.
     pub fn close(&mut self, _: &Fixes, subject: &mut dyn Subject) {
         self.catch_up_on_sites(subject);
+        for case in self.cases.take_released(&self.budget, subject) {
+            self.outcomes.released(&case, self.measured.step);
+        }
     }
 
     /// The diagnosis, but for its forecast and its fixes.
     pub fn conclusions(&self, subject: &dyn Subject) -> Diagnosis {
         let Self { measured, cases, ignores, .. } = self;
-        let (ignored, listed): (Vec<_>, Vec<_>) = cases.all.iter().partition(|case| ignores.covers(&case.finding));
+        let (ignored, listed): (Vec<_>, Vec<_>) =
+            cases.all.iter().partition(|case| ignores.covers_case(case, &self.sites));
         let findings = |confirmed| {
             let cases = listed.iter().filter(|case| case.is_confirmed() == confirmed);
             cases.map(|case| case.finding.clone()).collect::<Vec<_>>()
@@ -181,7 +231,9 @@ impl Reviewer {
         let (findings, suspects) = (findings(true), findings(false));
         // Growth from the first step on is confirmed two reviews after its span. A suspect gets as long again.
         let (step, span) = (measured.step, measured.span());
-        let is_undecided = step < span + 2 * REVIEW_EVERY || (step < 2 * span && !suspects.is_empty());
+        let is_suspect = listed.iter().any(|case| !case.is_confirmed() && case.wait.is_none())
+            || self.heap.is_undecided(measured, subject.objects().is_some());
+        let is_undecided = step < span + 2 * REVIEW_EVERY || (step < 2 * span && is_suspect);
         let verdict = match findings.is_empty() {
             false => Verdict::Leak,
             true if is_undecided || self.is_behind() => Verdict::TooEarly,
@@ -197,6 +249,7 @@ impl Reviewer {
             findings,
             suspects,
             ignored: ignored.iter().map(|case| case.finding.clone()).collect(),
+            withdrawn: self.outcomes.withdrawn.clone(),
             notes: self.notes(),
             feeds_loss,
             ..Diagnosis::default()
@@ -211,7 +264,8 @@ impl Reviewer {
 
     fn notes(&self) -> Vec<Note> {
         let fragmentation = self.measured.memory.fragmentation(self.measured.step, self.measured.span());
-        self.notes.all.iter().cloned().chain(fragmentation).collect()
+        let on_heap = self.heap.note(&self.measured, &self.cases);
+        self.notes.all.iter().cloned().chain(self.outcomes.notes()).chain(on_heap).chain(fragmentation).collect()
     }
 
     fn catch_up_on_sites(&mut self, subject: &mut dyn Subject) {
@@ -226,6 +280,6 @@ impl Reviewer {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.measured.heap_bytes() + self.detectors.iter().map(|detector| detector.heap_bytes()).sum::<usize>()
+        self.measured.heap_bytes()
     }
 }

@@ -7,6 +7,7 @@ use leaktop_protocol::event::Counts;
 use leaktop_protocol::site::{Line, Place, Site, SiteId};
 use rustc_hash::FxHashMap;
 
+use crate::holder::{Grower, Holder, Search};
 use crate::snapshot::Snapshot;
 
 /// The process under diagnosis.
@@ -36,40 +37,14 @@ pub trait Objects {
     /// Runs the collector, unless the program has turned it off. Gives the heap bytes that this freed.
     fn collect_garbage(&self) -> u64;
     /// Looks, for at most `time`, for the variable that holds each leak's tensors.
-    fn holders(&self, leaks: &[&[Kept]], time: Duration) -> Vec<Holder>;
+    fn holders(&self, leaks: &[Search], time: Duration) -> Vec<Holder>;
+    /// Counts the entries of the program's containers, and gives those that have grown since the last count.
+    /// Only those that have added `least_bytes` are named, and those whose size says nothing.
+    fn census(&self, least_bytes: u64, time: Duration) -> Vec<Grower>;
     /// What trains the program's parameters.
     fn optimizers(&self) -> Option<Optimizers>;
     /// Starts or continues a look for the line that grows the heap. It gives up on a step longer than `longest_step`.
     fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook;
-}
-
-/// The addresses by which a variable's value is known to be part of a leak.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Kept {
-    /// `None` if the program holds the storage through a tensor that no operator returned.
-    pub tensor: Option<usize>,
-    /// The tensor's storage.
-    pub storage: Option<usize>,
-}
-
-/// What keeps some tensors alive.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Holder {
-    /// The language cannot tell, or the search ran out of time.
-    Unknown,
-    /// The whole program was searched in vain.
-    Nobody,
-    /// A variable, attribute or container.
-    Variable {
-        /// As the user would say it: `curve in main()`.
-        path: String,
-        /// The bare name in it: `curve`.
-        name: String,
-        /// Whether the tensors are a module's parameters.
-        holds_parameters: bool,
-        /// How full the container is, if it has a limit.
-        filled: Option<f64>,
-    },
 }
 
 /// The progress of a look for the line that grows the heap.

@@ -1,121 +1,116 @@
-"""Finds the variables that keep the tensors of some leaks alive, within one bound on time."""
+"""Finds what keeps the tensors of some leaks alive, or some other objects, within one bound on time."""
 
 import gc
 import sys
 import time
 import types
-from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from leaktop import _roots
-from leaktop._objects import is_instance, name_of, subclasses
-from leaktop._walk import Kept, Visit, Walk, Wanted
+from leaktop import _describe, _paths, _roots, _runtime_holders
+from leaktop._keeper import Keeper
+from leaktop._objects import subclasses
+from leaktop._paths import Route
+from leaktop._roots import Line
+from leaktop._source import Source
+from leaktop._walk import Kept, Walk, Wanted
+
+# A sample of its tensors, the lines that made them, whether they pile up, and whether they could be autocast's.
+Leak = tuple[list[Kept], list[Line], bool, bool]
 
 # The shares of the time by which the first walk, and then the search of the libraries, must be over.
 _WALK_SHARE, _REFERRERS_SHARE = 0.3, 0.95
+# The share of the time that parsing the user's source may take on top of that.
+SOURCE_SHARE = 0.2
 # About what a pass over the whole heap takes, per allocated block.
 _SECONDS_PER_BLOCK = 25e-9
 # Each pass compares every reference with every object that it follows, so it starts from few.
 _FIRST_REFERENTS, _MOST_REFERENTS = 3, 200
 
 
-class Holder(NamedTuple):
-    # As the user would say it, and the bare name in that.
-    path: str
-    name: str
-    holds_parameters: bool
-    # How full the container is, if it has a limit.
-    filled: float | None
-
-
-def find(leaks: list[list[Kept]], is_users: Callable[[str], bool], seconds: float) -> list[Holder | bool]:
+def of_tensors(
+    leaks: list[Leak], is_users: Callable[[str], bool], collects: bool, seconds: float
+) -> list[Keeper | bool]:
     """For each leak its holder, or else whether it is certain that there is none."""
-    start = time.thread_time()
-    wanted = Wanted(leaks)
 
-    def holders(walk: Walk) -> list[Holder | None]:
-        return [_best(walk.hits.get(leak, []), len(sample)) for leak, sample in enumerate(leaks)]
+    def route(walk: Walk, leak: int) -> Route | None:
+        sample, _, is_pile, _ = leaks[leak]
+        hits, births = walk.hits.get(leak, []), [born for _, _, born in sample]
+        # The user's variables come before those of libraries.
+        own = [hit for hit in hits if hit[0].root.is_users]
+        return _paths.route(own, births, is_pile) or _paths.route(hits, births, is_pile)
 
-    walk = Walk(wanted)
-    walk.add(_roots.roots(is_users))
-    walk.run(start + seconds * _WALK_SHARE)
-    can_pass_over_heap = 4 * sys.getallocatedblocks() * _SECONDS_PER_BLOCK < seconds
-    if not can_pass_over_heap and any(
-        sample and not holder for sample, holder in zip(leaks, holders(walk), strict=True)
-    ):
-        walk.run(start + seconds)
-    found, is_complete = holders(walk), walk.is_complete
-    # The walk's own references must not pass for holders.
-    del walk
-    results: list[Holder | bool] = [holder or False for holder in found]
-    for leak in (leak for leak, sample in enumerate(leaks) if sample and not found[leak] and can_pass_over_heap):
-        modules = _modules_behind(Wanted([leaks[leak]]), start + seconds * _REFERRERS_SHARE)
-        walk = Walk(wanted)
-        walk.add(root for module in modules or () for root in _roots.module_roots(module, is_users=False))
-        walk.add(_roots.roots(is_users) if modules != [] and not is_complete else ())
-        walk.run(max(start + seconds, time.thread_time() + seconds * (1 - _REFERRERS_SHARE)))
-        results[leak] = holders(walk)[leak] or (modules == [] and is_complete)
-        del walk
-        if time.thread_time() > start + seconds * _REFERRERS_SHARE:
-            break
+    def some_of(leak: int) -> tuple[Any, ...]:
+        wanted = Wanted({leak: leaks[leak][0]})
+        numbered = sorted(
+            (number, id(tensor), tensor) for tensor in _all_tensors() if (number := wanted.number(tensor))
+        )
+        # The loop's own variables may have the newest.
+        return tuple(tensor for _, _, tensor in numbered[:_FIRST_REFERENTS])
+
+    source = Source(is_users, seconds * SOURCE_SHARE)
+    search = _Search({leak: sample for leak, (sample, *_) in enumerate(leaks) if sample}, route, some_of, source)
+    results = search.run([(made, is_pile) for _, made, is_pile, _ in leaks], seconds)
+    for leak, (_, _, _, are_casts) in enumerate(leaks):
+        if isinstance(results[leak], bool) and are_casts:
+            results[leak] = _runtime_holders.autocast(source) or results[leak]
+        if results[leak] is True and not collects:
+            results[leak] = _runtime_holders.garbage(source)
     return results
 
 
-def _best(hits: list[tuple[Visit, int]], wanted: int) -> Holder | None:
-    """The user's variables come before those of libraries."""
-    return _holder_of([hit for hit in hits if hit[0].root.is_users], wanted) or _holder_of(hits, wanted)
+def of_objects(objects: list[object], source: Source, seconds: float) -> list[Keeper | bool]:
+    """The same for objects that are holders themselves."""
+
+    def route(walk: Walk, leak: int) -> Route | None:
+        visits = [visit for visit, _ in walk.hits.get(leak, [])]
+        return Route(visits[0].path(), []) if visits else None
+
+    addresses: dict[int, list[Kept] | int] = dict(enumerate(map(id, objects)))
+    return _Search(addresses, route, lambda leak: (objects[leak],), source).run([([], True)] * len(objects), seconds)
 
 
-def _holder_of(hits: list[tuple[Visit, int]], wanted: int) -> Holder | None:
-    # By a visit's address: the tensors at or below it, and the visits that lead to them. The roots are under None.
-    tensors: defaultdict[int, set[int]] = defaultdict(set)
-    children: defaultdict[int, list[Visit]] = defaultdict(list)
-    for hit, number in hits:
-        visit: Visit | None = hit
-        while visit is not None:
-            if id(visit) not in tensors:
-                children[id(visit.parent)].append(visit)
-            tensors[id(visit)].add(number)
-            visit = visit.parent
+class _Search:
+    def __init__(
+        self,
+        targets: dict[int, list[Kept] | int],
+        route: Callable[[Walk, int], Route | None],
+        some_of: Callable[[int], tuple[Any, ...]],
+        source: Source,
+    ) -> None:
+        self._targets, self._route, self._some_of, self._source = targets, route, some_of, source
 
-    def count(visit: Visit) -> int:
-        return len(tensors[id(visit)])
+    def run(self, leaks: list[tuple[list[Line], bool]], seconds: float) -> list[Keeper | bool]:
+        start, is_users = time.thread_time(), self._source.is_users
+        roots = _roots.roots(is_users)
 
-    # The loop's own variables hold the newest of the tensors, but only the holder has many.
-    if not hits or sum(map(count, children[id(None)])) * 3 < wanted:
-        return None
-    path = [max(children[id(None)], key=lambda visit: (count(visit), id(visit) in children))]
-    while id(path[-1]) in children:
-        path.append(max(children[id(path[-1])], key=count))
-    queues = (visit.value for visit in path if type(visit.value) is deque)
-    filled = next((len(queue) / queue.maxlen for queue in queues if queue.maxlen), None)
-    has_parameters = is_instance(path[-1].value, torch.nn.Parameter)
-    # The holder is the last object that most of the tensors are under.
-    text, name = _spell([visit for visit in path if count(visit) * 2 > count(path[0])])
-    return Holder(text, name, has_parameters, filled)
+        def keeper(walk: Walk, leak: int) -> Keeper | None:
+            route = self._route(walk, leak)
+            return _describe.keeper(route, *leaks[leak], roots, self._source) if route else None
 
-
-def _spell(path: list[Visit]) -> tuple[str, str]:
-    """`self.history["loss"] (Trainer)` if an attribute is the holder, and otherwise `curve in main()`."""
-    is_attribute = [(visit.text or "").startswith(".") and not (visit.text or "")[1:].isdigit() for visit in path]
-    last = max((index for index, attribute in enumerate(is_attribute) if attribute), default=0)
-    keys = ""
-    for visit in path[last + 1 :]:
-        if not (visit.text or "").startswith("["):
-            break
-        keys += visit.text or ""
-    name = (path[last].text or "").lstrip(".")
-    if last == 0:
-        return f"{name}{keys} {path[0].root.where}".strip(), name
-    owner = path[last - 1].value
-    if is_instance(owner, type):
-        return f"{name_of(owner)}.{name}{keys}", name
-    if type(owner) is types.FunctionType:
-        return f"{name}{keys} in {owner.__name__}()", name
-    return f"self.{name}{keys} ({name_of(type(owner))})", name
+        walk = Walk(Wanted(self._targets))
+        walk.add(roots)
+        walk.run(start + seconds * _WALK_SHARE)
+        can_pass_over_heap = 4 * sys.getallocatedblocks() * _SECONDS_PER_BLOCK < seconds
+        if not can_pass_over_heap and not all(self._route(walk, leak) for leak in self._targets):
+            walk.run(start + seconds)
+        results: list[Keeper | bool] = [keeper(walk, leak) or False for leak in range(len(leaks))]
+        is_complete = walk.is_complete
+        # The walk's own references must not pass for holders.
+        del walk
+        for leak in (leak for leak in self._targets if not results[leak] and can_pass_over_heap):
+            modules = _modules_behind(self._some_of(leak), start + seconds * _REFERRERS_SHARE)
+            walk = Walk(Wanted({leak: self._targets[leak]}))
+            walk.add(root for module in modules or () for root in _roots.module_roots(module, is_users=False))
+            walk.add(roots if modules != [] and not is_complete else ())
+            walk.run(max(start + seconds, time.thread_time() + seconds * (1 - _REFERRERS_SHARE)))
+            results[leak] = keeper(walk, leak) or (modules == [] and is_complete)
+            del walk
+            if time.thread_time() > start + seconds * _REFERRERS_SHARE:
+                break
+        return results
 
 
 def _all_tensors() -> list[torch.Tensor]:
@@ -124,15 +119,10 @@ def _all_tensors() -> list[torch.Tensor]:
     return [value for value in gc.get_referrers(*kinds) if issubclass(type(value), torch.Tensor)]
 
 
-def _modules_behind(wanted: Wanted, deadline: float) -> list[types.ModuleType] | None:
-    """Follows references backwards from some of the tensors. Gives the modules that they lead to, or None if unsure."""
+def _modules_behind(frontier: tuple[Any, ...], deadline: float) -> list[types.ModuleType] | None:
+    """Follows references backwards from some objects. Gives the modules that they lead to, or None if unsure."""
     namespaces = {id(_roots.namespace(module)): module for module in _roots.modules()}
     began = time.thread_time()
-    tensors = _all_tensors()
-    numbered = sorted((number, id(tensor), tensor) for tensor in tensors if (number := wanted.number(tensor)))
-    # The loop's own variables may have the newest.
-    frontier: tuple[Any, ...] = tuple(tensor for _, _, tensor in numbered[:_FIRST_REFERENTS])
-    del tensors, numbered
     seen = {id(value) for value in frontier}
     while frontier:
         now = time.thread_time()

@@ -2,14 +2,14 @@
 
 import gc
 import types
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import torch
 
-# `.name` or `["key"]`; empty for a position in a container, and None for a link that has no spelling.
+# `.name`, `["key"]` or `[2]`; None for a link that has no spelling.
 Edge = tuple[str | None, object]
 
 # By address, since hashing a class may call its metaclass.
@@ -17,6 +17,10 @@ _LEAVES = frozenset(
     map(id, (type(None), bool, int, float, complex, str, bytes, types.CodeType, types.BuiltinFunctionType))
 )
 _CONTAINERS = (list, dict, tuple, deque, set, frozenset)
+# Modules have a dozen empty tables each.
+_OFTEN_EMPTY = frozenset(map(id, (*_CONTAINERS, OrderedDict)))
+_TENSOR_HOOKS = {name: vars(torch._C.TensorBase)[name] for name in ("_backward_hooks", "_post_accumulate_grad_hooks")}
+_LONGEST_KEY = 60
 _NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
@@ -30,11 +34,28 @@ def is_leaf(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, type):
         return str(type.__getattribute__(value, "__dict__").get("__module__")).startswith("torch.")
-    return id(kind) in _LEAVES or issubclass(kind, types.ModuleType)
+    return id(kind) in _LEAVES or (id(kind) in _OFTEN_EMPTY and not value) or issubclass(kind, types.ModuleType)
 
 
 def name_of(kind: type) -> str:
     return str(type.__getattribute__(kind, "__name__"))
+
+
+def module_of(kind: type) -> str:
+    return str(vars(type)["__module__"].__get__(kind))
+
+
+def bases(kind: type) -> tuple[type, ...]:
+    found: tuple[type, ...] = type.__getattribute__(kind, "__mro__")
+    return found
+
+
+def is_array(value: object) -> bool:
+    return name_of(type(value)) == "ndarray" and module_of(type(value)) == "numpy"
+
+
+def is_container(value: object) -> bool:
+    return issubclass(type(value), _CONTAINERS)
 
 
 def subclasses(kind: type) -> Iterator[type]:
@@ -60,10 +81,20 @@ def entries(value: Any, start: int, stop: int) -> list[Edge]:
     kind = _container_type(value)
     if kind is dict:
         pairs = list(islice(reversed(dict.items(value)), start, stop))
-        values: list[Edge] = [(f'["{key}"]' if type(key) is str else "", item) for key, item in pairs]
-        return values + [("", key) for key, _ in pairs]
-    newest_first = kind.__reversed__(value) if kind in (list, deque) else kind.__iter__(value)
-    return [("", item) for item in list(islice(newest_first, start, stop))]
+        values: list[Edge] = [(_subscript(key), item) for key, item in pairs]
+        return values + [(None, key) for key, _ in pairs]
+    if kind in (set, frozenset):
+        return [(None, item) for item in list(islice(kind.__iter__(value), start, stop))]
+    last = kind.__len__(value) - 1 - start
+    items = tuple.__getitem__(value, slice(last, None, -1))[: stop - start] if kind is tuple else None
+    newest_first = items if items is not None else list(islice(kind.__reversed__(value), start, stop))
+    return [(f"[{last - index}]", item) for index, item in enumerate(newest_first)]
+
+
+def _subscript(key: object) -> str:
+    if type(key) is str and len(key) <= _LONGEST_KEY:
+        return f'["{key}"]'
+    return f"[{key}]" if type(key) is int and key.bit_length() < 64 else "[...]"
 
 
 def links(value: Any) -> list[Edge]:
@@ -79,7 +110,7 @@ def links(value: Any) -> list[Edge]:
         # A traceback keeps a finished call's variables. Those of a running call are roots already.
         shared = (id(value.f_globals), id(value.f_builtins))
         return [(None, item) for item in gc.get_referents(value) if id(item) not in shared]
-    namespaces = [type.__getattribute__(base, "__dict__") for base in type.__getattribute__(kind, "__mro__")]
+    namespaces = [type.__getattribute__(base, "__dict__") for base in bases(kind)]
     attributes = _instance_dict(value, namespaces)
     found = _attributes(attributes)
     if issubclass(kind, torch.nn.Module):
@@ -87,9 +118,11 @@ def links(value: Any) -> list[Edge]:
         for table in ("_parameters", "_buffers", "_modules"):
             found[:0] = _attributes(attributes[table]) if is_instance(attributes.get(table), dict) else []
         found = [edge for edge in found if edge[0] not in ("._parameters", "._buffers", "._modules")]
-    elif kind is torch.nn.Parameter and value.is_leaf:
-        found.append((".grad", value.grad))
-    elif name_of(kind) == "ndarray" and kind.__module__ == "numpy":
+    elif issubclass(kind, torch.Tensor):
+        found.extend((f".{name}", table.__get__(value)) for name, table in _TENSOR_HOOKS.items())
+        if kind is torch.nn.Parameter and value.is_leaf:
+            found.append((".grad", value.grad))
+    elif is_array(value):
         found.append((None, value.base))
     found.extend(_slots(value, namespaces))
     if issubclass(kind, _CONTAINERS):

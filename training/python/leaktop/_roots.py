@@ -18,6 +18,19 @@ _append_variable = ctypes.PYFUNCTYPE(
 )(_native.frame_reader())
 
 
+Line = tuple[str, int]
+
+
+class Call(NamedTuple):
+    """A running function."""
+
+    code: types.CodeType
+    line: int
+    thread: int
+    # The lines of the user's functions that are waiting for it, the outermost first.
+    callers: tuple[Line, ...]
+
+
 class Root(NamedTuple):
     """A variable."""
 
@@ -26,6 +39,8 @@ class Root(NamedTuple):
     where: str
     value: object
     is_users: bool
+    # None for a global.
+    call: Call | None = None
 
 
 def namespace(module: types.ModuleType) -> dict[str, Any]:
@@ -50,7 +65,7 @@ def users_files(is_users: Callable[[str], bool]) -> set[str]:
     imported = (namespace(module) for module in _users_modules(is_users))
     # Some of torch's modules name a file that does not exist, and have no spec.
     files = {variables.get("__file__", "") for variables in imported if variables.get("__spec__") is not None}
-    files.update(frame.f_code.co_filename for frame in _programs_frames())
+    files.update(frame.f_code.co_filename for _, stack in _programs_stacks() for frame in stack)
     return {file for file in files if file and is_users(file)}
 
 
@@ -63,29 +78,43 @@ def module_roots(module: types.ModuleType, is_users: bool) -> Iterator[Root]:
 def roots(is_users: Callable[[str], bool]) -> list[Root]:
     """The locals of every running function and the globals of the user's modules, the longest-lived first."""
     found = [root for module in _users_modules(is_users) for root in module_roots(module, is_users=True)]
-    for frame in _programs_frames():
-        code = frame.f_code
-        where = f"in {code.co_name}()" if code.co_flags & inspect.CO_OPTIMIZED else ""
-        found.extend(Root(name, where, value, is_users(code.co_filename)) for name, value in _named(_locals(frame)))
+    for frame, call in _calls(is_users):
+        is_function = bool(call.code.co_flags & inspect.CO_OPTIMIZED)
+        where, is_own = f"in {call.code.co_name}()" if is_function else "", is_users(call.code.co_filename)
+        variables = _named(_locals(frame))
+        found.extend(Root(name, where, value, is_own, call if is_function else None) for name, value in variables)
     return found
+
+
+def running_lines(is_users: Callable[[str], bool]) -> list[Line]:
+    """Where the user's functions are now."""
+    return [(call.code.co_filename, call.line) for _, call in _calls(is_users) if is_users(call.code.co_filename)]
+
+
+def _calls(is_users: Callable[[str], bool]) -> Iterator[tuple[types.FrameType, Call]]:
+    for thread, stack in _programs_stacks():
+        callers: tuple[Line, ...] = ()
+        for frame in stack:
+            file, line = frame.f_code.co_filename, frame.f_lineno or 0
+            yield frame, Call(frame.f_code, line, thread, callers)
+            callers += ((file, line),) if is_users(file) and (file, line) not in callers else ()
 
 
 def _named(variables: dict[Any, object]) -> list[tuple[str, object]]:
     return [(name, value) for name, value in variables.items() if type(name) is str and not name.startswith("__")]
 
 
-def _programs_frames() -> list[types.FrameType]:
-    """The outermost of each thread first."""
+def _programs_stacks() -> list[tuple[int, list[types.FrameType]]]:
+    """The frames of each thread, the outermost first."""
     threads = sys._current_frames()
     # No variable here may hold this function's own frame: that cycle would keep every other frame alive.
     del threads[_thread.get_ident()]
-    frames = []
-    for innermost in threads.values():
-        stack = [frame for frame, _ in traceback.walk_stack(innermost)]
-        frames += [
-            frame for frame in reversed(stack) if not str(frame.f_globals.get("__name__")).startswith("leaktop.")
-        ]
-    return frames
+    stacks = []
+    # The main thread is the oldest, and comes last.
+    for thread, innermost in reversed(threads.items()):
+        stack = reversed([frame for frame, _ in traceback.walk_stack(innermost)])
+        stacks.append((thread, [f for f in stack if not str(f.f_globals.get("__name__")).startswith("leaktop.")]))
+    return stacks
 
 
 def _locals(frame: types.FrameType) -> dict[str, object]:

@@ -11,9 +11,10 @@ from pathlib import Path
 import torch
 
 from leaktop import _holder, _roots, _state
+from leaktop._census import Census, Grower
 from leaktop._heap_look import HeapLook
+from leaktop._keeper import Keeper
 from leaktop._optimizers import optimizers
-from leaktop._walk import Kept
 
 # To train a parameter by hand, a program must get at its gradient.
 _READS_GRADIENTS = re.compile(rb"\.grad\b|\bgrad\(|\bimport\b.*\bgrad\b")
@@ -25,13 +26,16 @@ def _is_users(file: str) -> bool:
 
 
 @contextmanager
-def _unnoticed() -> Iterator[None]:
-    """Neither a finalizer nor a tensor subclass gets to run the program's code on this thread."""
+def _unnoticed() -> Iterator[bool]:
+    """Neither a finalizer nor a tensor subclass gets to run the program's code on this thread.
+
+    Gives whether the program has the collector on.
+    """
     collects = gc.isenabled()
     gc.disable()
     try:
         with torch._C.DisableTorchFunction():
-            yield
+            yield collects and gc.get_threshold()[0] > 0
     finally:
         if collects:
             gc.enable()
@@ -40,12 +44,18 @@ def _unnoticed() -> Iterator[None]:
 class Searches:
     def __init__(self) -> None:
         self._look: HeapLook | None = None
+        self._census = Census(_is_users)
         self._sources: dict[tuple[str, re.Pattern[bytes]], bool] = {}
 
-    def holders(self, leaks: list[list[Kept]], seconds: float) -> list[_holder.Holder | bool]:
+    def holders(self, leaks: list[_holder.Leak], seconds: float) -> list[Keeper | bool]:
         """For each leak its holder, or else whether it is certain that there is none."""
-        with _unnoticed():
-            return _holder.find(leaks, _is_users, seconds)
+        with _unnoticed() as collects:
+            return _holder.of_tensors(leaks, _is_users, collects, seconds)
+
+    def census(self, least_bytes: int, seconds: float) -> list[Grower]:
+        """The containers that have grown since the last call."""
+        with _unnoticed() as collects:
+            return self._census.take(least_bytes, collects, seconds)
 
     def optimizers(self) -> tuple[list[int | None], list[tuple[int, int | None]], bool]:
         """When the optimizers and their parameters last stepped, and whether the program could train without them."""

@@ -2,6 +2,7 @@
 
 mod aside;
 mod frames;
+mod keepers;
 mod searches;
 mod session;
 mod step_finder;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leaktop_diagnosis::{HeapLook, Holder, Kept, Objects, Optimizers};
+use leaktop_diagnosis::{Grower, HeapLook, Holder, Objects, Optimizers, Search};
 use leaktop_probe::{bytes_in_use, with_handlers_deferred};
 use leaktop_protocol::site::Line;
 use pyo3::prelude::*;
 
-use crate::aside;
+use crate::{aside, keepers};
 
 /// With more allocated blocks than this, a collection takes over a few tenths of a second.
 const FEW_BLOCKS: usize = 4_000_000;
@@ -42,17 +42,6 @@ fn collect(gc: &Bound<'_, PyModule>) -> PyResult<()> {
     Ok(())
 }
 
-fn holder(found: &Bound<'_, PyAny>) -> PyResult<Holder> {
-    Ok(match found.extract::<bool>() {
-        Ok(true) => Holder::Nobody,
-        Ok(false) => Holder::Unknown,
-        Err(_) => {
-            let (path, name, holds_parameters, filled) = found.extract()?;
-            Holder::Variable { path, name, holds_parameters, filled }
-        }
-    })
-}
-
 impl Objects for Searches {
     fn are_few(&self) -> bool {
         let blocks = |py: Python<'_>| self.sys.bind(py).call_method0("getallocatedblocks")?.extract::<usize>();
@@ -68,12 +57,24 @@ impl Objects for Searches {
         freed.unwrap_or(0)
     }
 
-    fn holders(&self, leaks: &[&[Kept]], time: Duration) -> Vec<Holder> {
-        let addresses = |kept: &&[Kept]| kept.iter().map(|kept| (kept.tensor, kept.storage)).collect::<Vec<_>>();
-        let leaks: Vec<_> = leaks.iter().map(addresses).collect();
+    fn holders(&self, leaks: &[Search], time: Duration) -> Vec<Holder> {
+        let plain = |Search { kept, lines, is_pile, are_casts }: &Search| {
+            let kept: Vec<_> = kept.iter().map(|kept| (kept.tensor, kept.storage, kept.born)).collect();
+            let lines: Vec<_> = lines.iter().map(|line| (line.file.clone(), line.line)).collect();
+            (kept, lines, *is_pile, *are_casts)
+        };
+        let leaks: Vec<_> = leaks.iter().map(plain).collect();
         let found = self.ask(move |searches| {
             let found = searches.call_method1("holders", (leaks, time.as_secs_f64()))?;
-            found.try_iter()?.map(|found| holder(&found?)).collect()
+            found.try_iter()?.map(|found| keepers::holder(&found?)).collect()
+        });
+        found.unwrap_or_default()
+    }
+
+    fn census(&self, least_bytes: u64, time: Duration) -> Vec<Grower> {
+        let found = self.ask(move |searches| {
+            let found = searches.call_method1("census", (least_bytes, time.as_secs_f64()))?;
+            found.try_iter()?.map(|found| keepers::grower(&found?)).collect()
         });
         found.unwrap_or_default()
     }

@@ -1,171 +1,207 @@
-//! What a finding advises, as a value, and the words that are made from it.
+//! Explains a finding, in the program's own names.
 
 use leaktop_protocol::event::Language;
+use leaktop_protocol::site::Line;
 
+use super::case::Case;
+use super::stage::Stage;
+use super::waiting::Wait;
+use crate::holder::{Keeper, Keeping};
 use crate::leak::Mechanism;
 use crate::safety::Doubt;
 
-/// What the advice depends on besides the mechanism.
-#[derive(Clone, Copy, Debug, Default)]
+/// Something that a program may do, and that advice names only if it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    CreateGraph,
+    RetainGraph,
+    /// A custom Function sets an attribute of its `ctx`.
+    Context,
+    /// A tensor gets a hook.
+    Hook,
+}
+
+impl Cause {
+    pub fn is_in(self, text: &str) -> bool {
+        let code: String = text.split('#').next().unwrap_or_default().split_whitespace().collect();
+        match self {
+            Self::CreateGraph => code.contains("create_graph") && !code.contains("create_graph=False"),
+            Self::RetainGraph => code.contains("retain_graph=True"),
+            Self::Context => code.starts_with("ctx.") && code.split('(').next().is_some_and(|head| head.contains('=')),
+            Self::Hook => code.contains(".register_hook("),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Suspect {
+    pub cause: Cause,
+    pub line: Line,
+}
+
+/// What the advice depends on besides the case.
+#[derive(Clone, Debug, Default)]
 pub struct Circumstances {
     pub language: Language,
     /// Backward runs through the blamed lines in their own step, so they need grad mode.
     pub feeds_loss: bool,
-    /// Backward also runs through what they made in earlier steps.
+    /// Backward also runs through what they made in earlier steps: at all, and for longer than a fix can wait.
+    pub is_used_later: bool,
     pub feeds_later_loss: bool,
     /// Why backward may yet do so.
     pub doubt: Option<Doubt>,
     /// The leaking memory is on an accelerator, where people try emptying the cache.
     pub on_accelerator: bool,
-    /// The program was built without debug info.
-    pub lacks_lines: bool,
-}
-
-/// The permanent change to the program. `or_no_grad` says that the line needs no graph at all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remedy {
-    TruncateHistory,
-    CarryDetached { or_no_grad: bool },
-    KeepDetached { or_no_grad: bool },
-    WriteIntoCopy { or_no_grad: bool },
-    DetachGradients,
-    SaveForBackward,
-    KeepFewer,
-    KeepCopy,
-    BoundBuffer,
-    BuildModulesOnce,
-    BuildOptimizerOnce,
-    BoundCache,
-}
-
-impl Remedy {
-    pub fn of(mechanism: Mechanism, circumstances: Circumstances) -> Self {
-        let or_no_grad = !circumstances.feeds_loss;
-        match mechanism {
-            Mechanism::Chain if circumstances.feeds_later_loss => Self::TruncateHistory,
-            Mechanism::Chain => Self::CarryDetached { or_no_grad },
-            Mechanism::KeptGraphs => Self::KeepDetached { or_no_grad },
-            Mechanism::SavedCycle => Self::WriteIntoCopy { or_no_grad },
-            Mechanism::GradientCycle => Self::DetachGradients,
-            Mechanism::HiddenCycle => Self::SaveForBackward,
-            Mechanism::KeptTensors => Self::KeepFewer,
-            Mechanism::PinningViews => Self::KeepCopy,
-            Mechanism::GrowingTensor => Self::BoundBuffer,
-            Mechanism::Parameters => Self::BuildModulesOnce,
-            Mechanism::OptimizerState => Self::BuildOptimizerOnce,
-            Mechanism::Host => Self::BoundCache,
-        }
-    }
-
-    pub fn words(self, language: Language) -> String {
-        let (no_grad, number, copy) = match language {
-            Language::Rust => ("tch::no_grad(|| ...)", ".double_value(&[])", ".copy()"),
-            Language::Python => ("`with torch.no_grad():`", ".item()", ".clone()"),
-        };
-        let or = |or_no_grad| if or_no_grad { format!(", or run the line under {no_grad}") } else { String::new() };
-        match self {
-            Self::TruncateHistory => "Truncate the history: replace the carried tensor by its .detach() after each \
-                                      backward, and stop retaining the graph. This changes the gradients."
-                .to_owned(),
-            Self::CarryDetached { or_no_grad } => {
-                format!("Carry over a .detach() or a plain number ({number}){}.", or(or_no_grad))
-            }
-            Self::KeepDetached { or_no_grad } => {
-                format!("Keep a .detach() or a plain number ({number}){}.", or(or_no_grad))
-            }
-            Self::WriteIntoCopy { or_no_grad } => {
-                format!("Write into a {copy} or a .detach() of the tensor{}.", or(or_no_grad))
-            }
-            Self::DetachGradients if language == Language::Rust => {
-                "Store a .detach() of each gradient, or drop create_graph if nothing differentiates them.".to_owned()
-            }
-            Self::DetachGradients => {
-                "Drop create_graph, use torch.autograd.grad, or call zero_grad() after the last step of each model."
-                    .to_owned()
-            }
-            Self::SaveForBackward => {
-                "Keep tensors with ctx.save_for_backward, and let hooks refer to a .detach() of their tensor."
-                    .to_owned()
-            }
-            Self::KeepFewer => format!(
-                "Keep a plain number ({number}), keep only the latest few, or remove what refers to the old ones."
-            ),
-            Self::KeepCopy => format!("Keep a {copy} of the small tensor, or a plain number ({number})."),
-            Self::BoundBuffer => "Keep only the part that is still read, in a buffer of fixed size.".to_owned(),
-            Self::BuildModulesOnce => {
-                "Build modules once, before the loop, or drop every reference to the old ones.".to_owned()
-            }
-            Self::BuildOptimizerOnce => {
-                "Build the optimizer once, before the loop, or drop every reference to the old ones.".to_owned()
-            }
-            Self::BoundCache => {
-                "Bound the cache, list or set of hooks that grows with every step or sample, or empty it.".to_owned()
-            }
-        }
-    }
+    pub suspect_line: Option<Suspect>,
 }
 
 /// Says what happens in a few sentences.
-pub fn explanation(mechanism: Mechanism, circumstances: Circumstances) -> String {
-    let what = match mechanism {
-        Mechanism::Chain if circumstances.feeds_later_loss => {
-            "This line carries a tensor from step to step with its history, so all steps form one graph. \
-             Backward runs through the whole of it every time, so training also slows down, and no toggle is safe."
+pub fn explanation(case: &Case, circumstances: &Circumstances) -> String {
+    let mut sentences = vec![case.keeper().and_then(by_holder).unwrap_or_else(|| by_mechanism(case, circumstances))];
+    let doubt = circumstances.doubt.map(|doubt| format!("That no backward needs this is not yet proven: {doubt}."));
+    sentences.extend(doubt);
+    if !case.finding.kind.is_graph() {
+        sentences.push("No graph is involved, so neither no_grad nor detach helps.".to_owned());
+    }
+    if circumstances.on_accelerator && !case.is_on_heap() {
+        sentences.push("Emptying the CUDA cache cures nothing: this memory is in use.".to_owned());
+    }
+    let lacks_lines = !case.is_on_heap() && case.finding.sites.iter().all(|place| place.line.is_none());
+    if circumstances.language == Language::Rust && lacks_lines {
+        let how = "For file and line, build with debug = \"line-tables-only\" under [profile.release] in Cargo.toml.";
+        sentences.push(how.to_owned());
+    }
+    sentences.extend(why_it_waits(case).map(str::to_owned).or_else(|| how_to_mark(case, circumstances.language)));
+    sentences.join(" ")
+}
+
+/// For the holders that are the whole story.
+fn by_holder(Keeper { keeping, spoken, .. }: &Keeper) -> Option<String> {
+    Some(match keeping {
+        Keeping::Container | Keeping::Variable => return None,
+        Keeping::Sparse => format!(
+            "`{spoken}` is a sparse tensor that is never coalesced, so each step's rows are appended to it, far beyond \
+             the size of the dense tensor."
+        ),
+        Keeping::Hooks => "A hook is registered again and again, and none is removed. Each stays alive with all that \
+                           it refers to, and runs in every pass."
+            .to_owned(),
+        Keeping::Cache => {
+            format!("The cache on `{spoken}` keeps the arguments and the result of every call, and keeps growing.")
         }
-        Mechanism::Chain if circumstances.doubt.is_some() => {
-            "This line joins each step's graph to the one before, so the newest tensor keeps every earlier step alive."
+        Keeping::Threads => format!(
+            "Threads that run `{spoken}` are started again and again, and none ends. Each keeps all that it refers to."
+        ),
+        Keeping::Autocast => "One autocast block spans many steps. Until it ends, autocast's cache keeps the cast of \
+                              every leaf that requires grad, and each cast keeps its leaf."
+            .to_owned(),
+        Keeping::Profiler => {
+            "The profiler is left on, and keeps a record of every operator until it is stopped.".to_owned()
         }
+        Keeping::TracedGraphs => {
+            "TorchScript traces or compiles again and again, and libtorch keeps every graph that it has made."
+                .to_owned()
+        }
+        Keeping::Garbage => "Cyclic garbage piles up: these objects refer to each other, and Python's garbage \
+                             collector is off, so nothing frees them."
+            .to_owned(),
+    })
+}
+
+fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
+    let name = case.keeper().map(|keeper| format!("`{}`", keeper.spoken));
+    let named = |with: &str, without: &str| name.as_ref().map_or(without.to_owned(), |name| format!("{name} {with}"));
+    let suspect = circumstances.suspect_line.as_ref();
+    match case.mechanism {
         Mechanism::Chain => {
-            "This line joins each step's graph to the one before, so the newest tensor keeps every earlier step alive. \
-             Backward never uses that history."
+            let chain = named(
+                "carries each step's graph into the next, so it keeps every earlier step alive.",
+                "This line joins each step's graph to the one before, so the newest tensor keeps every earlier step \
+                 alive.",
+            );
+            let used = match circumstances.doubt {
+                _ if circumstances.feeds_later_loss => {
+                    " Backward runs through the whole of it every time, so training also slows down, and no toggle is \
+                     safe."
+                }
+                Some(_) => "",
+                None => " Backward never uses that history.",
+            };
+            chain + used
         }
         Mechanism::KeptGraphs => {
-            "A tensor made here is kept after its step, and keeps its whole graph alive with whatever that saved for \
-             backward. One more graph is kept each time."
+            named("keeps a tensor after its step", "A tensor made here is kept after its step")
+                + ", and that keeps its whole graph alive with whatever it saved for backward. One more graph is kept \
+                   each time."
         }
-        Mechanism::SavedCycle => {
-            "An operator saved this tensor for backward, and this in-place write makes that operator part of the \
-             tensor's own history. Each now owns the other, so dropping every variable frees nothing."
-        }
-        Mechanism::GradientCycle => {
-            "These gradients carry a graph that leads back to their own parameters, as create_graph makes them do. \
-             Parameter and gradient own each other, so a discarded model is never freed."
-        }
+        Mechanism::SavedCycle => "An operator saved this tensor for backward, and this in-place write makes that \
+                                  operator part of the tensor's own history. Each now owns the other, so dropping \
+                                  every variable frees nothing."
+            .to_owned(),
+        Mechanism::GradientCycle => format!(
+            "These gradients carry a graph that leads back to their own parameters{}. Parameter and gradient own each \
+             other, so a discarded model is never freed.",
+            suspect.map_or(String::new(), |suspect| format!(", as create_graph at {} makes them do", suspect.line)),
+        ),
         Mechanism::HiddenCycle => {
+            let likely = match suspect {
+                Some(Suspect { cause: Cause::Context, line }) => {
+                    format!(" A tensor that is kept as an attribute of ctx does this: see {line}.")
+                }
+                Some(Suspect { line, .. }) => format!(" A hook that refers to its own tensor does this: see {line}."),
+                None => String::new(),
+            };
             "No variable holds these graphs: they own themselves through a node, where the garbage collector cannot \
-             look. A custom Function's ctx attribute or a hook that refers to its own tensor does this."
+             look, or native code keeps them."
+                .to_owned()
+                + &likely
         }
-        Mechanism::KeptTensors => {
-            "Tensors made here are kept after their step, and ever more of them. \
-             They have no graph, so neither no_grad nor detach helps."
-        }
+        Mechanism::KeptTensors => named(
+            "keeps tensors after their step, and ever more of them.",
+            "Tensors made here are kept after their step, and ever more of them.",
+        ),
         Mechanism::PinningViews => {
-            "Small tensors made here are kept, and each holds the whole of a much larger storage. \
-             They have no graph, so neither no_grad nor detach helps."
+            named("keeps small tensors", "Small tensors made here are kept")
+                + ", and each holds the whole of a much larger storage."
         }
-        Mechanism::GrowingTensor => {
-            "One tensor made here gets larger and larger. It has no graph, so neither no_grad nor detach helps."
-        }
+        Mechanism::GrowingTensor => named("gets larger and larger.", "One tensor made here gets larger and larger."),
         Mechanism::Parameters => {
-            "New parameters are made here again and again, and the old ones stay alive. \
-             No graph holds them, so neither no_grad nor detach helps."
+            "New parameters are made again and again, and ".to_owned()
+                + &named("keeps the old ones alive.", "the old ones stay alive.")
         }
         Mechanism::OptimizerState => {
-            "New optimizer state is made here again and again, and the old state stays alive. \
-             No graph holds it, so neither no_grad nor detach helps."
+            "New optimizer state is made again and again, and ".to_owned()
+                + &named("keeps the old state alive.", "the old state stays alive.")
         }
-        Mechanism::Host => {
-            "The process's heap grows, by more than its tensors and graphs or a list of logged numbers explain. \
-             The memory is outside libtorch, so neither no_grad nor detach helps."
-        }
-    };
-    let mut text = what.to_owned();
-    text.extend(circumstances.doubt.map(|doubt| format!(" That no backward needs this is not yet proven: {doubt}.")));
-    if circumstances.on_accelerator && mechanism != Mechanism::Host {
-        text += " Emptying the CUDA cache cures nothing: this memory is in use.";
+        Mechanism::Host => named(
+            "grows with every step, and so does the heap.",
+            "The process's heap grows steadily, by more than its tensors and graphs explain, and by more than a \
+             library's caches take.",
+        ),
     }
-    if circumstances.lacks_lines {
-        text += " For file and line, build with debug = \"line-tables-only\" under [profile.release] in Cargo.toml.";
+}
+
+fn why_it_waits(case: &Case) -> Option<&'static str> {
+    if matches!(case.stage, Stage::Filling { .. }) {
+        return Some("It has a limit, so it is left to fill up.");
     }
-    text
+    case.wait.map(|wait| match wait {
+        Wait::Round => "The program empties it in each round of an outer loop, so it is no leak while there is room.",
+        Wait::Call => "It lives only until the present call returns, so it is no leak while there is room.",
+        Wait::Evaluation => "Nothing is trained meanwhile, as in an evaluation, so it is no leak while there is room.",
+    })
+}
+
+/// For growth that cannot be told from a buffer that is still filling.
+fn how_to_mark(case: &Case, language: Language) -> Option<String> {
+    let may_be_buffer = matches!(case.mechanism, Mechanism::KeptTensors | Mechanism::GrowingTensor | Mechanism::Host)
+        && case
+            .keeper()
+            .is_none_or(|keeper| matches!(keeper.keeping, Keeping::Container | Keeping::Variable | Keeping::Cache));
+    let place = case.finding.sites.first().filter(|_| may_be_buffer)?;
+    let line = place.user_line().map(|line| line.to_string());
+    let name = case.keeper().map(|keeper| keeper.name.clone()).or(line.clone()).or(place.scope.clone())?;
+    let sign = if language == Language::Rust { "//" } else { "#" };
+    let comment = line.map_or(String::new(), |line| format!(", a `{sign} leaktop: ignore` comment on {line},"));
+    Some(format!("If this is a buffer that is still filling, mark it with `--ignore {name}`{comment} or the key i."))
 }

@@ -3,19 +3,23 @@
 use std::collections::BTreeSet;
 
 use leaktop_protocol::command::FixKind;
+use leaktop_protocol::event::Counts;
 use leaktop_protocol::finding::{Finding, Growth, Kind, Status};
-use leaktop_protocol::site::Place;
+use leaktop_protocol::site::{Place, SiteId};
+use leaktop_protocol::text::signed_bytes;
 
-use super::advice::{self, Circumstances, Remedy};
+use super::level::Level;
 use super::sources::Sources;
 use super::stage::{Fixing, Input, Stage};
+use super::waiting::{Setting, Wait};
 use crate::detectors::{Answer, DetectorId};
-use crate::growth::Counter;
+use crate::growth::{Counter, Measurements};
+use crate::holder::{Holder, Keeper, Keeping};
 use crate::leak::{Leak, Mechanism};
+use crate::policy::heap::LEAST_SHARE;
 use crate::policy::pace::{FILLING_MARGIN, FILLING_STEPS, OBJECT_WEIGHT, REVIEW_EVERY, SOON_FULL};
 use crate::policy::time::PROOF_BACKOFF;
 use crate::safety::Doubt;
-use crate::subject::Holder;
 
 /// Of a leak over very many lines, only so many are quoted.
 const MOST_EXCERPTS: usize = 8;
@@ -35,27 +39,79 @@ pub enum Proof {
 #[derive(Debug, Default)]
 pub struct Case {
     pub finding: Finding,
+    /// It means nothing for a case of the heap.
     pub detector: DetectorId,
     pub stage: Stage,
     pub mechanism: Mechanism,
-    /// Empty for a leak that no snapshot shows.
+    /// Empty for a case of the heap.
     pub counters: BTreeSet<Counter>,
+    /// The sites that made what is kept, and their lines.
+    pub culprits: Vec<SiteId>,
+    pub made: Vec<Place>,
+    /// What the detector said, before the holder was known.
+    pub(super) detected: Detected,
+    pub holder: Holder,
+    /// What a search has come to ahead of the confirmation, so that it need not be made again.
+    pub searched: Option<Holder>,
+    /// Whether several leaks with one holder have become this case.
+    pub(super) is_merged: bool,
     /// The steps between two rises.
     pub period: u64,
     /// What it adds per step now, whereas the finding keeps the rate from before any fix.
     pub present_growth: Growth,
+    /// The heap that its holder was measured to gain per step.
+    pub own_heap: Option<f64>,
+    /// For a case of the heap, the heap's level when the growth began.
+    heap_before: Option<f64>,
+    pub has_had_look: bool,
+    pub level: Level,
+    /// Without one, growth is confirmed whatever may become of it.
+    pub setting: Option<Setting>,
+    pub wait: Option<Wait>,
+    pub is_ignored: bool,
     /// When a fix on it was last switched.
     pub switched_at: Option<u64>,
     /// The fixes that could stop it, and that no backward so far speaks against. The best comes first.
     pub candidates: Vec<FixKind>,
     pub proof: Proof,
-    /// What a search ahead of the collection came to, so that it need not be made again.
-    pub searched: Option<Holder>,
+    /// A fix on the line that stores the tensors would reach graphs that backward needs, so that line is only quoted.
+    pub(super) spares_store: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Detected {
+    pub mechanism: Mechanism,
+    pub evidence: Vec<String>,
+    pub are_casts: bool,
 }
 
 impl Case {
     pub fn is_confirmed(&self) -> bool {
         self.stage.status() != Status::Suspected
+    }
+
+    /// Whether it is a leak that goes on, and that the user has not marked as intended.
+    pub fn is_growing(&self) -> bool {
+        self.stage == Stage::Growing && !self.is_ignored
+    }
+
+    pub fn is_on_heap(&self) -> bool {
+        self.mechanism == Mechanism::Host
+    }
+
+    pub fn keeper(&self) -> Option<&Keeper> {
+        if let Holder::Found(keeper) = &self.holder { Some(keeper) } else { None }
+    }
+
+    pub fn is_held_by(&self, keeper: &Keeper) -> bool {
+        self.keeper().is_some_and(|own| own.is(keeper))
+    }
+
+    /// Whether it may keep any amount of heap that no census can see.
+    pub fn hides_heap(&self) -> bool {
+        let is_unreachable = |keeper: &Keeper| matches!(keeper.keeping, Keeping::Garbage | Keeping::Threads);
+        let hides = self.mechanism == Mechanism::HiddenCycle || self.keeper().is_some_and(is_unreachable);
+        hides && !self.is_on_heap() && self.is_growing()
     }
 
     /// Gives false if the case is withdrawn.
@@ -78,107 +134,150 @@ impl Case {
         self.advance(Input::Reviewed { step, answer, fixing }, step)
     }
 
-    /// Confirms it, unless it may still be garbage, or its holder is a container that will soon be full.
+    /// Takes in how much it holds now.
+    pub fn measure(&mut self, measured: &Measurements) {
+        if self.is_on_heap() {
+            let age = measured.step.saturating_sub(self.finding.since_step);
+            let (level, gain) = (measured.heap.level() as f64, self.present_growth.bytes * age as f64);
+            let before = *self.heap_before.get_or_insert(level - gain);
+            self.level.set(Counts { bytes: (level - before).min(gain) as u64, ..Counts::default() });
+        } else {
+            self.level.set(measured.sites.sum(&self.finding.members));
+        }
+    }
+
+    /// Adds the heap that goes with its tensors and nodes to the rate of the last review.
+    pub fn add_heap(&mut self, heap: f64) {
+        if self.switched_at.is_some() {
+            return;
+        }
+        let storages = self.present_growth.bytes;
+        self.finding.evidence.clone_from(&self.detected.evidence);
+        if heap >= 1.0 && heap >= storages * LEAST_SHARE {
+            self.present_growth.bytes += heap;
+            self.finding.growth_per_step = self.present_growth;
+            let (storages, heap) = (signed_bytes(storages), signed_bytes(heap));
+            self.finding.evidence.push(format!("per step, {storages} of tensor data and {heap} of heap"));
+        }
+    }
+
+    /// Makes it the case of a container on the heap, ready to be confirmed. What a variable holds is no garbage.
+    pub fn found_in(&mut self, keeper: Keeper, rate: f64, evidence: Option<String>) {
+        self.finding.evidence = evidence.into_iter().collect();
+        (self.own_heap, self.searched) = (Some(rate), Some(Holder::Found(Box::new(keeper))));
+        self.stage = Stage::Collected;
+    }
+
+    /// Confirms it, unless it may still be garbage, or its holder will soon be full or let go of it.
     pub fn confirm(&mut self, step: u64, holder: Holder, sources: &mut Sources) {
+        if self.stage == Stage::Searching && !matches!(holder, Holder::Found(_)) {
+            self.searched = Some(holder);
+            self.advance(Input::FoundNoVariable, step);
+            return;
+        }
+        self.set_holder(holder, sources);
         let since = self.finding.since_step;
-        let input = match holder {
-            Holder::Variable { filled: Some(filled), .. }
-                if (SOON_FULL..1.0).contains(&filled) && self.mechanism != Mechanism::Chain =>
-            {
-                Input::FoundBounded {
-                    until: since + ((step - since) as f64 / filled * FILLING_MARGIN) as u64 + FILLING_STEPS,
-                }
+        self.wait = self.setting.and_then(|setting| setting.wait(self));
+        let input = match self.keeper().and_then(|keeper| keeper.filled) {
+            Some(filled) if (SOON_FULL..1.0).contains(&filled) && self.mechanism != Mechanism::Chain => {
+                let steps = step.saturating_sub(since) as f64 / filled * FILLING_MARGIN;
+                Input::FoundBounded { until: since + steps as u64 + FILLING_STEPS }
             }
-            Holder::Nobody | Holder::Unknown if self.stage == Stage::Searching => {
-                self.searched = Some(holder);
-                Input::FoundNoVariable
-            }
-            holder => {
-                self.set_holder(holder, sources);
-                Input::Confirmed
-            }
+            _ if self.wait.is_some() => Input::FoundPurpose,
+            _ => Input::Confirmed,
         };
         self.advance(input, step);
     }
 
-    /// Whether `leak`, from the same detector, is this case seen again.
-    pub fn is(&self, leak: &Leak, places: &[Place]) -> bool {
-        let same_line = self.finding.sites.iter().any(|place| places.contains(place));
+    /// Confirms it if the reason to wait has lapsed.
+    pub fn reconsider(&mut self, step: u64) {
+        if self.stage == Stage::Waiting && self.setting.and_then(|setting| setting.wait(self)).is_none() {
+            (self.wait, self.finding.advice) = (None, String::new());
+            self.advance(Input::Confirmed, step);
+        }
+    }
+
+    /// Whether `leak` is this case seen again, or a part of it.
+    pub(super) fn is(&self, detector: DetectorId, leak: &Leak, places: &[Place]) -> bool {
         // Under a fix, what still grows at other lines is a further leak.
-        same_line || (self.switched_at.is_none() && !self.counters.is_disjoint(&leak.counters))
+        let same_objects = self.switched_at.is_none() && !self.counters.is_disjoint(&leak.counters);
+        let same_line = || self.made.iter().any(|place| places.contains(place));
+        match self.detector == detector {
+            _ if self.is_on_heap() => false,
+            true => same_objects || same_line(),
+            false => same_objects && self.is_merged,
+        }
     }
 
     /// Takes over what the latest snapshot shows.
-    pub fn update(&mut self, leak: &Leak, places: Vec<Place>, sources: &mut Sources) {
+    pub(super) fn update(&mut self, leak: &Leak, places: Vec<Place>, sources: &mut Sources) {
         self.counters.clone_from(&leak.counters);
+        self.culprits.clone_from(&leak.culprits);
         self.finding.members =
             leak.counters.iter().map(|counter| counter.1).collect::<BTreeSet<_>>().into_iter().collect();
-        if self.finding.sites != places || self.mechanism == leak.mechanism || !self.is_confirmed() {
-            self.set_mechanism(leak.mechanism);
-            self.finding.evidence.clone_from(&leak.evidence);
+        let has_moved = self.made.len() != places.len() || places.iter().any(|place| !self.made.contains(place));
+        if has_moved || self.detected.mechanism == leak.mechanism || !self.is_confirmed() {
+            let Leak { mechanism, evidence, are_casts, .. } = leak;
+            self.detected = Detected { mechanism: *mechanism, evidence: evidence.clone(), are_casts: *are_casts };
+            self.finding.evidence.clone_from(evidence);
+            self.find_mechanism();
         }
-        if self.finding.sites != places {
-            self.set_places(places, sources);
+        if has_moved {
+            self.made = places;
+            self.list_lines(sources);
         }
     }
 
-    pub fn set_places(&mut self, places: Vec<Place>, sources: &mut Sources) {
-        let lines = places
-            .iter()
-            .take(MOST_EXCERPTS)
-            .flat_map(|place| place.user_line().into_iter().chain(place.library.clone()));
+    /// Lists the line that keeps the memory, and then those that made it.
+    pub(super) fn list_lines(&mut self, sources: &mut Sources) {
+        let store = self.keeper().and_then(|keeper| keeper.store.as_ref()).map(|store| store.line.clone());
+        let mut places = self.made.clone();
+        places.sort_by_key(|place| store.is_some() && place.user_line() != store);
+        let store = store.filter(|store| places.first().and_then(Place::user_line).as_ref() != Some(store));
+        let lines = places.iter().flat_map(|place| place.user_line().into_iter().chain(place.library.clone()));
+        let lines = store.iter().cloned().chain(lines).take(MOST_EXCERPTS);
         self.finding.source = lines.filter_map(|line| sources.excerpt(&line)).collect();
         self.finding.source.dedup();
-        self.finding.sites = places;
-        self.proof = Proof::Untried;
-    }
-
-    pub fn set_mechanism(&mut self, mechanism: Mechanism) {
-        self.mechanism = mechanism;
-        self.finding.kind = mechanism.kind();
-    }
-
-    /// Takes in what the search of the program's variables found, which may change the mechanism.
-    fn set_holder(&mut self, holder: Holder, sources: &mut Sources) {
-        match holder {
-            Holder::Nobody if self.finding.kind.is_graph() && self.mechanism != Mechanism::Chain => {
-                if self.mechanism == Mechanism::KeptGraphs {
-                    self.set_mechanism(Mechanism::HiddenCycle);
-                }
-                self.finding.holder = Some("no variable holds this".to_owned());
-            }
-            Holder::Nobody | Holder::Unknown => {}
-            Holder::Variable { path, name, holds_parameters, .. } => {
-                match (self.mechanism, holds_parameters) {
-                    (Mechanism::KeptTensors, true) => self.set_mechanism(Mechanism::Parameters),
-                    (Mechanism::Parameters, false) => self.set_mechanism(Mechanism::KeptTensors),
-                    _ => {}
-                }
-                let line = self.finding.sites.first().and_then(Place::user_line);
-                let store = line.and_then(|line| sources.store_into(&name, &line));
-                self.finding.source.extend(store.filter(|store| !self.finding.source.contains(store)));
-                self.finding.holder = Some(path);
-            }
+        if let Some(line) = store.filter(|_| !self.spares_store) {
+            places.insert(0, Place { file: Some(line.file), line: Some(line.line), ..Place::default() });
         }
+        if self.finding.sites != places {
+            (self.finding.sites, self.proof) = (places, Proof::Untried);
+        }
+        self.finding.advice.clear();
+    }
+
+    /// What the search of the program's variables found may correct the detector.
+    pub(super) fn find_mechanism(&mut self) {
+        self.mechanism = match (self.detected.mechanism, &self.holder) {
+            (Mechanism::KeptGraphs, Holder::Nobody) => Mechanism::HiddenCycle,
+            (Mechanism::KeptTensors, Holder::Found(keeper)) if keeper.holds_parameters => Mechanism::Parameters,
+            (Mechanism::Parameters, Holder::Found(keeper)) if !keeper.holds_parameters => Mechanism::KeptTensors,
+            (mechanism, _) => mechanism,
+        };
+        self.finding.kind = self.mechanism.kind();
+    }
+
+    fn set_holder(&mut self, holder: Holder, sources: &mut Sources) {
+        self.holder = match holder {
+            // No collector could free what owns itself through a node.
+            Holder::Found(keeper) if keeper.keeping == Keeping::Garbage && self.finding.kind == Kind::GraphCycle => {
+                Holder::Nobody
+            }
+            Holder::Unknown => std::mem::take(&mut self.holder),
+            holder => holder,
+        };
+        self.find_mechanism();
+        self.finding.holder = match &self.holder {
+            Holder::Nobody if self.finding.kind == Kind::GraphCycle => Some("no variable holds this".to_owned()),
+            _ => self.keeper().map(|keeper| keeper.path.clone()),
+        };
+        self.list_lines(sources);
     }
 
     pub fn proof_from(&self, attempt: Result<(), Doubt>, step: u64) -> Proof {
         let retry_at = step + REVIEW_EVERY.max(step.saturating_sub(self.finding.since_step) / PROOF_BACKOFF);
         attempt.map_or_else(|doubt| Proof::Failed { doubt, retry_at }, |()| Proof::Holds)
-    }
-
-    /// Words the advice, and lists the fixes that are proven safe.
-    pub fn advise(&mut self, circumstances: Circumstances) {
-        let doubt = if let Proof::Failed { doubt, .. } = self.proof { Some(doubt) } else { None };
-        let finding = &mut self.finding;
-        let lacks_lines = circumstances.lacks_lines
-            && finding.kind != Kind::HostGrowth
-            && finding.sites.iter().all(|place| place.line.is_none());
-        let circumstances =
-            Circumstances { doubt: doubt.filter(|_| !self.candidates.is_empty()), lacks_lines, ..circumstances };
-        finding.fixes = if self.proof == Proof::Holds { self.candidates.clone() } else { Vec::new() };
-        finding.change = Remedy::of(self.mechanism, circumstances).words(circumstances.language);
-        finding.advice = format!("{} {}", advice::explanation(self.mechanism, circumstances), finding.change);
     }
 
     /// How much it matters, for the order of findings.

@@ -3,33 +3,40 @@
 mod advice;
 mod blame;
 mod case;
+mod counsel;
+mod level;
+mod merging;
+mod remedy;
 mod sources;
 mod stage;
+mod waiting;
 
-use std::collections::BTreeSet;
-
-use leaktop_protocol::command::FixKind;
-use leaktop_protocol::event::Language;
 use leaktop_protocol::finding::Growth;
 use leaktop_protocol::site::{Line, Place, Site, SiteId};
 
-use self::advice::Circumstances;
 use self::blame::Blame;
 pub use self::case::{Case, Proof};
+pub use self::counsel::Inquiry;
+use self::merging::Found;
 pub use self::sources::Sources;
 pub use self::stage::{Fixing, Input, Stage};
+pub use self::waiting::Setting;
 use crate::budget::Budget;
 use crate::detectors::DetectorId;
-use crate::growth::Measurements;
+use crate::holder::{Holder, Kept, Search};
 use crate::leak::{Leak, Mechanism};
-use crate::safety::Question;
 use crate::snapshot::Snapshot;
-use crate::subject::{Holder, Kept, Subject};
+use crate::subject::Subject;
+
+/// The search for the line that stores a leak starts from at most so many of those that made it.
+const MOST_LINES: usize = 8;
 
 /// The open cases, the most important first.
 #[derive(Debug, Default)]
 pub struct Cases {
     pub all: Vec<Case>,
+    /// Those that the latest snapshot no longer showed.
+    pub vanished: Vec<Case>,
     last_id: u32,
     sources: Sources,
 }
@@ -42,15 +49,22 @@ impl Cases {
 
     pub fn open(&mut self, detector: DetectorId, mechanism: Mechanism) -> usize {
         self.last_id += 1;
-        let mut case = Case { detector, ..Case::default() };
-        case.finding.id = self.last_id;
-        case.set_mechanism(mechanism);
+        let mut case = Case::default();
+        (case.detector, case.finding.id, case.detected.mechanism) = (detector, self.last_id, mechanism);
+        case.find_mechanism();
         self.all.push(case);
         self.all.len() - 1
     }
 
+    pub fn open_on_heap(&mut self, since: u64) -> &mut Case {
+        let index = self.open(DetectorId::default(), Mechanism::Host);
+        self.all[index].finding.since_step = since;
+        &mut self.all[index]
+    }
+
+    /// Whether a case is in this stage. Intended growth does not count as growing.
     pub fn any_in(&self, stage: Stage) -> bool {
-        self.all.iter().any(|case| case.stage == stage)
+        self.all.iter().any(|case| if stage == Stage::Growing { case.is_growing() } else { case.stage == stage })
     }
 
     /// Matches the leaks of a snapshot to cases, opens cases for the rest, and withdraws those that it no longer shows.
@@ -61,39 +75,43 @@ impl Cases {
         snapshot: &Snapshot,
         sites: &[Site],
     ) -> Vec<(u32, Vec<Kept>)> {
-        let (mut seen, mut kept) = (BTreeSet::new(), Vec::new());
-        for (detector, leak, places) in self.join_by_line(found, &Blame::new(sites, snapshot)) {
-            let is_it =
-                |case: &Case| case.detector == detector && !seen.contains(&case.finding.id) && case.is(&leak, &places);
-            let index = self.all.iter().position(is_it).unwrap_or_else(|| self.open(detector, leak.mechanism));
-            let case = &mut self.all[index];
-            case.update(&leak, places, &mut self.sources);
-            seen.insert(case.finding.id);
-            kept.push((case.finding.id, leak.kept));
+        let blame = Blame::new(sites, snapshot);
+        let found = found.into_iter().map(|(detector, leak)| {
+            let places = blame.places(&leak.culprits, &mut self.sources);
+            Found { detector, leak, places }
+        });
+        let mut shown: Vec<Option<Found>> = self.all.iter().map(|_| None).collect();
+        for found in merging::join_by_line(found) {
+            let is_it = |(case, shown): (&Case, &Option<Found>)| {
+                (shown.is_none() || case.is_merged) && case.is(found.detector, &found.leak, &found.places)
+            };
+            match self.all.iter().zip(&shown).position(is_it).map(|index| &mut shown[index]) {
+                Some(Some(first)) => first.join(found),
+                Some(empty) => *empty = Some(found),
+                None => {
+                    self.open(found.detector, found.leak.mechanism);
+                    shown.push(Some(found));
+                }
+            }
         }
-        self.all
-            .retain(|case| seen.contains(&case.finding.id) || case.switched_at.is_some() || case.counters.is_empty());
+        let mut kept = Vec::new();
+        self.vanished.clear();
+        for (mut case, found) in std::mem::take(&mut self.all).into_iter().zip(shown) {
+            if let Some(Found { detector, leak, places }) = found {
+                case.detector = detector;
+                case.update(&leak, places, &mut self.sources);
+                kept.push((case.finding.id, leak.kept));
+            } else if case.switched_at.is_none() && !case.is_on_heap() {
+                self.vanished.push(case);
+                continue;
+            }
+            self.all.push(case);
+        }
         kept
     }
 
-    /// Finds each leak's lines. Leaks of one detector that blame the same line first become one.
-    fn join_by_line(&mut self, found: Vec<(DetectorId, Leak)>, blame: &Blame) -> Vec<(DetectorId, Leak, Vec<Place>)> {
-        let mut leaks: Vec<(DetectorId, Leak, Vec<Place>)> = Vec::new();
-        for (detector, leak) in found {
-            let places = blame.places(&leak.culprits, &mut self.sources);
-            match leaks.iter_mut().find(|(other, _, at)| *other == detector && at.first() == places.first()) {
-                Some((_, earlier, at)) => {
-                    earlier.counters.extend(leak.counters);
-                    at.extend(places.into_iter().filter(|place| !at.contains(place)).collect::<Vec<_>>());
-                }
-                None => leaks.push((detector, leak, places)),
-            }
-        }
-        leaks
-    }
-
     /// Settles the cases that await a snapshot, by one search for all their holders.
-    /// Gives their detectors.
+    /// Gives the detectors of those that it has confirmed.
     pub fn confirm(
         &mut self,
         step: u64,
@@ -102,12 +120,18 @@ impl Cases {
         subject: &dyn Subject,
     ) -> Vec<DetectorId> {
         let cases: Vec<_> = self.all.iter_mut().filter(|case| case.stage.awaits_snapshot()).collect();
-        let kept_by =
-            |case: &&mut Case| kept.iter().find(|(id, _)| *id == case.finding.id).map_or(&[][..], |(_, kept)| kept);
-        let wanted: Vec<_> =
-            cases.iter().map(|case| if case.searched.is_some() { &[] } else { kept_by(case) }).collect();
-        let objects = subject.objects().filter(|_| wanted.iter().any(|kept| !kept.is_empty()));
-        let holders = objects.map(|objects| objects.holders(&wanted, budget.time_for_search(subject.now())));
+        let search = |case: &&mut Case| {
+            let own = kept.iter().find(|(id, _)| *id == case.finding.id && case.searched.is_none());
+            Search {
+                kept: own.map_or(&[][..], |(_, kept)| kept),
+                lines: case.made.iter().filter_map(Place::user_line).take(MOST_LINES).collect(),
+                is_pile: !matches!(case.mechanism, Mechanism::Chain | Mechanism::GrowingTensor),
+                are_casts: case.detected.are_casts,
+            }
+        };
+        let searches: Vec<_> = cases.iter().map(search).collect();
+        let objects = subject.objects().filter(|_| searches.iter().any(|search| !search.kept.is_empty()));
+        let holders = objects.map(|objects| objects.holders(&searches, budget.time_for_search(subject.now())));
         let mut holders = holders.into_iter().flatten();
         let confirmed = cases.into_iter().filter_map(|case| {
             let found = holders.next().unwrap_or(Holder::Unknown);
@@ -115,52 +139,47 @@ impl Cases {
             case.confirm(step, holder, &mut self.sources);
             case.is_confirmed().then_some(case.detector)
         });
-        confirmed.collect()
+        let confirmed = confirmed.collect();
+        self.merge();
+        confirmed
     }
 
-    /// Takes the line that a detector has found by a look of its own.
-    pub fn set_line(&mut self, detector: DetectorId, line: Line) {
-        let place = Place { file: Some(line.file), line: Some(line.line), ..Place::default() };
-        for case in self.all.iter_mut().filter(|case| case.detector == detector) {
-            case.set_places(vec![place.clone()], &mut self.sources);
+    /// Settles the cases that a census has opened.
+    pub fn confirm_on_heap(&mut self, step: u64) {
+        for case in self.all.iter_mut().filter(|case| case.is_on_heap()) {
+            if let Some(holder) = case.searched.take() {
+                case.confirm(step, holder, &mut self.sources);
+            }
         }
+        self.merge();
     }
 
-    /// Brings the advice and the fixes up to date: of every case, or only of those that wait for a proof.
-    pub fn advise(&mut self, inquiry: &Inquiry, are_all_due: bool, subject: &mut dyn Subject) {
-        let Inquiry { sites, measured, budget, language } = *inquiry;
-        let step = measured.step;
-        for case in &mut self.all {
-            let wants_proof = case.finding.kind.is_graph()
-                && match case.proof {
-                    Proof::Untried => are_all_due || !case.candidates.is_empty(),
-                    Proof::Failed { retry_at, .. } => step >= retry_at && (are_all_due || case.is_confirmed()),
-                    Proof::Holds => false,
-                };
-            if !(are_all_due || wants_proof || case.finding.advice.is_empty()) {
-                continue;
+    /// Confirms the waiting cases whose reason to wait has lapsed. Gives whether there were any.
+    pub fn reconsider(&mut self, step: u64) -> bool {
+        let waiting = |cases: &[Case]| cases.iter().filter(|case| case.stage == Stage::Waiting).count();
+        let before = waiting(&self.all);
+        self.all.iter_mut().for_each(|case| case.reconsider(step));
+        let has_confirmed = waiting(&self.all) < before;
+        if has_confirmed {
+            self.merge();
+        }
+        has_confirmed
+    }
+
+    fn merge(&mut self) {
+        merging::join_by_holder(&mut self.all, &mut self.sources);
+    }
+
+    /// Gives the leaks of the heap that have no line the one that a look has found.
+    pub fn set_heap_line(&mut self, line: Line) {
+        let place = Place { file: Some(line.file), line: Some(line.line), ..Place::default() };
+        // The look finds the line of whatever grows most, which may be another case's.
+        if self.all.iter().all(|case| !case.is_on_heap() || !case.finding.sites.contains(&place)) {
+            let lacks_line = |case: &&mut Case| case.has_had_look && case.finding.sites.is_empty();
+            if let Some(case) = self.all.iter_mut().find(lacks_line) {
+                case.made = vec![place];
+                case.list_lines(&mut self.sources);
             }
-            let on_accelerator = measured.memory.accelerator_grows(step, measured.span());
-            let mut circumstances = Circumstances {
-                language,
-                on_accelerator,
-                lacks_lines: language == Language::Rust,
-                ..Circumstances::default()
-            };
-            case.candidates.clear();
-            if case.finding.kind.is_graph() {
-                let question = Question::new(&case.finding.sites, sites, Some(case.mechanism), measured);
-                circumstances.feeds_loss = question.delay(FixKind::NoGrad, subject).is_err();
-                circumstances.feeds_later_loss = question.delay(FixKind::Detach, subject).is_err();
-                case.candidates.extend((!circumstances.feeds_later_loss).then_some(FixKind::Detach));
-                // Gradients are made inside backward, where grad mode is not ours to switch.
-                let can_switch = case.mechanism != Mechanism::GradientCycle;
-                case.candidates.extend((!circumstances.feeds_loss && can_switch).then_some(FixKind::NoGrad));
-                if wants_proof && !case.candidates.is_empty() && budget.allows_work(subject.now()) {
-                    case.proof = case.proof_from(question.prove(subject), step);
-                }
-            }
-            case.advise(circumstances);
         }
     }
 
@@ -176,7 +195,7 @@ impl Cases {
 
     /// What the confirmed leaks add per step now.
     pub fn growth(&self) -> Growth {
-        let growing = self.all.iter().filter(|case| case.stage == Stage::Growing).map(|case| case.present_growth);
+        let growing = self.all.iter().filter(|case| case.is_growing()).map(|case| case.present_growth);
         growing.fold(Growth::default(), |sum, more| Growth {
             bytes: sum.bytes + more.bytes,
             tensors: sum.tensors + more.tensors,
@@ -184,16 +203,12 @@ impl Cases {
         })
     }
 
+    /// The bytes per step that the user has marked as intended.
+    pub fn ignored_bytes(&self) -> f64 {
+        self.all.iter().filter(|case| case.is_ignored).map(|case| case.present_growth.bytes).sum()
+    }
+
     pub fn sort(&mut self) {
         self.all.sort_by(|a, b| b.weight().total_cmp(&a.weight()));
     }
-}
-
-/// What advice is made from.
-#[derive(Clone, Copy)]
-pub struct Inquiry<'a> {
-    pub sites: &'a [Site],
-    pub measured: &'a Measurements,
-    pub budget: &'a Budget,
-    pub language: Language,
 }

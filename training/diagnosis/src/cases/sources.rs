@@ -28,16 +28,11 @@ impl Sources {
         Some(Excerpt { file: line.file.clone(), line: line.line, text })
     }
 
-    /// The line at or shortly after `line` that puts something into `variable`.
-    pub fn store_into(&mut self, variable: &str, line: &Line) -> Option<Excerpt> {
-        let is_name = |c: char| c.is_alphanumeric() || c == '_';
-        let stores = |text: &str| {
-            let target = [".append(", ".extend(", ".add(", ".put(", ".insert(", "="].map(|sign| text.find(sign));
-            let target = target.into_iter().flatten().min().map_or("", |end| &text[..end]);
-            target.split(|c| !is_name(c)).any(|word| word == variable)
-        };
-        let below = self.from(line).take(NEARBY_LINES).position(stores)?;
-        self.excerpt(&Line { file: line.file.clone(), line: line.line + below as u32 })
+    /// The first line of `file` whose text passes `test`.
+    pub fn find(&mut self, file: &str, test: impl Fn(&str) -> bool) -> Option<Line> {
+        let first = Line { file: file.to_owned(), line: 1 };
+        let index = self.from(&first).position(test)?;
+        Some(Line { line: index as u32 + 1, ..first })
     }
 
     /// Whether the line hands its value to the caller, and so keeps nothing itself.

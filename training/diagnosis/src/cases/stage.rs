@@ -3,7 +3,7 @@
 //! ```text
 //!  Suspected ──lasts──▶ Due ──collector runs──▶ Collected ──a review later──▶ Growing ◀──▶ Stopped
 //!      ▲                                            │
-//!      └─────────────── Filling ◀──its container has a limit
+//!      └─────────────── Filling ◀──it has a limit───┴──it has a purpose──▶ Waiting ──lapses──▶ Growing
 //! ```
 //!
 //! On a large heap a collection is a long pause, so `Due` first leads to `Searching`. What a variable holds is no
@@ -28,6 +28,8 @@ pub enum Stage {
     Collected,
     /// It is kept in a container that should be full by this step.
     Filling { until: u64 },
+    /// It is gathered for a purpose, and should be given back.
+    Waiting,
     /// Confirmed.
     Growing,
     /// Confirmed, and a fix has stopped it.
@@ -55,6 +57,7 @@ pub enum Input {
     FoundNoVariable,
     GarbageCollected,
     FoundBounded { until: u64 },
+    FoundPurpose,
     Confirmed,
 }
 
@@ -67,7 +70,8 @@ impl Stage {
             (Self::Due, Input::SearchPlanned) => Self::Searching,
             (Self::Searching, Input::FoundNoVariable) => Self::Due,
             (Self::Searching | Self::Collected, Input::FoundBounded { until }) => Self::Filling { until },
-            (Self::Searching | Self::Collected, Input::Confirmed) => Self::Growing,
+            (Self::Searching | Self::Collected, Input::FoundPurpose) => Self::Waiting,
+            (Self::Searching | Self::Collected | Self::Waiting, Input::Confirmed) => Self::Growing,
             (stage, _) => stage,
         })
     }
@@ -79,6 +83,7 @@ impl Stage {
             (Self::Growing | Self::Stopped, Answer::No, Fixing::Settled) => Self::Stopped,
             (_, Answer::No, Fixing::Untouched | Fixing::Settled) => return None,
             (Self::Growing | Self::Stopped, ..) => Self::Growing,
+            (Self::Waiting, ..) => self,
             (Self::Filling { until }, ..) if step < until => self,
             (Self::Searching | Self::Collected, Answer::Yes(_), _) => self,
             (_, Answer::Yes(_), _) => Self::Due,
@@ -93,9 +98,9 @@ impl Stage {
 
     pub fn status(self) -> Status {
         match self {
-            Self::Suspected | Self::Due | Self::Searching | Self::Collected | Self::Filling { .. } => Status::Suspected,
             Self::Growing => Status::Growing,
             Self::Stopped => Status::Stopped,
+            _ => Status::Suspected,
         }
     }
 }

@@ -1,17 +1,14 @@
 //! What every detector does.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use leaktop_protocol::event::Sample;
-use leaktop_protocol::finding::{Finding, Growth};
-use leaktop_protocol::site::{Line, Site};
+use leaktop_protocol::finding::Growth;
+use leaktop_protocol::site::Site;
 
 use crate::floor::Trend;
 use crate::growth::{Counter, Measurements, growth_of};
 use crate::leak::Leak;
 use crate::snapshot::Snapshot;
-use crate::subject::Subject;
 
 /// Growth that is going on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -68,54 +65,14 @@ pub struct Scene<'a> {
     pub explained: &'a BTreeSet<Counter>,
 }
 
-/// What a detector's own look at the program, beyond a snapshot, has come to in one step.
-#[derive(Default)]
-pub struct Progress {
-    /// The line of its leak.
-    pub line: Option<Line>,
-    /// How much the look has slowed the step.
-    pub delay: Duration,
-}
-
-/// Finds the leaks of one kind of memory. One that reads snapshots needs only `explain` and `judge`.
+/// Finds the leaks of one kind of object.
 pub trait Detector: Send {
     /// The leaks that a snapshot shows.
-    fn explain(&self, _: &Scene) -> Vec<Leak> {
-        Vec::new()
-    }
+    fn explain(&self, scene: &Scene) -> Vec<Leak>;
 
     /// Says whether a leak that it has reported, with these counters, is one now.
     fn judge(&self, counters: &BTreeSet<Counter>, measured: &Measurements) -> Answer;
 
-    /// Takes in a step. `program_heap` is as in [`crate::StepExtras`].
-    fn observe(&mut self, _: &Sample, _program_heap: Option<u64>) {}
-
-    /// Is called at each review, with every finding so far. Gives the leak that it can see without a snapshot.
-    fn review(&mut self, _: &Measurements, _: &[&Finding]) -> Option<Leak> {
-        None
-    }
-
-    /// The collector has run to clear a leak of this detector's, and has freed this much heap.
-    fn discount_garbage(&mut self, _step: u64, _freed: u64) {}
-
-    /// A leak of its own has been confirmed.
-    fn begin_look(&mut self, _: &Measurements) {}
-
-    /// Is called at each step, for work that is spread over several.
-    fn continue_look(&mut self, _: &Measurements, _: &dyn Subject) -> Progress {
-        Progress::default()
-    }
-
-    /// Whether its own look distorts the readings of the heap.
-    fn disturbs_heap(&self) -> bool {
-        false
-    }
-
     /// A fix has been switched, so the past no longer tells.
     fn restart(&mut self) {}
-
-    /// The heap that it takes.
-    fn heap_bytes(&self) -> usize {
-        0
-    }
 }

@@ -13,8 +13,8 @@ use rustc_hash::FxHashSet;
 use super::cycles;
 use super::detector::{Answer, Detector, Scene};
 use crate::growth::{Counter, Measurements, Quantity, Trends};
-use crate::leak::{Leak, Mechanism, group, kept_tensor, spread};
-use crate::policy::objects::{MOST_CANDIDATES, REPEATS};
+use crate::leak::{Leak, Mechanism, group, is_cast, kept_tensor, spread};
+use crate::policy::objects::{KEPT_SAMPLE, LOOP_SAMPLE, MOST_CANDIDATES, REPEATS};
 use crate::snapshot::Snapshot;
 
 pub struct Graphs;
@@ -130,7 +130,7 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
     } else {
         let heads: FxHashSet<_> = first.roots.iter().collect();
         kept.retain(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| heads.contains(&node)));
-        match cycles::common_loop(snapshot, &spread(&kept)) {
+        match cycles::common_loop(snapshot, &spread(&kept, LOOP_SAMPLE)) {
             Some((mechanism, path)) => (mechanism, vec![path]),
             None => (Mechanism::KeptGraphs, vec![kept_graphs(snapshot, first, kept.first().copied())]),
         }
@@ -145,7 +145,11 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
         culprits: std::iter::once(first.site).chain(others).collect(),
         counters: explained(snapshot, culprits, trends),
         evidence,
-        kept: spread(&kept).into_iter().map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor])).collect(),
+        are_casts: !first.is_link && kept.iter().all(|&tensor| is_cast(&snapshot.tensors[tensor])),
+        kept: spread(&kept, KEPT_SAMPLE)
+            .into_iter()
+            .map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor]))
+            .collect(),
     }
 }
 

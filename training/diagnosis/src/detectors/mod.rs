@@ -1,10 +1,8 @@
-//! One detector for each kind of memory. To add one, write its file and list it in [`all`].
+//! One detector for each kind of object in a snapshot. To add one, write its file and list it in [`all`].
 
 mod cycles;
 mod detector;
 mod graphs;
-mod heap_look;
-mod host;
 mod tensors;
 
 use std::collections::BTreeSet;
@@ -12,7 +10,7 @@ use std::collections::BTreeSet;
 use leaktop_protocol::site::Site;
 
 use self::detector::Scene;
-pub use self::detector::{Answer, Detector};
+pub use self::detector::{Answer, Detector, Pace};
 pub use self::tensors::pins;
 use crate::growth::Measurements;
 use crate::leak::Leak;
@@ -23,7 +21,7 @@ pub type DetectorId = usize;
 
 /// In the order in which they get to explain growth.
 pub fn all() -> Vec<Box<dyn Detector>> {
-    vec![Box::new(graphs::Graphs), Box::new(tensors::Tensors), Box::new(host::Host::default())]
+    vec![Box::new(graphs::Graphs), Box::new(tensors::Tensors)]
 }
 
 /// The leaks that a snapshot shows. Every growing counter ends up in at most one.

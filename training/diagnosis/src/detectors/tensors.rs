@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::detector::{Answer, Detector, Scene};
 use crate::growth::{Counter, Measurements, Quantity, Trends, growth_of};
-use crate::leak::{Leak, Mechanism, group, kept_tensor, spread};
-use crate::policy::objects::{PIN_BYTES, PIN_RATIO};
+use crate::holder::Kept;
+use crate::leak::{Leak, Mechanism, group, is_cast, kept_tensor, spread};
+use crate::policy::objects::{FEW_STORAGES, KEPT_SAMPLE, PIN_BYTES, PIN_RATIO};
 use crate::snapshot::{Snapshot, Tensor};
-use crate::subject::Kept;
 
 pub struct Tensors;
 
@@ -145,7 +145,8 @@ fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
             .copied()
             .collect(),
         evidence: evidence.collect(),
-        kept: spread(tensors).iter().map(|tensor| kept_tensor(snapshot, tensor)).collect(),
+        are_casts: tensors.iter().all(|tensor| is_cast(tensor)),
+        kept: spread(tensors, KEPT_SAMPLE).iter().map(|tensor| kept_tensor(snapshot, tensor)).collect(),
     }
 }
 
@@ -158,19 +159,25 @@ fn storage_leak(snapshot: &Snapshot, site: SiteId) -> Leak {
     let tensor = tensor.max_by_key(|tensor| tensor.element_bytes);
     let size = text::bytes(largest.map_or(0, |storage| snapshot.storages[storage].bytes));
     let used: FxHashSet<_> = snapshot.tensors.iter().filter_map(|tensor| tensor.storage).collect();
+    let alias = |&storage: &usize| {
+        let storage = &snapshot.storages[storage];
+        Kept { tensor: None, storage: Some(storage.address), born: storage.born }
+    };
     let (mechanism, evidence, kept) = match tensor.filter(|_| most(&storages, |storage| used.contains(storage))) {
         Some(tensor) => (
             Mechanism::GrowingTensor,
             format!("{} had reached {size}", tensor.describe()),
             vec![kept_tensor(snapshot, tensor)],
         ),
-        None => {
-            let kept = spread(&storages)
-                .iter()
-                .map(|&storage| Kept { tensor: None, storage: Some(snapshot.storages[storage].address) })
-                .collect();
-            (Mechanism::KeptTensors, format!("storages of up to {size}, kept through an alias of their tensor"), kept)
+        None if storages.len() <= FEW_STORAGES => {
+            (Mechanism::GrowingTensor, format!("a storage had reached {size}"), largest.iter().map(alias).collect())
         }
+        None => (
+            Mechanism::KeptTensors,
+            format!("storages of up to {size}, kept through an alias of their tensor"),
+            spread(&storages, KEPT_SAMPLE).iter().map(alias).collect(),
+        ),
     };
-    Leak { mechanism, culprits: vec![site], counters: [(Quantity::Bytes, site)].into(), evidence: vec![evidence], kept }
+    let counters = [(Quantity::Bytes, site)].into();
+    Leak { mechanism, culprits: vec![site], counters, evidence: vec![evidence], kept, are_casts: false }
 }

@@ -1,8 +1,10 @@
 //! Says *that* something grows, from the samples alone.
 
+mod heap;
 mod heap_readings;
 mod memory;
 mod sites;
+mod training;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,10 +12,12 @@ use std::time::Duration;
 use leaktop_protocol::event::{Counts, Sample};
 use leaktop_protocol::site::SiteId;
 
-pub use self::heap_readings::HeapReadings;
+use self::heap::Heap;
+pub use self::heap::HeapGrowth;
 use self::memory::Memory;
 use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Quantity, Trends, growth_of};
+use self::training::Training;
 use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS};
 use crate::policy::time::RECENT_STEPS;
 
@@ -36,9 +40,14 @@ pub struct Measurements {
     passes_per_step: u64,
     /// Whether backward has ever run.
     pub has_trained: bool,
+    pub training: Training,
     pub sites: SiteFloors,
     pub totals: CountFloors,
     pub memory: Memory,
+    pub heap: Heap,
+    /// What is left of the host, and of the fullest accelerator.
+    pub host_room: Option<u64>,
+    pub device_room: Option<u64>,
     /// The counters that were growing at the last review.
     pub trends: Trends,
     recent_ms: VecDeque<f64>,
@@ -53,15 +62,20 @@ impl Measurements {
         self.step = sample.step;
         self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
         self.has_trained |= sample.backward_nodes > 0;
+        self.training.observe(sample, extras.held_over);
         self.sites.observe(sample.step, &sample.sites);
         self.totals.observe(sample.step, totals_of(sample));
         self.memory.observe(sample, extras.program_heap);
+        self.heap.observe(sample, extras.program_heap);
+        self.host_room = sample.host_free;
+        self.device_room = sample.devices.iter().filter_map(|device| device.room).min();
         self.recent_ms.truncate(RECENT_STEPS - 1);
         self.recent_ms.push_front(sample.ms);
     }
 
     pub fn find_trends(&mut self) {
         self.trends = self.sites.trends(self.step, self.span());
+        self.heap.find_growth(self.step, self.span());
     }
 
     pub fn passes_per_step(&self) -> u64 {
@@ -83,9 +97,10 @@ impl Measurements {
         self.sites.restart(sites);
         self.totals = CountFloors::default();
         self.memory.restart();
+        self.heap.restart();
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.sites.heap_bytes() + self.memory.heap_bytes()
+        self.sites.heap_bytes() + self.memory.heap_bytes() + self.heap.heap_bytes()
     }
 }

@@ -2,10 +2,19 @@
 
 use std::time::Duration;
 
-use super::detector::Progress;
+use leaktop_protocol::site::Line;
+
 use crate::growth::Measurements;
 use crate::policy::time::{HEAP_LOOK_DELAY, HEAP_LOOK_STEPS, PAUSE, STEP_NOISE};
 use crate::subject::{HeapLook, Objects};
+
+/// What the look has come to in one step.
+#[derive(Default)]
+pub struct Progress {
+    pub line: Option<Line>,
+    /// How much it has slowed the step.
+    pub delay: Duration,
+}
 
 #[derive(Debug)]
 pub struct Look {

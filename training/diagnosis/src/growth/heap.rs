@@ -1,0 +1,116 @@
+//! Follows the heap apart from the tensors' storages, and says how much of it grows steadily.
+
+use leaktop_protocol::event::Sample;
+
+use super::heap_readings::HeapReadings;
+use crate::floor::{Floor, Trend};
+use crate::policy::heap::{KEPT_PACE, OBJECT_BYTES, PACE_WINDOW, PERSISTENCE};
+
+/// Growth of the heap, without its one-off jumps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HeapGrowth {
+    pub trend: Trend,
+    /// What has been added at an even pace.
+    pub gain: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Reading {
+    step: u64,
+    bytes: i64,
+}
+
+#[derive(Debug, Default)]
+struct Floors {
+    whole: Floor,
+    beyond_storages: Floor,
+    beyond_objects: Floor,
+}
+
+#[derive(Debug, Default)]
+pub struct Heap {
+    floors: Floors,
+    readings: HeapReadings,
+    latest: Reading,
+    /// What grows beyond storages, whether or not tensors and nodes account for it.
+    pub rate: f64,
+    /// What they cannot account for.
+    pub unexplained: Option<HeapGrowth>,
+    /// The latest such growth, and the reading up to which it is known to have gone on.
+    known: Option<(HeapGrowth, Reading)>,
+}
+
+impl Heap {
+    pub fn observe(&mut self, sample: &Sample, program_heap: Option<u64>) {
+        let Some(whole) = program_heap.map(|heap| heap as i64) else { return };
+        let on_host = sample.devices.iter().find(|device| device.name == "cpu");
+        let storages = on_host.map_or(0, |host| host.tensor_bytes.saturating_sub(host.shared.unwrap_or(0))) as i64;
+        let whole = whole - self.readings.excess(sample.step, whole - storages, self.rate);
+        let (step, bytes) = (sample.step, whole - storages);
+        self.latest = Reading { step, bytes };
+        self.floors.whole.observe(step, whole);
+        self.floors.beyond_storages.observe(step, bytes);
+        self.floors.beyond_objects.observe(step, bytes - (sample.nodes + sample.tensors) as i64 * OBJECT_BYTES);
+    }
+
+    /// The monitor's own work has used the heap since the last reading.
+    pub fn disturb(&mut self) {
+        self.readings.was_disturbed = true;
+    }
+
+    /// The latest reading, without storages.
+    pub fn level(&self) -> u64 {
+        self.latest.bytes.max(0) as u64
+    }
+
+    pub fn find_growth(&mut self, now: u64, span: u64) {
+        let growth = |floor: &Floor| {
+            let (trend, steady) = (floor.trend(now, span)?, floor.steady(now, span)?);
+            Some(HeapGrowth { trend: Trend { rate: steady.rate, ..trend }, gain: steady.gain })
+        };
+        // Each estimate alone can be fooled: by objects that pile up, by objects that go, by storages off the heap.
+        let lesser = |a: HeapGrowth, b: HeapGrowth| {
+            let least = if a.trend.rate <= b.trend.rate { a } else { b };
+            HeapGrowth { trend: Trend { since: a.trend.since.max(b.trend.since), ..least.trend }, ..least }
+        };
+        let Floors { whole, beyond_storages, beyond_objects } = &self.floors;
+        let all = growth(whole).zip(growth(beyond_storages)).map(|(a, b)| lesser(a, b));
+        let unexplained = all.zip(growth(beyond_objects)).map(|(a, b)| lesser(a, b));
+        self.unexplained = unexplained.filter(|growth| growth.trend.persistence >= PERSISTENCE);
+        self.known = match self.unexplained {
+            Some(growth) => Some((growth, self.latest)),
+            None => self.known.and_then(|known| self.still_growing(known, span)),
+        };
+        self.rate = all.or(self.going_on()).map_or(0.0, |growth| growth.trend.rate);
+    }
+
+    /// The unexplained growth, also through a stretch that is too uneven to start a case.
+    pub fn going_on(&self) -> Option<HeapGrowth> {
+        self.known.map(|(growth, _)| growth)
+    }
+
+    /// Readings are few and noisy, so growth that looks irregular for a while is judged by its gain over a longer one.
+    fn still_growing(&self, (growth, last): (HeapGrowth, Reading), span: u64) -> Option<(HeapGrowth, Reading)> {
+        let (steps, gain) = (self.latest.step - last.step, (self.latest.bytes - last.bytes) as f64);
+        let patience = span.max(last.step.saturating_sub(growth.trend.since) / PACE_WINDOW);
+        if steps < patience.max(2 * growth.trend.period) {
+            return (-gain < growth.gain / 2.0).then_some((growth, last));
+        }
+        (gain / steps as f64 >= growth.trend.rate * KEPT_PACE).then_some((growth, self.latest))
+    }
+
+    /// Starts the floors anew, so that what a fix gave back is not taken for a sawtooth.
+    pub fn restart(&mut self) {
+        self.floors = Floors::default();
+    }
+
+    /// What grew has turned out to be garbage.
+    pub fn forget(&mut self) {
+        (self.floors, self.rate, self.unexplained, self.known) = Default::default();
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let Floors { whole, beyond_storages, beyond_objects } = &self.floors;
+        whole.heap_bytes() + beyond_storages.heap_bytes() + beyond_objects.heap_bytes()
+    }
+}

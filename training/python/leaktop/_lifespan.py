@@ -1,0 +1,103 @@
+"""Reads from the source for how long a holder keeps what it is given."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from leaktop import _uses
+from leaktop._keeper import Lifespan
+from leaktop._paths import Spelling
+from leaktop._roots import Call, Root
+from leaktop._source import File, Function, Loop, Source, last_name, lines_of
+from leaktop._uses import Use
+
+# A function with such a name is called once a round, by the user's loop or by a framework's.
+_ROUNDS = re.compile(r"epoch|episode|rollout", re.IGNORECASE)
+_RESETS = ("reset", "clear")
+
+
+def of(root: Root, spelling: Spelling, uses: list[Use], source: Source) -> Lifespan:
+    if _is_emptied(root, spelling, uses, source):
+        return "Round"
+    if root.call is None:
+        return "Program"
+    # None of the user's variables leads to it, so it lasts only as long as the library's call.
+    return _of_local(root.name, root.call, source) if root.is_users else "Call"
+
+
+def _is_emptied(root: Root, spelling: Spelling, uses: list[Use], source: Source) -> bool:
+    names = set(re.findall(r"\w+", spelling.path))
+    for use in uses:
+        if _uses.empties(use, spelling) and _is_same_variable(use, root, spelling, source):
+            if is_regular(use.file, use.node, source, names):
+                return True
+    if spelling.owners and not spelling.is_users:
+        # A library's source is not read, so its object's method is taken at its word.
+        owner = re.findall(r"\w+", spelling.path.partition(f".{spelling.name}")[0])[-1:]
+        calls = (found for found in source.calls(*_RESETS) if _receiver(found[1]) in owner)
+        return any(is_regular(file, call, source, names) for file, call in calls)
+    return False
+
+
+def _is_same_variable(use: Use, root: Root, spelling: Spelling, source: Source) -> bool:
+    """An assignment to a plain name empties the holder only in its own function, and around the running loop."""
+    if not isinstance(use.node, ast.Name) or use.method is not None:
+        return True
+    function = use.file.function_of(use.node)
+    if spelling.owners or use.node.id != root.name:
+        return False
+    if root.call is None and function is not None:
+        return any(isinstance(node, ast.Global) and root.name in node.names for node in ast.walk(function))
+    if root.call is not None and getattr(function, "name", None) != root.call.code.co_name:
+        return False
+    loops = [lines_of(each) for each in use.file.within_function(use.node) if isinstance(each, Loop)]
+    return any(file == use.file.name and line in loop for file, line in source.running for loop in loops)
+
+
+def is_regular(file: File, node: ast.AST, source: Source, names: set[str], follows_calls: bool = True) -> bool:
+    """Whether `node` runs again and again whatever the options are. `names` are objects whose methods may run it."""
+    around = list(file.within_function(node))
+    if not all(_is_periodic(each.test) for each in around if isinstance(each, ast.If)):
+        return False
+    name = getattr(file.function_of(node), "name", "")
+    if any(isinstance(each, Loop | ast.If) for each in around) or _ROUNDS.search(name):
+        return True
+    calls = source.calls(name) if follows_calls and name and not name.startswith("__") else iter(())
+    own = (found for found in calls if _receiver(found[1]) in (None, "self", *names))
+    return any(is_regular(caller, call, source, names, follows_calls=False) for caller, call in own)
+
+
+def _is_periodic(test: ast.expr) -> bool:
+    """`step % 100 == 0`, with no option beside it that could turn it off."""
+    return not isinstance(test, ast.BoolOp) and any(isinstance(node, ast.Mod) for node in ast.walk(test))
+
+
+def _receiver(call: ast.Call) -> str | None:
+    return (last_name(call.func.value) or "") if isinstance(call.func, ast.Attribute) else None
+
+
+def _of_local(name: str, call: Call, source: Source) -> Lifespan:
+    code = call.code
+    file = source.file(code.co_filename)
+    node = file and file.at(call.line)
+    function = file.function_of(node) if file and node else None
+    is_given = name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] or name in code.co_freevars
+    if file is None or function is None or is_given:
+        return "Program"
+    body = [each for each in ast.walk(function) if file.function_of(each) is function]
+    is_called_often = any(map(source.is_in_loop, call.callers)) or bool(_ROUNDS.search(code.co_name))
+    first = min(_values_of(name, body, file), key=lambda value: value.lineno, default=None)
+    if is_called_often and first is not None and _uses.is_fresh(first):
+        return "Round"
+    # A function with no result that is called once, such as `main`, is the program.
+    return "Call" if is_called_often or _has_result(function, body) else "Program"
+
+
+def _values_of(name: str, body: list[ast.AST], file: File) -> Iterator[ast.expr]:
+    targets = (node for node in body if isinstance(node, ast.Name) and node.id == name)
+    return filter(None, (Use(file, node, None).assigned for node in targets))
+
+
+def _has_result(function: Function, body: list[ast.AST]) -> bool:
+    results = (node.value for node in body if isinstance(node, ast.Return))
+    return getattr(function, "name", "") != "main" and any(not isinstance(it, ast.Constant | None) for it in results)
