@@ -7,24 +7,29 @@
 
 mod budget;
 mod cases;
+pub mod census;
 mod conclusions;
 mod detectors;
 mod diagnoser;
 mod fixes;
 mod floor;
+mod forecast;
 mod growth;
 mod ignores;
 pub mod job;
 mod leak;
 mod notes;
+mod outside;
 mod policy;
 pub mod post_mortem;
 mod review;
 mod safety;
 pub mod snapshot;
 mod subject;
+mod urgent;
 
 pub use self::conclusions::{Conclusions, first_id};
 pub use self::diagnoser::{Change, Diagnoser};
 pub use self::growth::StepExtras;
 pub use self::subject::{Enforced, FixId, HeapLook, Holder, Kept, Leaf, Objects, Optimizers, Order, Subject};
+pub use self::urgent::Climb;

@@ -4,7 +4,6 @@
 #include <ATen/record_function.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 
-#include <algorithm>
 #include <atomic>
 #include <exception>
 #include <string_view>
@@ -21,6 +20,8 @@ struct ThreadState {
   // The custom Function that was called with grad mode on, and whose forward is running.
   const at::RecordFunction* function;
   Treatment treatment;
+  // The leaf whose accumulator is running, and keeps it alive.
+  const c10::TensorImpl* leaf;
 };
 inline thread_local ThreadState this_thread{};
 
@@ -44,10 +45,25 @@ inline void begin_node() {
   const NodePtr node = torch::autograd::get_current_node();
   Leaf leaf;
   if (guarded([&] { return find_leaf(node.get(), &leaf); })) {
+    this_thread.leaf = static_cast<const c10::TensorImpl*>(leaf.tensor.object);
     hooks->begin_accumulator(&leaf);
   } else {
     hooks->begin_node(make_ref<WeakNode>(node));
   }
+}
+
+inline void end_node() {
+  const c10::TensorImpl* leaf = std::exchange(this_thread.leaf, nullptr);
+  const auto* meta = leaf ? static_cast<const torch::autograd::AutogradMeta*>(leaf->autograd_meta()) : nullptr;
+  hooks->end_node(meta ? meta->grad_.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl() : nullptr);
+}
+
+// The parts of a composite operator can be saved for backward, and those that a subclass such as DTensor runs for it
+// make its inner tensors. Of any other part, nothing outlives the operator.
+inline bool may_outlive_operator() {
+  using c10::impl::tls_is_dispatch_key_excluded;
+  return !tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality) ||
+         tls_is_dispatch_key_excluded(c10::DispatchKey::PythonTLSSnapshot);
 }
 
 // The engine's ranges and custom Functions share the operators' scope. Taken for operators, they would hide what runs inside them.
@@ -92,11 +108,26 @@ inline void on_end(const at::RecordFunction& call, at::ObserverContext*) {
   } else if (thread.function == &call) {
     thread.function = nullptr;
   } else if (!thread.outermost) {
-    if (is_backward_node(call.name())) hooks->end_node();
-  } else if (watched && !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality)) {
-    // The parts of a composite operator can be saved for backward. Below autograd, nothing outlives its operator.
+    if (is_backward_node(call.name())) end_node();
+  } else if (watched && may_outlive_operator()) {
     report_outputs(call, false);
   }
+}
+
+inline void show(const char* name, const Shown* tensors, size_t count) noexcept {
+  if (this_thread.outermost || !output_callback) return;
+  const auto depth = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+  if (hooks->begin(name, depth, false, this_thread.function) == Treatment::Ignore) return;
+  for (const auto& [impl, is_new] : c10::ArrayRef(tensors, count)) {
+    Sightings sightings({.found = !is_new});
+    guarded([&] {
+      using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+      sightings.add(at::Tensor(Pointer::reclaim_copy(static_cast<c10::TensorImpl*>(impl))));
+      return true;
+    });
+    hooks->outputs(sightings.all.data(), sightings.all.size(), true);
+  }
+  hooks->end(false);
 }
 
 // A callback of its own, since asking for inputs slows every operator. It runs after on_start.
@@ -140,15 +171,6 @@ inline void suspend_callbacks(bool suspended) noexcept {
       if (handle) suspended ? at::disableCallback(handle) : at::reenableCallback(handle);
     }
     return true;
-  });
-}
-
-// Whether a profiler, of this thread or of all, would see an operator that this thread runs now.
-inline bool is_profiled() noexcept {
-  return guarded([&] {
-    const auto active = at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
-    const auto is_other = [](const auto& callback) { return callback.start_ != on_start && callback.start_ != on_inputs; };
-    return active && std::ranges::any_of(active->callbacks_, is_other);
   });
 }
 

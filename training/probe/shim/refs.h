@@ -1,6 +1,9 @@
 // Weak references to tensors, storages and autograd nodes, in the form that the probe stores.
 #pragma once
 
+#include <ATen/MapAllocator.h>
+#include <ATen/core/CachingHostAllocator.h>
+#include <c10/core/CPUAllocator.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -81,10 +84,24 @@ inline torch::autograd::DifferentiableViewMeta* view_meta(const at::TensorBase& 
 
 inline Device device_of(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
 
-inline StorageSize size_of(c10::StorageImpl& storage) {
+inline Backing backing_of(c10::StorageImpl& storage, const c10::DataPtr& data) {
+  if (!data.device().is_cpu() || storage.allocator() == c10::GetDefaultCPUAllocator()) return Backing::Plain;
+  if (storage.allocator() && storage.allocator() == at::getHostAllocator(at::kCUDA)) return Backing::Pinned;
+  const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(data);
+  return mapping && (mapping->flags() & at::ALLOCATOR_MAPPED_SHAREDMEM) ? Backing::Shared : Backing::Plain;
+}
+
+// It reads the storage's own fields, and follows no pointer.
+inline StorageSize plain_size_of(c10::StorageImpl& storage) {
   const c10::DataPtr& data = storage._mutable_data_ptr_no_checks();
   // Meta, fake and wrapper tensors report sizes of memory that does not exist.
-  return {data.get() && !data.device().is_meta() ? storage.nbytes() : 0, device_of(data.device())};
+  return {data.get() && !data.device().is_meta() ? storage.nbytes() : 0, device_of(data.device()), Backing::Plain};
+}
+
+inline StorageSize size_of(c10::StorageImpl& storage) {
+  StorageSize size = plain_size_of(storage);
+  size.backing = backing_of(storage, storage._mutable_data_ptr_no_checks());
+  return size;
 }
 
 // Runs `body`, and gives false if it throws: no exception may reach Rust.

@@ -25,6 +25,14 @@ bool storage_size(const Ref* ref, StorageSize* size) noexcept {
   });
 }
 
+// Our weak reference keeps the fields readable. A resize on another thread gives the size before it or after.
+bool glance(const Ref* ref, StorageSize* size) noexcept {
+  return is_alive(Kind::Storage, ref) && guarded([&] {
+    *size = plain_size_of(*static_cast<c10::StorageImpl*>(ref->object));
+    return true;
+  });
+}
+
 bool grad_fn(const Ref* ref, Ref* node) noexcept {
   return guarded([&] {
     const at::Tensor tensor = lock_tensor(ref);
@@ -61,6 +69,7 @@ bool tensor_facts(const Ref* ref, TensorFacts* facts, void* sink, TakeText take_
     c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
     facts->owners = tensor.use_count() - 1;
     facts->storage = impl->unsafe_storage().unsafeGetStorageImpl();
+    if (facts->storage) facts->backing = size_of(*impl->unsafe_storage().unsafeGetStorageImpl()).backing;
     if (auto* meta = static_cast<AutogradMeta*>(impl->autograd_meta())) {
       facts->grad_fn = meta->grad_fn_ ? identity(meta->grad_fn_) : nullptr;
       facts->grad = meta->grad_.unsafeGetTensorImpl();
@@ -137,6 +146,22 @@ void device_name(Device device, void* sink, TakeText take) noexcept {
   });
 }
 
+void dtype_name(int8_t dtype, void* sink, TakeText take) noexcept {
+  guarded([&] {
+    give(c10::getDtypeNames(static_cast<c10::ScalarType>(dtype)).first, sink, take);
+    return true;
+  });
+}
+
+// Older releases of torch do not count these.
+uint64_t private_pools(const auto& stats) {
+  uint64_t bytes = 0;
+  if constexpr (requires { stats.reserved_bytes_by_private_pools; }) {
+    for (const auto& pool : stats.reserved_bytes_by_private_pools) bytes += pool.second[0].current;
+  }
+  return bytes;
+}
+
 bool allocator(Device device, AllocatorFacts* facts) noexcept {
   return guarded([&] {
     auto* allocator = c10::getDeviceAllocator(static_cast<c10::DeviceType>(device.kind));
@@ -144,8 +169,26 @@ bool allocator(Device device, AllocatorFacts* facts) noexcept {
     const auto stats = allocator->getDeviceStats(device.index);
     const auto now = [](const auto& stat) { return static_cast<uint64_t>(stat[0].current); };
     *facts = {now(stats.requested_bytes), now(stats.allocated_bytes), now(stats.reserved_bytes),
-              static_cast<uint64_t>(stats.num_ooms)};
+              static_cast<uint64_t>(stats.num_ooms), static_cast<uint64_t>(stats.requested_bytes[0].peak),
+              private_pools(stats)};
     return true;
+  });
+}
+
+// What torch 2.9 calls reserved, later releases call allocated.
+uint64_t held_bytes(const auto& stats) {
+  if constexpr (requires { stats.reserved_bytes; }) {
+    return stats.reserved_bytes.current;
+  } else {
+    return stats.allocated_bytes.current;
+  }
+}
+
+bool pinned_bytes(uint64_t* bytes) noexcept {
+  return guarded([&] {
+    auto* allocator = at::getHostAllocator(at::kCUDA);
+    if (allocator) *bytes = held_bytes(allocator->get_stats());
+    return allocator != nullptr;
   });
 }
 
@@ -154,10 +197,11 @@ constexpr Table kTable{
     .watch = watch,
     .watch_inputs = watch_inputs,
     .suspend_callbacks = suspend_callbacks,
-    .is_profiled = is_profiled,
     .set_recording = set_recording,
+    .show = show,
     .is_alive = is_alive,
     .copy = copy,
+    .glance = glance,
     .release = release,
     .next_nodes = next_nodes,
     .digest = digest,
@@ -169,7 +213,9 @@ constexpr Table kTable{
     .cut = cut,
     .empty_bin = empty_bin,
     .device_name = device_name,
+    .dtype_name = dtype_name,
     .allocator = allocator,
+    .pinned_bytes = pinned_bytes,
 };
 
 }  // namespace

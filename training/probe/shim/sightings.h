@@ -1,6 +1,8 @@
 // Lists the tensors, storages and nodes behind an operator's inputs or outputs.
 #pragma once
 
+#include <algorithm>
+
 #include "holdable.h"
 #include "refs.h"
 
@@ -11,6 +13,7 @@ class Sightings {
   struct Options {
     bool inner = false;           // The operator is part of another.
     bool in_place = false;        // Its tensors existed before it.
+    bool found = false;           // The same, although it has not written to them.
     bool grad_suspended = false;  // A fix has turned grad mode off for it.
     bool with_bases = false;      // List the base of every view, with or without a history.
   };
@@ -31,13 +34,12 @@ class Sightings {
     }
   }
 
- private:
   void add(const at::Tensor& tensor) {
     if (!tensor.defined() || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return;
     // A part that writes in place, as fill_ does within ones, has made nothing unless it has made a node.
     if (options_.inner && options_.in_place && !stored_grad_fn(tensor)) return;
     // A new result has two owners here: the caller and libtorch's record of the call.
-    const bool is_found = options_.in_place || tensor.use_count() > 2;
+    const bool is_found = options_.in_place || options_.found || tensor.use_count() > 2;
     const bool has_history = add_with_node(tensor, options_.inner, is_found);
     // A node shares the storage of the results that it saves, so there sharing is no sign of age.
     may_be_saved_ = may_be_saved_ || (has_history && !view_meta(tensor));
@@ -54,6 +56,7 @@ class Sightings {
     }
   }
 
+ private:
   // Gives whether the tensor has a node.
   bool add_with_node(const at::Tensor& tensor, bool inner, bool is_found) {
     if (!tensor.defined()) return false;
@@ -72,7 +75,7 @@ class Sightings {
   void add_storages(const at::Tensor& tensor, bool is_found) {
     if (!tensor.defined()) return;
     c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
-    if (is_plain(*impl)) return add_storage(impl->unsafe_storage(), is_found);
+    if (is_plain(*impl)) return add_storage(impl->unsafe_storage(), shape_of(*impl), is_found);
     if (auto* coo = dynamic_cast<at::SparseTensorImpl*>(impl)) {
       for (const auto& part : {coo->indices(), coo->values()}) add_storages(part, is_found);
     } else if (auto* csr = dynamic_cast<at::SparseCsrTensorImpl*>(impl)) {
@@ -80,11 +83,23 @@ class Sightings {
     } else if (const at::Tensor* wrapped = inner_tensor(impl)) {
       add_storages(*wrapped, is_found);
     } else {
-      add_storage(impl->unsafe_storage(), is_found);
+      add_storage(impl->unsafe_storage(), {{}, kUnknownRank, 0}, is_found);
     }
   }
 
-  void add_storage(const c10::Storage& storage, bool is_found) {
+  static Shape shape_of(const c10::TensorImpl& impl) {
+    Shape shape{{}, kUnknownRank, 0};
+    // A Python subclass would answer with code of its own.
+    if (impl.is_python_dispatch() || impl.has_symbolic_sizes_strides()) return shape;
+    const auto sizes = impl.sizes();
+    if (sizes.size() > std::size(shape.sizes) || impl.numel() > UINT32_MAX) return shape;
+    std::ranges::copy(sizes, shape.sizes);
+    shape.rank = sizes.size();
+    shape.dtype = static_cast<int8_t>(impl.dtype().toScalarType());
+    return shape;
+  }
+
+  void add_storage(const c10::Storage& storage, const Shape& shape, bool is_found) {
     if (!storage || !is_holdable(*storage.unsafeGetStorageImpl())) return;
     const StorageSize size = size_of(*storage.unsafeGetStorageImpl());
     // A weak reference made from a borrowed strong one: a real copy could wake the storage's Python object.
@@ -93,11 +108,12 @@ class Sightings {
     borrowed.release();
     Sighting& seen = push(ref, Kind::Storage, options_.inner, is_found || (!storage.unique() && !may_be_saved_));
     seen.size = size;
+    seen.shape = shape;
     seen.is_written = options_.in_place;
   }
 
   Sighting& push(Ref ref, Kind kind, bool inner, bool maybe_older) {
-    return all.emplace_back(Sighting{ref, {}, kind, inner, maybe_older, false, false});
+    return all.emplace_back(Sighting{ref, {}, {}, kind, inner, maybe_older, false, false});
   }
 
   Options options_;

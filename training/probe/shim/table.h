@@ -19,15 +19,28 @@ struct Device {
   int8_t index;
 };
 
+// What kind of host memory a storage has.
+enum class Backing : uint8_t { Plain, Pinned, Shared };
+
 struct StorageSize {
   uint64_t bytes;
   Device device;
+  Backing backing;
 };
+
+// A tensor's sizes, in little room. One that does not fit has `kUnknownRank`.
+struct Shape {
+  uint32_t sizes[5];
+  uint8_t rank;
+  int8_t dtype;
+};
+constexpr uint8_t kUnknownRank = 255;
 
 // An object that an operator touched. The receiver owns the reference.
 struct Sighting {
   Ref reference;
   StorageSize size;  // Of a storage.
+  Shape shape;       // Of the tensor on a storage.
   Kind kind;
   bool inner;         // The program never got this tensor: it lives inside an operator or behind a view.
   bool maybe_older;   // The operator may have found it rather than made it.
@@ -52,7 +65,7 @@ struct Hooks {
   void (*end)(bool failed);
   void (*begin_node)(Ref node);
   void (*begin_accumulator)(const Leaf* leaf);
-  void (*end_node)();
+  void (*end_node)(const void* gradient);  // The storage of an accumulator's gradient, or null.
 };
 
 // Gives a borrowed value to the probe. `sink` is the probe's own.
@@ -70,6 +83,7 @@ struct TensorFacts {
   const void* grad;
   const void* base;
   Device device;
+  Backing backing;
   bool is_parameter;
   bool was_in_graph;
 };
@@ -81,6 +95,13 @@ struct NodeFacts {
 
 struct AllocatorFacts {
   uint64_t requested, allocated, reserved, failures;
+  uint64_t peak;     // Of `requested`, since the program last reset it.
+  uint64_t private_pools;  // The part of `reserved` that only CUDA graphs and their like may use.
+};
+
+struct Shown {
+  void* tensor;
+  bool is_new;
 };
 
 // No function here throws. Those that return bool give false when the object is gone or libtorch refuses.
@@ -89,12 +110,14 @@ struct Table {
   void (*watch)(const Hooks* hooks);
   void (*watch_inputs)(bool on);
   void (*suspend_callbacks)(bool suspended);
-  bool (*is_profiled)();
   bool (*set_recording)(bool on);
+  // Reports tensors, which the caller keeps alive, as the results of an operator that no profiler or mode can see.
+  void (*show)(const char* name, const Shown* tensors, size_t count);
 
   // These never touch a strong reference, so they run no Python code.
   bool (*is_alive)(Kind kind, const Ref* ref);
   Ref (*copy)(Kind kind, const Ref* ref);
+  bool (*glance)(const Ref* storage, StorageSize* size);
 
   void (*release)(Kind kind, Ref* ref);
   void (*next_nodes)(const Ref* node, void* sink, TakeRef take);
@@ -111,7 +134,9 @@ struct Table {
   void (*empty_bin)(void* bin);
 
   void (*device_name)(Device device, void* sink, TakeText take);
+  void (*dtype_name)(int8_t dtype, void* sink, TakeText take);
   bool (*allocator)(Device device, AllocatorFacts* facts);
+  bool (*pinned_bytes)(uint64_t* bytes);
 };
 
 }  // namespace leaktop

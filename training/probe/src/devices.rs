@@ -1,46 +1,92 @@
 //! The memory of each device: the ledger's tensors, the allocator's blocks and the driver's totals.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use leaktop_protocol::event::DeviceSample;
-use leaktop_protocol::site::SiteId;
-use parking_lot::Mutex;
 
+use crate::ledger::Tally;
+use crate::runtime::Runtime;
 use crate::shim::{self, AllocatorFacts, Device};
+use crate::system::host;
 use crate::system::nvml::{Poller, Reading};
 
+/// What seldom changes, and is not free to ask, is asked this often.
+const REFRESH: Duration = Duration::from_millis(250);
+
+/// A figure, and when it was read.
+#[derive(Default)]
+struct Cached(Option<(Instant, Option<u64>)>);
+
+impl Cached {
+    fn get(&mut self, read: impl FnOnce() -> Option<u64>) -> Option<u64> {
+        self.0.take_if(|(at, _)| at.elapsed() >= REFRESH);
+        self.0.get_or_insert_with(|| (Instant::now(), read())).1
+    }
+}
+
 pub struct Devices {
+    runtime: Runtime,
     names: BTreeMap<Device, String>,
+    limits: BTreeMap<Device, Cached>,
+    pinned: Cached,
     nvml: Option<Poller>,
 }
 
+/// What more tensors could take: new blocks, and the cache outside private pools.
+fn room(facts: AllocatorFacts, free: Option<u64>, limit: Option<u64>) -> Option<u64> {
+    let allowed = limit.map(|limit| limit.saturating_sub(facts.reserved));
+    let cache = facts.reserved.saturating_sub(facts.allocated + facts.private_pools);
+    Some(free.into_iter().chain(allowed).min()? + cache)
+}
+
+/// The one way in which a tch program can set its memory fraction.
+fn configured_fraction() -> Option<f64> {
+    let settings =
+        ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"].iter().find_map(|name| std::env::var(name).ok())?;
+    settings.split(',').find_map(|setting| setting.trim().strip_prefix("per_process_memory_fraction:")?.parse().ok())
+}
+
 impl Devices {
-    pub fn new(use_nvml: bool) -> Self {
-        Self { names: BTreeMap::new(), nvml: use_nvml.then(Poller::default) }
+    pub fn new(runtime: Runtime, use_nvml: bool) -> Self {
+        let (names, limits, pinned) = Default::default();
+        Self { runtime, names, limits, pinned, nvml: use_nvml.then(Poller::default) }
     }
 
-    pub fn sample(&mut self, tensor_bytes: &BTreeMap<Device, u64>) -> Vec<DeviceSample> {
-        let accelerators = tensor_bytes.iter().filter(|(device, _)| device.kind != Device::CPU);
-        let mut samples: Vec<_> = accelerators.map(|(&device, &bytes)| self.accelerator(device, bytes)).collect();
-        let on_host = tensor_bytes.iter().filter(|(device, _)| device.kind == Device::CPU).map(|(_, bytes)| bytes);
-        if on_host.clone().next().is_some() || samples.is_empty() {
-            samples.push(DeviceSample {
-                name: "cpu".to_owned(),
-                tensor_bytes: on_host.sum(),
-                ..DeviceSample::default()
-            });
+    pub fn name(&mut self, device: Device) -> String {
+        self.names.entry(device).or_insert_with(|| shim::device_name(device)).clone()
+    }
+
+    /// Every device that has held a tensor, the host last. `peaks` are those of the step.
+    pub fn sample(&mut self, tally: &Tally, peaks: &[(Device, u64)]) -> Vec<(Device, DeviceSample)> {
+        let mut all: BTreeMap<_, _> = peaks.iter().map(|&(device, _)| (device, 0)).collect();
+        all.extend(&tally.device_bytes);
+        let on_host = all.remove(&Device::HOST);
+        let mut samples: Vec<_> =
+            all.into_iter().map(|(device, bytes)| (device, self.accelerator(device, bytes))).collect();
+        let uses_cuda = samples.iter().any(|(device, _)| device.kind == Device::CUDA);
+        let pinned = uses_cuda.then(|| self.pinned.get(shim::pinned_bytes)).flatten().filter(|&bytes| bytes > 0);
+        if on_host.is_some() || pinned.is_some() || samples.is_empty() {
+            let (tensor_bytes, shared) = (on_host.unwrap_or(0), Some(tally.shared_bytes).filter(|&bytes| bytes > 0));
+            let name = self.name(Device::HOST);
+            samples
+                .push((Device::HOST, DeviceSample { name, tensor_bytes, pinned, shared, ..DeviceSample::default() }));
+        }
+        for (device, sample) in &mut samples {
+            sample.peak = peaks.iter().find(|peak| peak.0 == *device).map(|peak| peak.1);
         }
         samples
     }
 
-    fn accelerator(&mut self, device: Device, tensor_bytes: u64) -> DeviceSample {
+    pub fn accelerator(&mut self, device: Device, tensor_bytes: u64) -> DeviceSample {
         // With caching off the allocator counts nothing, and cudaMallocAsync does not count requests.
         let facts = shim::allocator(device).filter(|facts| facts.reserved > 0 || tensor_bytes == 0);
         let nvml = self.nvml.as_mut().filter(|_| device.kind == Device::CUDA);
-        let Reading { used, total, process } = nvml.map(|nvml| nvml.latest(device.index)).unwrap_or_default();
+        let reading = nvml.map(|nvml| nvml.latest(device)).unwrap_or_default();
+        let Reading { used, free, total, process } = reading.at(facts.map_or(0, |facts| facts.reserved));
+        let limit = self.limit(device, used.zip(free).map(|(used, free)| used + free));
         DeviceSample {
-            name: self.names.entry(device).or_insert_with(|| shim::device_name(device)).clone(),
+            name: self.name(device),
             tensor_bytes,
             requested: facts.filter(|facts| facts.requested > 0 || facts.allocated == 0).map(|facts| facts.requested),
             allocated: facts.map(|facts| facts.allocated),
@@ -48,62 +94,35 @@ impl Devices {
             used,
             total,
             process,
+            room: facts.map_or(free, |facts| room(facts, free, limit)),
             ..DeviceSample::default()
         }
     }
-}
 
-/// The allocator at the moment when it gave up, before unwinding frees the step's tensors.
-#[derive(Clone, Copy)]
-pub struct Failure {
-    pub device: Device,
-    pub facts: AllocatorFacts,
-    pub site: Option<SiteId>,
-}
-
-#[derive(Default)]
-struct Failures {
-    counted: BTreeMap<Device, u64>,
-    latest: Option<Failure>,
-}
-
-/// Notices that a CUDA device has refused memory. The program may well catch that and go on.
-#[derive(Default)]
-pub struct OutOfMemory {
-    failures: Mutex<Failures>,
-    /// Whether the latest operator, on any thread, failed for want of device memory.
-    is_latest: AtomicBool,
-}
-
-impl OutOfMemory {
-    /// `failed_at` is the operator's site if it has thrown.
-    pub fn operator_ended(&self, failed_at: Option<SiteId>) {
-        let is_refused = failed_at.is_some() && self.check(failed_at);
-        if self.is_latest.load(Relaxed) != is_refused {
-            self.is_latest.store(is_refused, Relaxed);
-        }
+    fn limit(&mut self, device: Device, size: Option<u64>) -> Option<u64> {
+        let read = || match self.runtime.interpreter {
+            Some(_) => self.runtime.model()?.memory_limit(device.index),
+            None => Some((size? as f64 * configured_fraction()?) as u64),
+        };
+        (device.kind == Device::CUDA).then(|| self.limits.entry(device).or_default().get(read))?
     }
 
-    /// Call it when something has failed. Gives whether an allocator has refused a request since the last call.
-    pub fn check(&self, site: Option<SiteId>) -> bool {
-        let devices = (0..i8::MAX).map(|index| Device { kind: Device::CUDA, index });
-        let mut is_new = false;
-        for (device, facts) in devices.map_while(|device| Some((device, shim::allocator(device)?))) {
-            let mut failures = self.failures.lock();
-            if failures.counted.insert(device, facts.failures).unwrap_or_default() < facts.failures {
-                (failures.latest, is_new) = (Some(Failure { device, facts, site }), true);
-            }
-        }
-        is_new
+    /// How much more tensors could take there now.
+    pub fn room(&mut self, device: Device) -> Option<u64> {
+        if device == Device::HOST { host::host_free() } else { self.accelerator(device, 1).room }
     }
+}
 
-    /// Whether an operator was refused memory in this step, and none has run since.
-    pub fn ended_last_operator(&self) -> bool {
-        self.is_latest.load(Relaxed) && self.failures.lock().latest.is_some()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The latest failure since the last call.
-    pub fn take(&self) -> Option<Failure> {
-        self.failures.lock().latest.take()
+    #[test]
+    fn the_room_is_within_the_fraction_and_outside_private_pools() {
+        let facts = AllocatorFacts { allocated: 300, reserved: 500, ..AllocatorFacts::default() };
+        assert_eq!(room(facts, None, None), None);
+        assert_eq!(room(facts, Some(1000), None), Some(1200));
+        assert_eq!(room(facts, Some(1000), Some(600)), Some(300));
+        assert_eq!(room(AllocatorFacts { private_pools: 150, ..facts }, Some(1000), Some(8000)), Some(1050));
     }
 }

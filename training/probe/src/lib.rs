@@ -3,6 +3,7 @@
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 //! All of the project's `unsafe` is in its `shim` and `system` modules.
 
+mod census;
 mod config;
 mod devices;
 mod engine;
@@ -20,7 +21,7 @@ mod watch;
 pub use config::{Config, Summary};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;
-pub use runtime::{Interpreter, ModuleCalls, Runtime, StackKey, Stacks};
+pub use runtime::{Belongings, Interpreter, Model, ModuleCalls, ModuleId, Runtime, StackKey, Stacks};
 pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};

@@ -5,9 +5,14 @@ use std::sync::Arc;
 
 use leaktop_diagnosis::Objects;
 use leaktop_protocol::event::Language;
+use leaktop_protocol::peak::Role;
 
 use crate::shim;
+use crate::system::python;
 use crate::trace::Trace;
+
+/// Numbers the names of Python's modules. 0 is no module.
+pub type ModuleId = u32;
 
 /// A quick look at a thread's Python stack.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,6 +21,8 @@ pub struct StackKey {
     pub hash: u64,
     /// The address of the module, if this is the first look within an outermost module call.
     pub new_module_call: Option<usize>,
+    /// The innermost module that is being called.
+    pub module: ModuleId,
     /// The process is a data loader's worker, whose operators are not watched.
     pub in_data_worker: bool,
 }
@@ -36,6 +43,25 @@ pub trait ModuleCalls: Send + Sync {
     fn begin(&self, stack: u64, module: usize, grad_mode: bool);
 }
 
+/// What the program's modules and optimizers have.
+#[derive(Clone, Debug, Default)]
+pub struct Belongings {
+    /// The addresses of storages, each with its role and the module of its parameter.
+    pub storages: Vec<(usize, Role, ModuleId)>,
+    /// The bytes of state that the optimizers have yet to make, as far as their kinds tell.
+    pub state_to_come: u64,
+}
+
+/// Knows what the memory of a Python program is for.
+pub trait Model: Send + Sync {
+    /// The class of a module's outermost ancestor, and its dotted path from there.
+    fn name(&self, module: ModuleId) -> Option<(String, String)>;
+    /// Looks through the modules that have been called, and the optimizers.
+    fn belongings(&self) -> Option<Belongings>;
+    /// The most that the allocator may reserve of a CUDA device: its size, times the program's memory fraction.
+    fn memory_limit(&self, ordinal: i8) -> Option<u64>;
+}
+
 /// What only Python can do.
 #[derive(Clone)]
 pub struct Interpreter {
@@ -43,6 +69,8 @@ pub struct Interpreter {
     pub stacks: Arc<dyn Stacks>,
     /// Finds steps.
     pub module_calls: Arc<dyn ModuleCalls>,
+    /// Answers a census.
+    pub model: Arc<dyn Model>,
     /// Answers the diagnosis.
     pub objects: Arc<dyn Objects + Send + Sync>,
 }
@@ -67,6 +95,11 @@ impl Runtime {
     pub fn python(shim: &Path, interpreter: Interpreter, starts_late: bool) -> Result<Self, libloading::Error> {
         shim::load(shim)?;
         Ok(Self { interpreter: Some(interpreter), starts_late })
+    }
+
+    /// Any other thread must not wait for Python's lock, whose owner may be waiting for it.
+    pub(crate) fn model(&self) -> Option<&dyn Model> {
+        Some(&*self.interpreter.as_ref().filter(|_| python::runs_on_this_thread())?.model)
     }
 
     pub(crate) fn language(&self) -> Language {

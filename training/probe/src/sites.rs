@@ -20,6 +20,9 @@ const SYMBOL_PATIENCE: Duration = Duration::from_secs(30);
 const OVERFLOW: SiteId = MAX_SITES as SiteId - 1;
 /// About the heap that one site takes, here and in its copies.
 const SITE_BYTES: usize = 2048;
+/// Parts of the names of the operators that apply weights.
+const PRODUCTS: [&str; 11] =
+    ["linear", "conv", "mm", "matmul", "einsum", "attention", "embedding", "lstm", "gru", "rnn", "compiled"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Stack {
@@ -43,6 +46,10 @@ pub struct Flags {
     pub suppressed: AtomicBool,
     /// It may be leaking, so a guess must not stand in for its stack.
     pub suspect: AtomicBool,
+    /// A Python optimizer runs it.
+    pub in_optimizer: AtomicBool,
+    /// Its operator applies weights.
+    pub is_product: AtomicBool,
 }
 
 #[derive(Default)]
@@ -98,6 +105,9 @@ impl Sites {
             return id;
         }
         let (id, origin) = (table.origins.len() as SiteId, Arc::new(origin));
+        let in_optimizer = matches!(&origin.stack, Stack::Lines(trace) if trace.in_optimizer);
+        self.flags(id).in_optimizer.store(in_optimizer, Relaxed);
+        self.flags(id).is_product.store(PRODUCTS.iter().any(|name| origin.op.contains(name)), Relaxed);
         table.ids.insert(Arc::clone(&origin), id);
         table.origins.push(origin);
         self.count.store(table.origins.len(), Relaxed);
@@ -170,6 +180,11 @@ impl Sites {
             return Vec::new();
         }
         self.table.lock().described[known..].to_vec()
+    }
+
+    /// Whether every site so far has its lines.
+    pub fn are_described(&self) -> bool {
+        self.described.load(Relaxed) >= self.count()
     }
 
     pub fn count(&self) -> usize {

@@ -1,7 +1,6 @@
 //! The handle that a training loop holds. Nothing here panics or blocks for long, whatever goes wrong behind it.
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,24 +11,18 @@ use leaktop_protocol::event::{End, Ending, Event};
 use parking_lot::Mutex;
 
 use crate::config::{Config, Summary};
-use crate::engine::{Annotations, Engine, QUEUE_LENGTH};
-use crate::observer::mute::muted;
+use crate::engine::{Annotations, Engine, QUEUE_LENGTH, SharedEngine};
 use crate::observer::scope::Scope;
 use crate::observer::{Observer, callbacks};
 use crate::runtime::Runtime;
-use crate::shim;
+use crate::shim::{self, Shown};
 use crate::sites::Sites;
-use crate::system::{process, python};
+use crate::system::process;
 
 /// A program that still trains this long after the user's SIGINT has lost it.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(1);
 /// Further scalars are ignored, so that names made up per step cannot make the monitor a leak.
 const MOST_SCALARS: usize = 64;
-
-thread_local! {
-    /// A destructor that the engine runs may call back into the watch.
-    static IS_IN_ENGINE: Cell<bool> = const { Cell::new(false) };
-}
 
 /// The viewer's ends of the two channels.
 pub struct Link {
@@ -53,11 +46,10 @@ pub enum StartError {
 /// Watches libtorch until it is finished or dropped.
 pub struct Watch {
     observer: Arc<Observer>,
-    engine: Arc<Mutex<Option<Engine>>>,
+    engine: Arc<SharedEngine>,
     annotations: Mutex<Annotations>,
     summary: Mutex<Option<Summary>>,
     stop_requested: AtomicBool,
-    is_finishing: AtomicBool,
     has_failed: AtomicBool,
 }
 
@@ -75,48 +67,27 @@ impl Watch {
         let (event_sender, events) = flume::bounded(QUEUE_LENGTH);
         let (commands, command_receiver) = flume::unbounded();
         let engine = Engine::new(Arc::clone(&observer), config, event_sender, command_receiver);
-        let engine = Arc::new(Mutex::new(Some(engine)));
-        let crowded = Arc::downgrade(&engine);
-        observer.on_crowding.get_or_init(|| {
-            Box::new(move || {
-                let dead = crowded
-                    .upgrade()
-                    .and_then(|engine| engine.try_lock()?.as_mut().map(|engine| engine.process.absorb_early()));
-                drop(dead);
-            })
-        });
+        let engine = Arc::new(SharedEngine::new(engine));
+        let called = Arc::downgrade(&engine);
+        observer
+            .calls
+            .engine
+            .get_or_init(|| Box::new(move |call| called.upgrade().iter().for_each(|engine| engine.answer(call))));
         let watch = Self {
             observer,
             engine,
             annotations: Mutex::default(),
             summary: Mutex::default(),
             stop_requested: AtomicBool::new(false),
-            is_finishing: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
         };
         Ok((watch, Link { events, commands }))
     }
 
-    /// Runs `work` alone on the engine. Gives `None` in a forked child, on re-entry, or if it panics.
-    fn with_engine<T>(&self, work: impl FnOnce(&mut Option<Engine>) -> T) -> Option<T> {
-        if process::is_forked() || IS_IN_ENGINE.replace(true) {
-            return None;
-        }
-        let mut engine = loop {
-            match self.engine.try_lock() {
-                Some(engine) => break engine,
-                None => python::unlocked(|| drop(self.engine.lock())),
-            }
-        };
-        let result = catch_unwind(AssertUnwindSafe(|| muted(|| work(&mut engine))));
-        IS_IN_ENGINE.set(false);
-        result.map_err(|_| callbacks::give_up()).ok()
-    }
-
     /// Marks the end of a training step. It returns late while the viewer holds training.
     pub fn step(&self) {
         callbacks::end_unwatched();
-        self.with_engine(|engine| {
+        self.engine.with(|engine| {
             let Some(engine) = engine.as_mut().filter(|_| !self.has_failed.load(Relaxed)) else { return };
             if callbacks::has_failed() {
                 self.has_failed.store(true, Relaxed);
@@ -132,7 +103,7 @@ impl Watch {
                     warnings: std::mem::take(&mut annotations.warnings),
                 }
             };
-            engine.step(annotations, &|| self.is_finishing.load(Relaxed));
+            engine.step(annotations, &|| self.engine.is_wanted.load(Relaxed));
             self.stop_requested.store(engine.inbox.stop_requested, Relaxed);
         });
     }
@@ -175,8 +146,8 @@ impl Watch {
     /// Stops watching and closes the event stream. Later calls give the same summary.
     pub fn finish(&self, end: End) -> Summary {
         callbacks::end_unwatched();
-        self.is_finishing.store(true, Relaxed);
-        let finished = self.with_engine(|engine| {
+        self.engine.is_wanted.store(true, Relaxed);
+        let finished = self.engine.with(|engine| {
             if let Some(engine) = engine.take() {
                 let _uninstall = (!self.has_failed.load(Relaxed)).then(|| Uninstall(&self.observer));
                 *self.summary.lock() = Some(engine.finish(end.clone()));
@@ -216,14 +187,15 @@ impl Watch {
         callbacks::end_unwatched();
     }
 
-    /// Whether a profiler would see an operator that this thread runs now.
-    pub fn is_profiled(&self) -> bool {
-        shim::is_profiled()
-    }
-
     /// Runs operators of the monitor's own, which neither it nor any profiler sees.
     pub fn unrecorded<T>(&self, work: impl FnOnce() -> T) -> T {
         shim::unrecorded(work)
+    }
+
+    /// Counts tensors that no operator has returned, as the results of one called `name`. The caller holds them, and
+    /// gives the address of each and whether it is new.
+    pub fn show(&self, name: &'static CStr, tensors: impl Iterator<Item = (usize, bool)>) {
+        shim::show(name, &Vec::from_iter(tensors.map(|(tensor, is_new)| Shown { tensor, is_new })));
     }
 
     /// Backward has refused to run from or to the tensors at these addresses. A fix may be why.
@@ -234,12 +206,12 @@ impl Watch {
     /// Whether the user has interrupted training a while ago. It says so only once.
     pub fn take_lost_interrupt(&self) -> bool {
         let take = |engine: &mut Engine| engine.inbox.interrupted_at.take_if(|at| at.elapsed() >= INTERRUPT_PATIENCE);
-        self.stop_requested() && self.with_engine(|engine| engine.as_mut().and_then(take)).flatten().is_some()
+        self.stop_requested() && self.engine.with(|engine| engine.as_mut().and_then(take)).flatten().is_some()
     }
 
     /// Gives up every weak reference to the tensors at these addresses.
     pub fn forget_tensors(&self, addresses: &[usize]) {
-        self.with_engine(|engine| engine.as_mut().map(|engine| engine.process.forget_tensors(addresses)));
+        self.engine.with(|engine| engine.as_mut().map(|engine| engine.process.forget_tensors(addresses)));
     }
 }
 

@@ -7,7 +7,6 @@ import functools
 import signal
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from leaktop import _state
+from leaktop import _compiled, _patches, _state
 from leaktop._loss import LossReader
 from leaktop._optimizers import optimizers
 from leaktop._uncompiled import never_compile, uncompiled
@@ -41,7 +40,6 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_installed = ExitStack()
 # A step cannot end within backward, where the graph is in use, so these wait for its end.
 _stepped_in_backward: list[Optimizer] = []
 _record = uncompiled(optimizers.record)
@@ -50,42 +48,25 @@ _record = uncompiled(optimizers.record)
 def install() -> None:
     _thread.steps_seen = 0
     optimizers.restart()
-    _installed.callback(register_optimizer_step_pre_hook(_before_optimizer).remove)
-    _installed.callback(register_optimizer_step_post_hook(_after_optimizer).remove)
-    _wrap(torch.autograd, "_engine_run_backward", functools.partial(_run_backward, LossReader()))
-    _wrap(torch._C, "_swap_tensor_impl", _swap)
+    _patches.installed.callback(register_optimizer_step_pre_hook(_before_optimizer).remove)
+    _patches.installed.callback(register_optimizer_step_post_hook(_after_optimizer).remove)
+    _patches.wrap(torch.autograd, "_engine_run_backward", functools.partial(_run_backward, LossReader()))
+    _patches.wrap(torch._C, "_swap_tensor_impl", _swap)
     # Each optimizer calls this as it is made or unpickled.
-    _wrap(Optimizer, "_patch_step_function", _optimizer_made)
+    _patches.wrap(Optimizer, "_patch_step_function", _optimizer_made)
+    _compiled.install()
 
 
 def remove() -> None:
-    _installed.close()
+    _patches.installed.close()
     _stepped_in_backward.clear()
 
 
-def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-
-    def method(*args: Any) -> Any:
-        return wrapper(original, *args)
-
-    def unwrap() -> None:
-        # If the program has wrapped it since, ours stays beneath, and does nothing without a session.
-        if getattr(owner, name) is wrapped:
-            setattr(owner, name, original)
-
-    never_compile(method)
-    wrapped = method if isinstance(owner, type) else functools.partial(wrapper, original)
-    setattr(owner, name, wrapped)
-    _installed.callback(unwrap)
-
-
-def _show(tensor: torch.Tensor) -> None:
-    """Has the probe see a tensor that was made out of its sight, unless a profiler would see that too."""
-    if _state.session is not None and not _state.session.is_profiled():
-        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            # This operator returns the tensor itself.
-            torch.Tensor.to(tensor, tensor.dtype)
+def _show(*tensors: torch.Tensor) -> None:
+    """Has the probe see tensors that were made out of its sight."""
+    if _state.session is not None:
+        with torch._C.DisableTorchFunction():
+            _state.session.show([tensor._cdata for tensor in tensors])
 
 
 def _optimizer_made(patch: Callable[[Optimizer], None], optimizer: Optimizer) -> None:
@@ -108,8 +89,7 @@ def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[
         and _thread.steps_seen >= _WATCHED_STEPS
     )
     session = _state.session
-    # Under a profiler, state that the step adds could not be shown to the probe afterwards.
-    if is_steady and session is not None and not session.is_profiled() and session.begin_unwatched():
+    if is_steady and session is not None and session.begin_unwatched():
         _thread.unwatched_at = len(optimizer.state)
 
 
@@ -119,10 +99,8 @@ def _after_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[s
     _thread.steps_seen += 1
     unwatched_at = _end_unwatched()
     if unwatched_at is not None and unwatched_at != len(optimizer.state):
-        for state in optimizer.state.values():
-            for value in state.values():
-                if isinstance(value, torch.Tensor):
-                    _show(value)
+        values = (value for state in optimizer.state.values() for value in state.values())
+        _show(*(value for value in values if isinstance(value, torch.Tensor)))
     if torch._C._current_graph_task_id() == -1:
         _end_step(optimizer)
     else:
@@ -134,6 +112,7 @@ def _end_step(optimizer: Optimizer) -> None:
     if _state.session is None:
         return
     record = optimizers.record(optimizer)
+    _compiled.optimizer_stepped(record.serial)
     record.last_step, is_interrupt_lost = _state.session.optimizer_stepped(record.serial)
     # Python drops an interrupt that lands in a finalizer. A handler of the program's own has had its say.
     if is_interrupt_lost and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
@@ -193,8 +172,7 @@ def _swap(swap: Callable[..., None], first: torch.Tensor, second: torch.Tensor) 
     with torch._C.DisableTorchFunction():
         _state.session.forget_tensors([first._cdata, second._cdata])
     swap(first, second)
-    _show(first)
-    _show(second)
+    _show(first, second)
 
 
 for _hook in (_before_optimizer, _after_optimizer, _optimizer_made, _end_unwatched, _run_backward, _swap, _show):

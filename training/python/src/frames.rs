@@ -12,6 +12,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyWeakrefReference};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
+use crate::modules::Modules;
+
 /// Deeper calls are left out.
 const MOST_LINES: usize = 48;
 /// A program that keeps compiling new code must not fill the cache.
@@ -66,8 +68,8 @@ struct Stack<'py> {
     /// Those that are deeper than all of the user's.
     libraries: Lines,
     in_optimizer: bool,
-    /// The frame of the outermost module call.
-    module_call: Option<Bound<'py, PyAny>>,
+    /// The frames of module calls, innermost first.
+    module_calls: Vec<Bound<'py, PyAny>>,
     in_data_worker: bool,
 }
 
@@ -93,7 +95,7 @@ impl Stack<'_> {
 
     /// The address of the outermost module that is being called, unless this call has been seen before.
     fn take_new_module_call(&self) -> PyResult<Option<usize>> {
-        let Some(frame) = &self.module_call else { return Ok(None) };
+        let Some(frame) = self.module_calls.last() else { return Ok(None) };
         // A frame has no identity that outlives it, so it is marked. This one is torch's, and never reads its locals.
         let py = frame.py();
         let (variables, mark) = (frame.getattr(intern!(py, "f_locals"))?, intern!(py, "__leaktop_seen__"));
@@ -111,11 +113,17 @@ pub struct Frames {
     /// The folders of machinery.
     machinery: Vec<PathBuf>,
     codes: Mutex<FxHashMap<usize, Arc<Code>>>,
+    pub modules: Arc<Modules>,
 }
 
 impl Frames {
     pub fn new(py: Python<'_>, machinery: Vec<PathBuf>) -> PyResult<Self> {
-        Ok(Self { get_frame: py.import("sys")?.getattr("_getframe")?.unbind(), machinery, codes: Mutex::default() })
+        Ok(Self {
+            get_frame: py.import("sys")?.getattr("_getframe")?.unbind(),
+            machinery,
+            codes: Mutex::default(),
+            modules: Arc::new(Modules::new(py)?),
+        })
     }
 
     pub fn owner(&self, file: &str) -> Owner {
@@ -176,7 +184,10 @@ impl Frames {
             }
             match code.role {
                 Role::Plain => {}
-                Role::ModuleCall => (stack.module_call, is_called_back) = (Some(frame.clone()), true),
+                Role::ModuleCall => {
+                    stack.module_calls.push(frame.clone());
+                    is_called_back = true;
+                }
                 Role::Closure => is_called_back = true,
                 Role::OptimizerStep => stack.in_optimizer |= !is_called_back,
                 Role::DataWorker => stack.in_data_worker = true,
@@ -197,7 +208,8 @@ impl Stacks for Frames {
         let key = |py: Python<'_>| {
             let stack = self.stack(py).unwrap_or_default();
             let new_module_call = stack.take_new_module_call().unwrap_or_default();
-            StackKey { hash: stack.hash(), new_module_call, in_data_worker: stack.in_data_worker }
+            let module = self.modules.innermost(&stack.module_calls).unwrap_or_default();
+            StackKey { hash: stack.hash(), module, new_module_call, in_data_worker: stack.in_data_worker }
         };
         Python::try_attach(key).unwrap_or_default()
     }

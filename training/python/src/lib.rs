@@ -2,6 +2,7 @@
 
 mod aside;
 mod frames;
+mod modules;
 mod searches;
 mod session;
 mod step_finder;

@@ -51,7 +51,12 @@ impl Session {
         let frames = Arc::new(Frames::new(searches.py(), machinery)?);
         let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers));
         let objects = Arc::new(Searches::new(searches)?);
-        let python = Interpreter { stacks: Arc::clone(&frames) as _, module_calls: Arc::clone(&steps) as _, objects };
+        let python = Interpreter {
+            stacks: Arc::clone(&frames) as _,
+            module_calls: Arc::clone(&steps) as _,
+            model: Arc::clone(&frames.modules) as _,
+            objects,
+        };
         let runtime = Runtime::python(&shim, python, embedded).map_err(failure)?;
         let options = SessionOptions { program, embedded, guest: true };
         let session = Arc::new(internal::Session::start(runtime, options).map_err(failure)?);
@@ -78,6 +83,21 @@ impl Session {
         (step, self.session.watch().take_lost_interrupt())
     }
 
+    /// Takes in the replay of a CUDA graph, with the optimizer whose step it has captured.
+    fn graph_replayed(&self, py: Python<'_>, graph: usize, optimizer: Option<usize>) {
+        self.steps.graph_replayed(py, graph, optimizer);
+    }
+
+    /// Counts the tensors at these addresses, which were made out of the probe's sight.
+    fn show(&self, addresses: Vec<usize>) {
+        self.session.watch().show(c"unwatched", addresses.into_iter().map(|address| (address, false)));
+    }
+
+    /// The same for the results of compiled code, each with whether it is new.
+    fn show_compiled(&self, results: Vec<(usize, bool)>) {
+        self.session.watch().show(c"compiled", results.into_iter());
+    }
+
     fn scalar(&self, name: &str, value: f64) {
         self.session.watch().scalar(name, value);
     }
@@ -92,10 +112,6 @@ impl Session {
 
     fn end_unwatched(&self) {
         self.session.watch().end_unwatched();
-    }
-
-    fn is_profiled(&self) -> bool {
-        self.session.watch().is_profiled()
     }
 
     /// Calls `function`, whose operators neither the probe nor a profiler sees.

@@ -49,6 +49,14 @@ impl StepFinder {
         self.follow(self.with_steps(|steps| steps.optimizer_stepped(optimizer, key)));
     }
 
+    /// A replay runs no operator and no hook, so it stands for the pass and the optimizer step that were captured.
+    pub fn graph_replayed(&self, py: Python<'_>, graph: usize, optimizer: Option<usize>) {
+        if !self.try_skip() {
+            self.begin(self.frames.hash(py), graph, false);
+        }
+        optimizer.into_iter().for_each(|optimizer| self.optimizer_stepped(py, optimizer));
+    }
+
     fn follow(&self, mut answer: Option<Answer>) {
         if answer == Some(Answer::Depends) {
             let exists = Python::try_attach(|py| self.has_optimizer(py).ok()).flatten().unwrap_or(true);

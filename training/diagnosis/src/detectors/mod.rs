@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use leaktop_protocol::site::Site;
 
 use self::detector::Scene;
-pub use self::detector::{Answer, Detector};
+pub use self::detector::{Answer, Detector, Pace};
 pub use self::tensors::pins;
 use crate::growth::Measurements;
 use crate::leak::Leak;

@@ -5,5 +5,5 @@ mod plans;
 mod switching;
 
 pub use self::fix::Authority;
-pub use self::plans::Plans;
+pub use self::plans::{Plans, Request};
 pub use self::switching::{Context, Fixes};

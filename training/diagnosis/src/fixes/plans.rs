@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use leaktop_protocol::command::{FixKind, FixPlan};
-use leaktop_protocol::finding::{Forecast, Outcome};
+use leaktop_protocol::finding::Outcome;
 use leaktop_protocol::site::{Place, Site, list_places};
-use leaktop_protocol::text::counted;
 
 use super::fix::Authority;
 use super::switching::{Context, Fixes};
-use crate::cases::{Case, Cases, Proof, Stage};
-use crate::policy::fixes::EMERGENCY_STEPS;
+use crate::cases::{Case, Proof, Stage};
 use crate::safety::covered;
 
 /// A warning about an unknown site lists at most this many of the known ones.
@@ -28,8 +26,8 @@ pub struct Request {
     kind: FixKind,
     places: Vec<Place>,
     authority: Authority,
-    /// The forecast that leaves no time to wait for proof.
-    emergency: Option<Forecast>,
+    /// Why there is no time to wait for proof.
+    emergency: Option<String>,
 }
 
 impl Plans {
@@ -37,24 +35,27 @@ impl Plans {
         Self { plans, insist }
     }
 
-    /// The fixes that are due after `step`.
-    pub fn due(&mut self, step: u64, cases: &Cases, fixes: &Fixes, forecast: Option<&Forecast>) -> Vec<Request> {
-        let emergency = forecast.filter(|forecast| forecast.steps <= EMERGENCY_STEPS);
+    /// The named fixes that are due after `step`.
+    pub fn due(&mut self, step: u64) -> Vec<Request> {
         let authority = if self.insist { Authority::Insisted } else { Authority::Unproven };
-        let mut due = Vec::new();
-        self.plans.retain(|plan| match plan {
-            FixPlan::Auto(only) => {
-                let mut growing = cases.all.iter().filter(|case| case.stage == Stage::Growing);
-                due.extend(growing.find_map(|case| automatic(case, *only, fixes, emergency)));
-                true
-            }
-            FixPlan::At { step: from, .. } if step < *from => true,
+        let due = self.plans.extract_if(.., |plan| matches!(plan, FixPlan::At { step: from, .. } if step >= *from));
+        let request = |plan| match plan {
             FixPlan::At { fix, place, .. } => {
-                due.push(Request { kind: *fix, places: vec![place.clone()], authority, emergency: None });
-                false
+                Some(Request { kind: fix, places: vec![place], authority, emergency: None })
             }
+            FixPlan::Auto(_) => None,
+        };
+        due.filter_map(request).collect()
+    }
+
+    /// What `auto` would do now. `emergency` says how soon a memory is full, if that leaves no time for proof.
+    pub fn automatic(&self, cases: &[&Case], fixes: &Fixes, emergency: Option<&str>) -> Vec<Request> {
+        let growing = || cases.iter().filter(|case| case.stage == Stage::Growing);
+        let requests = self.plans.iter().filter_map(|plan| match plan {
+            FixPlan::Auto(only) => growing().find_map(|case| automatic(case, *only, fixes, emergency)),
+            FixPlan::At { .. } => None,
         });
-        due
+        requests.collect()
     }
 
     /// Warns of the fixes whose site never ran, or whose step never came.
@@ -70,20 +71,24 @@ impl Plans {
 }
 
 impl Request {
+    /// A key's, which can do without proof in an emergency.
+    pub fn by_key(kind: FixKind, places: &[Place], emergency: String) -> Self {
+        Self { kind, places: places.to_vec(), authority: Authority::Unproven, emergency: Some(emergency) }
+    }
+
     pub fn carry_out(self, fixes: &mut Fixes, context: &mut Context) {
         let Self { kind, places, authority, emergency } = self;
         fixes.switch_on(kind, &places, authority, context);
         fixes.warnings.extend(nowhere(kind, &places, "has not run so far", context.sites));
         let is_on = fixes.trials().last().is_some_and(|trial| trial.is_on());
-        fixes.warnings.extend(emergency.filter(|_| is_on).map(|Forecast { memory, steps, .. }| {
-            let (at, left) = (list_places(&places), counted(steps as u64, "step"));
-            format!("{kind} at {at} is on without proof that it is safe, because {memory} would be full in {left}.")
+        fixes.warnings.extend(emergency.filter(|_| is_on).map(|emergency| {
+            format!("{kind} at {} is on without proof that it is safe, because {emergency}.", list_places(&places))
         }));
     }
 }
 
 /// The next fix that `auto` tries on a case. With `only`, that kind is tried whether or not it can work.
-fn automatic(case: &Case, only: Option<FixKind>, fixes: &Fixes, emergency: Option<&Forecast>) -> Option<Request> {
+fn automatic(case: &Case, only: Option<FixKind>, fixes: &Fixes, emergency: Option<&str>) -> Option<Request> {
     let finding = &case.finding;
     let lacks_proof = !case.candidates.is_empty() && case.proof != Proof::Holds;
     let tried = || fixes.records().iter().filter(|fix| !fix.lacked_proof).map(|fix| &fix.trial);
@@ -101,14 +106,18 @@ fn automatic(case: &Case, only: Option<FixKind>, fixes: &Fixes, emergency: Optio
         Some(_) => &[],
         None => &case.candidates,
     };
-    let kind =
-        *candidates.iter().find(|&&kind| !own().any(|trial| trial.fix == kind && trial.sites == finding.sites))?;
+    let is_spent = |kind| {
+        tried().any(|trial| {
+            trial.fix == kind && trial.sites == finding.sites && (trial.is_on() || trial.finding == Some(finding.id))
+        })
+    };
+    let kind = *candidates.iter().find(|&&kind| !is_spent(kind))?;
     let authority = if lacks_proof { Authority::Unproven } else { Authority::Auto };
     Some(Request {
         kind,
         places: finding.sites.clone(),
         authority,
-        emergency: emergency.filter(|_| lacks_proof).cloned(),
+        emergency: emergency.filter(|_| lacks_proof).map(str::to_owned),
     })
 }
 

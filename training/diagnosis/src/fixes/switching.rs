@@ -111,6 +111,14 @@ impl Fixes {
         }
     }
 
+    /// Takes note that a pile within a step has not grown under its fix. There may be no further steps to show that.
+    pub fn has_held(&mut self, finding: u32) {
+        let is_open = |fix: &&mut Fix| fix.trial.is_on() && fix.acted && fix.trial.outcome == Outcome::TooEarly;
+        for fix in self.all.iter_mut().filter(is_open).filter(|fix| fix.trial.finding == Some(finding)) {
+            fix.trial.outcome = Outcome::Stopped;
+        }
+    }
+
     /// Takes note that a fix has cut a tensor, or run an operator without grad.
     pub fn acted(&mut self, id: FixId) {
         self.all.iter_mut().filter(|fix| fix.id == id).for_each(|fix| fix.acted = true);

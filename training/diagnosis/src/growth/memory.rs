@@ -90,15 +90,21 @@ impl Memory {
         let accelerators = sample.devices.iter().filter(|device| device.name != "cpu");
         let on_accelerators: f64 = accelerators.clone().map(tensor_rate).sum();
         let host_rate = rate(&self.rss).max(rate(&self.heap)).max(leaked - on_accelerators);
-        let headroom = |device: &DeviceSample| {
-            Some(device.total?.saturating_sub(device.used?) + device.reserved?.saturating_sub(device.allocated?))
+        // A step also needs room for what it frees again.
+        let passing = |device: &DeviceSample| {
+            device.peak.unwrap_or(0).saturating_sub(device.requested.unwrap_or(device.tensor_bytes))
         };
+        let headroom = |device: &DeviceSample| Some(device.room?.saturating_sub(passing(device)));
         let devices = accelerators.map(|device| (device.name.as_str(), headroom(device), tensor_rate(device)));
         let steps_left =
             |(name, free, rate): (_, Option<u64>, f64)| (rate >= 1.0).then_some((name, free? as f64 / rate));
         let candidates = devices.chain([("host", sample.host_free, host_rate)]).filter_map(steps_left);
         let (memory, steps) = candidates.min_by(|a, b| a.1.total_cmp(&b.1))?;
         Some(Forecast { memory: memory.to_owned(), steps: steps.round(), seconds: steps * self.seconds_per_step? })
+    }
+
+    pub fn seconds_per_step(&self) -> f64 {
+        self.seconds_per_step.unwrap_or_default()
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -20,11 +20,13 @@ struct InForce {
     /// Tensors that `detach` has yet to look at.
     pending: Vec<WeakTensor>,
     has_acted: bool,
+    /// It was switched on a pile within a step, and so acts there too.
+    between_passes: bool,
 }
 
 impl InForce {
     /// Gives whether it has found anything to do since the last call.
-    fn act(&mut self, observer: &Observer, ledger: &Ledger) -> bool {
+    fn act(&mut self, observer: &Observer, ledger: &Ledger, within_step: bool) -> bool {
         observer.sites.await_lines();
         let new = observer.sites.described_from(self.sites_checked);
         self.sites_checked += new.len();
@@ -33,14 +35,17 @@ impl InForce {
         );
         let suppressed = |site: &&SiteId| observer.sites.flags(**site).suppressed.swap(false, Relaxed);
         let has_acted = match self.order.kind {
-            FixKind::Detach => self.cut(observer, ledger),
+            FixKind::Detach => self.cut(observer, ledger, within_step),
             FixKind::NoGrad => self.sites.iter().filter(suppressed).count() > 0,
         };
         self.has_acted |= has_acted;
         has_acted
     }
 
-    fn must_spare(&self, site: SiteId, born: u64, ledger: &Ledger) -> bool {
+    fn must_spare(&self, site: SiteId, born: u64, ledger: &Ledger, within_step: bool) -> bool {
+        if within_step && ledger.tally.last_backward(site).is_some() {
+            return true;
+        }
         // Where graphs wait across steps, one may be made after the backward of its own step.
         let earliest = born + u64::from(self.order.delay > 0);
         let awaits_backward =
@@ -49,7 +54,7 @@ impl InForce {
     }
 
     /// Cuts the pending tensors that it covers. If other threads are too busy, they wait for the next step.
-    fn cut(&mut self, observer: &Observer, ledger: &Ledger) -> bool {
+    fn cut(&mut self, observer: &Observer, ledger: &Ledger, within_step: bool) -> bool {
         let (mut bin, mut cut, mut spared) = (Bin::default(), Vec::new(), Vec::new());
         self.pending.retain(WeakTensor::is_alive);
         self.pending.sort_unstable_by_key(WeakTensor::id);
@@ -57,7 +62,9 @@ impl InForce {
         if let Some(held) = observer.gate.hold(DRAIN_PATIENCE) {
             for tensor in &self.pending {
                 match ledger.history_of(tensor, &held).filter(|(site, _)| self.sites.binary_search(site).is_ok()) {
-                    Some((site, born)) if self.must_spare(site, born, ledger) => spared.push(tensor.clone()),
+                    Some((site, born)) if self.must_spare(site, born, ledger, within_step) => {
+                        spared.push(tensor.clone())
+                    }
                     Some(_) if tensor.cut(&held, &mut bin) => cut.push(tensor.clone()),
                     _ => {}
                 }
@@ -82,10 +89,10 @@ pub struct Enforcer {
 
 impl Enforcer {
     /// Gives whether the fix has cut anything at once.
-    pub fn enforce(&mut self, order: Order, observer: &Observer, ledger: &Ledger) -> bool {
+    pub fn enforce(&mut self, order: Order, between_passes: bool, observer: &Observer, ledger: &Ledger) -> bool {
         let pending = if order.kind == FixKind::Detach { ledger.tensors().cloned().collect() } else { Vec::new() };
-        let mut fix = InForce { order, sites: Vec::new(), sites_checked: 0, pending, has_acted: false };
-        let has_acted = fix.order.kind == FixKind::Detach && fix.act(observer, ledger);
+        let mut fix = InForce { order, sites: Vec::new(), sites_checked: 0, pending, has_acted: false, between_passes };
+        let has_acted = fix.order.kind == FixKind::Detach && fix.act(observer, ledger, between_passes);
         self.fixes.push(fix);
         self.publish(observer);
         has_acted
@@ -102,6 +109,7 @@ impl Enforcer {
         let no_grad = self.fixes.iter().map(|fix| &fix.order).filter(|order| order.kind == FixKind::NoGrad);
         observer.sites.set_no_grad(no_grad.map(|order| (order.id, order.places.clone())).collect());
         observer.taint.switch(!self.fixes.is_empty() || !observer.taint.is_empty());
+        observer.meter.looks_at_usual_piles.store(self.acts_between_passes(), Relaxed);
         observer.watch_inputs_if_needed();
     }
 
@@ -122,7 +130,29 @@ impl Enforcer {
                 self.publish(observer);
             }
         }
-        self.fixes.iter_mut().filter_map(|fix| fix.act(observer, ledger).then_some(fix.order.id)).collect()
+        self.fixes.iter_mut().filter_map(|fix| fix.act(observer, ledger, false).then_some(fix.order.id)).collect()
+    }
+
+    /// The step will not reach its end, at which the fixes would act.
+    pub fn extend_to_passes(&mut self, observer: &Observer) {
+        self.fixes.iter_mut().for_each(|fix| fix.between_passes = true);
+        self.publish(observer);
+    }
+
+    pub fn acts_between_passes(&self) -> bool {
+        self.fixes.iter().any(|fix| fix.between_passes && fix.order.kind == FixKind::Detach)
+    }
+
+    /// Gives the fixes that have acted since they were last asked.
+    pub fn act_between_passes(&mut self, observer: &Observer, ledger: &Ledger) -> Vec<FixId> {
+        let fixes = self.fixes.iter_mut().filter(|fix| fix.between_passes && fix.order.kind == FixKind::Detach);
+        fixes.filter_map(|fix| fix.act(observer, ledger, true).then_some(fix.order.id)).collect()
+    }
+
+    /// The `no_grad` fixes that have run an operator without grad since they were last asked.
+    pub fn suppressions(&mut self, observer: &Observer, ledger: &Ledger) -> Vec<FixId> {
+        let fixes = self.fixes.iter_mut().filter(|fix| fix.order.kind == FixKind::NoGrad);
+        fixes.filter_map(|fix| fix.act(observer, ledger, true).then_some(fix.order.id)).collect()
     }
 
     /// The fixes in force that have ever removed a history.

@@ -35,6 +35,15 @@ impl Gauges {
         self.step_began = Instant::now();
     }
 
+    /// Takes a pause within the step out of its time.
+    pub fn leave_out(&mut self, pause: Duration) {
+        self.step_began += pause;
+    }
+
+    pub fn step_seconds(&self) -> f64 {
+        self.step_began.elapsed().as_millis() as f64 / 1e3
+    }
+
     /// The sample of a step that ended at `ended`, without its counts, and the heap if it was read just now.
     pub fn read(&mut self, step: u64, ended: Instant, live_objects: u64) -> (Sample, Option<u64>) {
         let seconds = ended.saturating_duration_since(self.step_began).as_secs_f64();

@@ -31,6 +31,8 @@ pub enum Task {
 
 pub struct Inbox {
     commands: Receiver<Command>,
+    /// One that has to wait for the step's end, and keeps those behind it waiting.
+    put_off: Option<Command>,
     is_paused: bool,
     /// The latest fix command that was taken.
     pub answered: Option<CommandId>,
@@ -41,21 +43,36 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(commands: Receiver<Command>) -> Self {
-        Self { commands, is_paused: false, answered: None, stop_requested: false, interrupted_at: None }
+        Self { commands, put_off: None, is_paused: false, answered: None, stop_requested: false, interrupted_at: None }
+    }
+
+    pub fn has_commands(&self) -> bool {
+        self.put_off.is_none() && !self.commands.is_empty()
     }
 
     /// Gives `None` when training is to go on. A pause is cut short if `is_wanted` says that somebody waits.
-    pub fn next(&mut self, outbox: &mut Outbox, is_wanted: &dyn Fn() -> bool) -> Option<Task> {
+    /// A fix that is not `is_timely` is put off, and training goes on to the step's end.
+    pub fn next(
+        &mut self,
+        outbox: &mut Outbox,
+        is_wanted: &dyn Fn() -> bool,
+        is_timely: &dyn Fn(&[Place]) -> bool,
+    ) -> Option<Task> {
         loop {
-            let command = match self.is_paused {
-                false => self.commands.try_recv().ok()?,
-                true => match python::unlocked(|| self.commands.recv_timeout(PAUSE_TICK)) {
+            let command = match (self.put_off.take(), self.is_paused) {
+                (Some(command), _) => command,
+                (None, false) => self.commands.try_recv().ok()?,
+                (None, true) => match python::unlocked(|| self.commands.recv_timeout(PAUSE_TICK)) {
                     Ok(command) => command,
                     Err(RecvTimeoutError::Timeout) => return (!is_wanted()).then_some(Task::Idle),
                     Err(RecvTimeoutError::Disconnected) => Command::Resume,
                 },
             };
             let paused = match command {
+                Command::Fix { ref sites, .. } if !is_timely(sites) => {
+                    self.put_off = Some(command);
+                    return None;
+                }
                 Command::Fix { id, fix, sites, on, insist } => {
                     self.answered = Some(id);
                     return Some(Task::SwitchFix { kind: fix, places: sites, on, insist });

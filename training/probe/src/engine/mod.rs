@@ -6,9 +6,13 @@ mod enforcer;
 mod gauges;
 mod inbox;
 mod outbox;
+mod peaks;
+mod piles;
 mod process;
+mod shared;
 mod subject;
 mod suspects;
+mod within_step;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,9 +20,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use flume::{Receiver, Sender};
+use leaktop_diagnosis::post_mortem::Exhaustion;
 use leaktop_diagnosis::{Change, Diagnoser, StepExtras};
 use leaktop_protocol::command::Command;
-use leaktop_protocol::event::{Counts, End, Event, Language, Sample, Start};
+use leaktop_protocol::event::{Counts, DeviceSample, End, Event, Language, Sample, Start};
 use leaktop_protocol::finding::Diagnosis;
 
 use self::digests::Digests;
@@ -26,13 +31,17 @@ use self::gauges::Gauges;
 use self::inbox::{Inbox, Task};
 use self::outbox::Outbox;
 pub use self::outbox::QUEUE_LENGTH;
+use self::peaks::Peaks;
+use self::piles::Piles;
 use self::process::Process;
+pub use self::shared::SharedEngine;
 use self::suspects::Suspects;
 use crate::config::{Config, Summary};
 use crate::devices::Devices;
 use crate::job::JobWatch;
 use crate::observer::Observer;
-use crate::shim;
+use crate::observer::meter::Moment;
+use crate::shim::{self, Device};
 use crate::system::{heap, python};
 
 /// Tensors that predate the monitor are adopted if an operator uses them within this many steps.
@@ -54,6 +63,10 @@ pub struct Engine {
     devices: Devices,
     job: JobWatch,
     gauges: Gauges,
+    peaks: Peaks,
+    piles: Piles,
+    /// The evidence on the latest request in this step that was refused.
+    refusal: Option<(Device, Exhaustion)>,
     suspects: Suspects,
     digests: Option<Digests>,
     last: Option<Sample>,
@@ -72,12 +85,15 @@ impl Engine {
             torch: shim::torch_version(),
         }));
         Self {
+            devices: Devices::new(observer.runtime.clone(), nvml),
             job: JobWatch::start(&observer, events),
             process: Process::new(observer),
             inbox: Inbox::new(commands),
             outbox,
             diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore),
-            devices: Devices::new(nvml),
+            peaks: Peaks::default(),
+            piles: Piles::default(),
+            refusal: None,
             gauges: Gauges::new(),
             suspects: Suspects::default(),
             digests: digest.then(Digests::default),
@@ -89,17 +105,54 @@ impl Engine {
     pub fn step(&mut self, annotations: Annotations, is_wanted: &dyn Fn() -> bool) {
         let ended = Instant::now();
         self.process.absorb_step();
+        self.peaks.note_gradients(&self.process.batch);
+        let held_over = self.follow_finished_graph();
         let digest = self.take_digest();
         let harm = self.withdraw_harmful_fixes();
         self.apply_fixes();
         self.process.sweep();
         let (sample, extras) = self.measure(ended, annotations, digest);
         self.send_sample(&sample);
-        let change = self.diagnoser.observe(&sample, extras, &mut self.process);
+        self.send_peak(false);
+        let change = self.diagnoser.observe(&sample, StepExtras { held_over, ..extras }, &mut self.process);
         self.last = Some(sample);
         self.send_news(change.max(harm));
         self.obey(is_wanted);
         self.begin_next_step();
+    }
+
+    /// Gives whether the last step's graph has lived into this step's forward pass.
+    fn follow_finished_graph(&self) -> bool {
+        let finished = self.process.batch.ran.iter().map(|ran| &ran.0).find(|node| node.is_alive());
+        self.process.observer.held_over.follow(finished.cloned())
+    }
+
+    /// Takes the last reading of a step, and labels its census if it has set a record.
+    fn settle_peak(&mut self) {
+        let Process { observer, ledger, .. } = &self.process;
+        let moment =
+            Moment { step: ledger.step(), site: Some(observer.last_forward_site.load(Relaxed)), in_optimizer: false };
+        if observer.meter.settle(&ledger.tally.device_bytes, moment, observer.runtime.starts_late) {
+            self.peaks.count(&self.process);
+        }
+        self.peaks.end_step(&self.process);
+    }
+
+    fn sample_devices(&mut self, host_free: Option<u64>) -> Vec<DeviceSample> {
+        self.settle_peak();
+        let meter = &self.process.observer.meter;
+        let samples = self.devices.sample(&self.process.ledger.tally, &meter.end_step());
+        for (device, sample) in &samples {
+            meter.set_room(*device, if *device == Device::HOST { host_free } else { sample.room });
+        }
+        samples.into_iter().map(|(_, sample)| sample).collect()
+    }
+
+    fn send_peak(&mut self, is_last: bool) {
+        if let Some(census) = self.peaks.take_news(&self.process, is_last) {
+            let peak = self.diagnoser.peak(&census, &mut self.process);
+            self.outbox.send(Event::Peak(Box::new(peak)));
+        }
     }
 
     fn take_digest(&mut self) -> Option<String> {
@@ -123,6 +176,7 @@ impl Engine {
         annotations.warnings.into_iter().for_each(|text| self.warn(text));
         let (sample, heap) = self.gauges.read(self.process.ledger.step(), ended, self.process.ledger.len() as u64);
         let program_heap = heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64));
+        let devices = self.sample_devices(sample.host_free);
         let tally = &mut self.process.ledger.tally;
         let Counts { tensors, bytes, nodes } = tally.total;
         let sample = Sample {
@@ -131,7 +185,7 @@ impl Engine {
             nodes,
             backward_nodes: self.process.observer.backward_nodes.swap(0, Relaxed),
             scalars: annotations.scalars,
-            devices: self.devices.sample(&tally.device_bytes),
+            devices,
             sites: tally.take_changes(),
             digest,
             ..sample
@@ -142,6 +196,7 @@ impl Engine {
 
     fn own_heap_bytes(&self) -> usize {
         self.process.heap_bytes()
+            + self.peaks.heap_bytes()
             + self.job.heap_bytes()
             + self.outbox.heap_bytes()
             + self.diagnoser.heap_bytes()
@@ -170,7 +225,9 @@ impl Engine {
 
     /// Carries out the viewer's commands, and waits for more while paused.
     fn obey(&mut self, is_wanted: &dyn Fn() -> bool) {
-        while let Some(task) = self.inbox.next(&mut self.outbox, is_wanted) {
+        loop {
+            let is_timely = |places: &[_]| !self.process.is_between_passes || self.diagnoser.is_pile(places);
+            let Some(task) = self.inbox.next(&mut self.outbox, is_wanted, &is_timely) else { return };
             match task {
                 Task::SwitchFix { kind, places, on, insist } => {
                     match on {
@@ -195,7 +252,9 @@ impl Engine {
         let Process { observer, ledger, .. } = &mut self.process;
         let step = ledger.step();
         observer.step.store(step, Relaxed);
-        observer.out_of_memory.take();
+        observer.out_of_memory.end_step();
+        observer.calls.put_off_pulse();
+        (self.refusal, self.piles.climb) = (None, None);
         ledger.begin_step(step + 1);
         if step == ADOPTING_STEPS {
             observer.adopts_inputs.store(false, Relaxed);
@@ -220,9 +279,15 @@ impl Engine {
                 .for_each(|fix| self.diagnoser.fix_harmed(fix, &mut self.process));
         }
         self.job.stop();
+        self.catch_up();
+        self.settle_peak();
+        self.send_peak(true);
+        let end = self.explain(end);
+        if end.oom.is_none() {
+            self.diagnoser.settle_piles(&self.process.live_sites(), &self.process);
+        }
         self.diagnoser.close(&mut self.process);
         let diagnosis = self.send_diagnosis(true);
-        let end = ending::explain(end, &self.process.observer, self.last.as_ref(), &diagnosis);
         self.outbox.send(Event::End(end.clone()));
         self.process.release();
         let outbox = self.outbox;

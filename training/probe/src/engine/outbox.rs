@@ -46,6 +46,7 @@ fn agree(a: &Diagnosis, b: &Diagnosis) -> bool {
     a.verdict == b.verdict
         && gists(a) == gists(b)
         && fixes(a) == fixes(b)
+        && (a.ignored.len(), a.withdrawn.last()) == (b.ignored.len(), b.withdrawn.last())
         && a.notes.iter().map(|note| note.kind).eq(b.notes.iter().map(|note| note.kind))
 }
 
@@ -64,6 +65,9 @@ impl Outbox {
 
     /// Sends an event that must arrive, now or later.
     pub fn send(&mut self, event: Event) {
+        if matches!(event, Event::Peak(_)) {
+            self.backlog.retain(|older| !matches!(older, Event::Peak(_)));
+        }
         self.backlog.push_back(event);
         self.flush();
     }
@@ -97,6 +101,12 @@ impl Outbox {
             Err(TrySendError::Full(Event::Sample(sample))) => self.unsent_sample = Some(sample),
             _ => self.unsent_sites.clear(),
         }
+    }
+
+    /// Sends an event that the next of its kind replaces, or drops it if the viewer is behind.
+    pub fn offer_event(&mut self, event: Event) {
+        self.flush();
+        let _ = self.events.try_send(event);
     }
 
     /// Sends the diagnosis if it is news.

@@ -3,13 +3,19 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use leaktop_diagnosis::{Enforced, Order};
+use leaktop_diagnosis::{Enforced, FixId, Order};
+use leaktop_protocol::event::SiteCounts;
 
 use super::enforcer::Enforcer;
 use crate::ledger::{Ledger, Sweep};
 use crate::observer::Observer;
 use crate::observer::nursery::Batch;
-use crate::shim::Id;
+use crate::shim::{Device, Id};
+use crate::system::host;
+
+/// A fix that frees less of the heap than this is not worth a walk over all of it.
+const WORTH_TRIMMING: u64 = 1 << 20;
+const NODE_BYTES: u64 = 512;
 
 pub struct Process {
     pub observer: Arc<Observer>,
@@ -18,16 +24,25 @@ pub struct Process {
     /// What operators saw, between its leaving the nursery and being let go.
     pub batch: Batch,
     pub started: Instant,
+    /// A step is under way, so only graphs that backward has never used may be cut.
+    pub is_between_passes: bool,
 }
 
 impl Process {
     pub fn new(observer: Arc<Observer>) -> Self {
         let mut ledger = Ledger::default();
         ledger.begin_step(1);
-        Self { observer, ledger, enforcer: Enforcer::default(), batch: Batch::default(), started: Instant::now() }
+        Self {
+            observer,
+            ledger,
+            enforcer: Enforcer::default(),
+            batch: Batch::default(),
+            started: Instant::now(),
+            is_between_passes: false,
+        }
     }
 
-    fn absorb_nursery(&mut self) {
+    pub fn absorb_nursery(&mut self) {
         self.observer.nursery.collect(&mut self.batch);
         self.ledger.absorb(&self.batch);
         self.enforcer.consider(&self.batch);
@@ -42,10 +57,40 @@ impl Process {
         self.ledger.find_nodes_behind();
     }
 
-    /// Takes in the nursery in the middle of a step. Gives what is to be dropped outside the engine's lock.
-    pub fn absorb_early(&mut self) -> impl Sized + use<> {
-        self.absorb_nursery();
-        (std::mem::take(&mut self.batch), self.ledger.sweep_if_doubled())
+    /// Lets go of a crowded step's batch, and of the dead if there may be many.
+    pub fn make_room(&mut self) {
+        self.batch.clear();
+        self.ledger.sweep_if_doubled();
+    }
+
+    /// As [`Process::sweep`], but the step's end still learns which leaves backward has reached.
+    pub fn sweep_within_step(&mut self) {
+        let mut reached = std::mem::take(&mut self.batch.reached);
+        self.sweep();
+        reached.reverse();
+        reached.sort_by_key(|leaf| leaf.tensor.id());
+        reached.dedup_by_key(|leaf| leaf.tensor.id());
+        self.batch.reached = reached;
+    }
+
+    pub fn between_passes<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.is_between_passes = true;
+        let result = work(self);
+        self.is_between_passes = false;
+        result
+    }
+
+    /// Gives the fixes that have cut anything.
+    pub fn cut_between_passes(&mut self) -> Vec<FixId> {
+        let acted = self.enforcer.act_between_passes(&self.observer, &self.ledger);
+        if !acted.is_empty() {
+            self.sweep_everything();
+        }
+        acted
+    }
+
+    pub fn live_sites(&self) -> Vec<SiteCounts> {
+        self.ledger.tally.live_sites().map(|site| self.ledger.tally.site(site)).collect()
     }
 
     /// Lets go of the batch, and takes the dead out of the counts.
@@ -72,9 +117,14 @@ impl Process {
     /// Puts a fix into force, and measures what that frees.
     pub fn carry_out(&mut self, order: Order) -> Enforced {
         self.sweep_everything();
-        let mut reclaimed = self.ledger.tally.total;
-        let has_acted = self.enforcer.enforce(order, &self.observer, &self.ledger);
+        let on_host = |ledger: &Ledger| ledger.tally.device_bytes.get(&Device::HOST).copied().unwrap_or(0);
+        let (mut reclaimed, was_on_host) = (self.ledger.tally.total, on_host(&self.ledger));
+        let has_acted = self.enforcer.enforce(order, self.is_between_passes, &self.observer, &self.ledger);
         self.sweep_everything();
+        let freed_nodes = reclaimed.nodes.saturating_sub(self.ledger.tally.total.nodes);
+        if was_on_host.saturating_sub(on_host(&self.ledger)) + freed_nodes * NODE_BYTES >= WORTH_TRIMMING {
+            host::trim_heap();
+        }
         reclaimed -= self.ledger.tally.total;
         Enforced { reclaimed, has_acted }
     }
@@ -89,12 +139,13 @@ impl Process {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let Observer { sites, taint, nursery, .. } = &*self.observer;
+        let Observer { sites, taint, nursery, meter, .. } = &*self.observer;
         self.ledger.heap_bytes()
             + self.batch.heap_bytes()
             + nursery.heap_bytes()
             + sites.heap_bytes()
             + taint.heap_bytes()
+            + meter.heap_bytes()
     }
 
     /// Lets go of what the observer holds, which threads may keep for longer than the watch.
@@ -102,5 +153,7 @@ impl Process {
         self.observer.nursery.collect(&mut self.batch);
         self.observer.taint.forget(|_, _| true);
         self.observer.shells.free_all();
+        self.observer.meter.release();
+        self.observer.held_over.follow(None);
     }
 }

@@ -9,7 +9,7 @@ use std::collections::hash_map::Entry as MapEntry;
 use leaktop_protocol::site::SiteId;
 use rustc_hash::FxHashMap;
 
-use crate::shim::{Device, Id, StorageSize, Weak};
+use crate::shim::{Backing, Device, Id, StorageSize, Weak};
 
 /// Objects stay recent for at least this many steps, and at most twice as many.
 const RECENT_STEPS: u64 = 4;
@@ -45,19 +45,26 @@ pub struct Amount(u64);
 impl Amount {
     pub const NONE: Self = Self(0);
     pub const ONE: Self = Self(1);
-    const SIZE_BITS: u32 = 48;
+    const SIZE_BITS: u32 = 47;
+    const SHARED: u64 = 1 << 47;
+    const DEVICE_SHIFT: u32 = 48;
 
-    pub fn of_storage(StorageSize { bytes, device }: StorageSize) -> Self {
+    pub fn of_storage(StorageSize { bytes, device, backing }: StorageSize) -> Self {
+        let (device, shared) = (device.or_host(), if backing == Backing::Shared { Self::SHARED } else { 0 });
         let device = u16::from_le_bytes([device.kind as u8, device.index as u8]);
-        Self(bytes.min((1 << Self::SIZE_BITS) - 1) | u64::from(device) << Self::SIZE_BITS)
+        Self(bytes.min((1 << Self::SIZE_BITS) - 1) | shared | u64::from(device) << Self::DEVICE_SHIFT)
     }
 
     pub fn size(self) -> u64 {
         self.0 & ((1 << Self::SIZE_BITS) - 1)
     }
 
+    pub fn shared_size(self) -> u64 {
+        if self.0 & Self::SHARED == 0 { 0 } else { self.size() }
+    }
+
     pub fn device(self) -> Device {
-        let [kind, index] = ((self.0 >> Self::SIZE_BITS) as u16).to_le_bytes();
+        let [kind, index] = ((self.0 >> Self::DEVICE_SHIFT) as u16).to_le_bytes();
         Device { kind: kind as i8, index: index as i8 }
     }
 }

@@ -1,5 +1,6 @@
 //! Every live tensor, storage and autograd node, with the site and step that made it.
 
+mod alive;
 mod leaves;
 mod live_set;
 mod objects;

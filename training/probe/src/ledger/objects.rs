@@ -7,8 +7,11 @@ use super::live_set::{Amount, Birth, Entry, LiveSet, Sweep};
 use super::tally::Tally;
 use super::training::Training;
 use crate::gate::Held;
-use crate::observer::nursery::Batch;
+use crate::observer::nursery::{Batch, Making};
 use crate::shim::{Id, Leaf, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakStorage, WeakTensor};
+
+/// The making of a smaller storage is not worth its room.
+const NOTABLE_BYTES: u64 = 4096;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -19,6 +22,7 @@ pub struct Ledger {
     pub(super) storages: LiveSet<STORAGE>,
     pub(super) nodes: LiveSet<NODE>,
     pub(super) training: Training,
+    pub(super) makings: FxHashMap<Id, Making>,
     /// The latest sizes of the live storages in the batch that is being taken in.
     batch_sizes: FxHashMap<Id, StorageSize>,
     /// The sites of the nodes in the batch that is being taken in, dead ones included.
@@ -43,12 +47,13 @@ impl Ledger {
         }
         self.batch_sizes.clear();
         let alive = batch.storages.iter().filter(|(storage, ..)| storage.is_alive());
-        self.batch_sizes.extend(alive.map(|(storage, _, size)| (storage.id(), *size)));
-        for (storage, site, _) in &batch.storages {
+        self.batch_sizes.extend(alive.map(|(storage, _, size, _)| (storage.id(), *size)));
+        for (storage, site, _, making) in &batch.storages {
             if let Some(amount) = self.batch_sizes.remove(&storage.id()).map(Amount::of_storage)
                 && self.storages.add(storage, Birth::new(*site, self.step), amount)
             {
                 self.tally.change_storage(*site, Amount::NONE, amount);
+                self.makings.extend((amount.size() >= NOTABLE_BYTES).then_some((storage.id(), *making)));
             }
         }
         self.batch_nodes.clear();
@@ -102,7 +107,7 @@ impl Ledger {
     /// Takes the dead out of the counts. Their references wait for [`Ledger::drop_dead`].
     /// Without the gate, storages keep their last known sizes, since another thread could be resizing them.
     pub fn sweep(&mut self, extent: Sweep, held: Option<&Held>) {
-        let Self { tally, step, tensors, storages, nodes, training, .. } = self;
+        let Self { tally, step, tensors, storages, nodes, training, makings, .. } = self;
         let or_none = |amount: Option<Amount>| amount.unwrap_or(Amount::NONE);
         tensors.sweep(
             *step,
@@ -123,6 +128,7 @@ impl Ledger {
             |change| {
                 if change.after.is_none() {
                     training.forget_storage(change.id);
+                    makings.remove(&change.id);
                 }
                 tally.change_storage(change.site, change.before, or_none(change.after));
             },
@@ -136,16 +142,12 @@ impl Ledger {
         self.swept_size = self.len();
     }
 
-    /// Sweeps within a step, but only as often as the ledger doubles. Gives what is to be dropped outside its lock.
-    pub fn sweep_if_doubled(&mut self) -> impl Sized + use<> {
+    /// Sweeps within a step, but only as often as the ledger doubles.
+    pub fn sweep_if_doubled(&mut self) {
         if self.len() > 2 * self.swept_size {
             self.sweep(Sweep::Routine, None);
+            self.drop_dead();
         }
-        (
-            Vec::from_iter(self.tensors.drain_dead()),
-            Vec::from_iter(self.storages.drain_dead()),
-            Vec::from_iter(self.nodes.drain_dead()),
-        )
     }
 
     pub fn dead_tensors_and_storages(
@@ -158,6 +160,7 @@ impl Ledger {
         self.tensors.drop_dead();
         self.storages.drop_dead();
         self.nodes.drop_dead();
+        self.makings.shrink_to(8 * self.storages.len());
     }
 
     /// Gives up every reference to these tensors, as if they had died.
@@ -204,6 +207,10 @@ impl Ledger {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.tensors.heap_bytes() + self.storages.heap_bytes() + self.nodes.heap_bytes() + self.training.heap_bytes()
+        self.makings.capacity() * 8 / 7 * (size_of::<(Id, Making)>() + 1)
+            + self.tensors.heap_bytes()
+            + self.storages.heap_bytes()
+            + self.nodes.heap_bytes()
+            + self.training.heap_bytes()
     }
 }

@@ -23,6 +23,7 @@ struct Row {
 pub struct Tally {
     pub total: Counts,
     pub device_bytes: BTreeMap<Device, u64>,
+    pub shared_bytes: u64,
     rows: Vec<Row>,
     touched: Vec<SiteId>,
 }
@@ -59,6 +60,7 @@ impl Tally {
     pub fn change_storage(&mut self, site: SiteId, before: Amount, after: Amount) {
         let counts = |amount: Amount| Counts { bytes: amount.size(), ..Counts::default() };
         self.change(site, counts(before), counts(after));
+        self.shared_bytes = self.shared_bytes + after.shared_size() - before.shared_size();
         if before.size() > 0 {
             *self.device_bytes.entry(before.device()).or_default() -= before.size();
         }

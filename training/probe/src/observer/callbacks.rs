@@ -10,7 +10,7 @@ use super::mute::is_muted;
 use super::shared::Observer;
 use super::thread::Thread;
 use crate::gate;
-use crate::shim::{self, Callbacks, Leaf, Operator, Seen, Treatment, WeakNode};
+use crate::shim::{self, Callbacks, Id, Leaf, Operator, Seen, Treatment, WeakNode};
 use crate::system::process;
 
 static CURRENT: Mutex<Option<Arc<Observer>>> = Mutex::new(None);
@@ -118,9 +118,9 @@ impl Callbacks for CurrentThread {
         with_joined_thread(|thread| thread.begin_accumulator(leaf));
     }
 
-    fn end_node() {
+    fn end_node(gradient: Id) {
         if !is_muted() {
-            with_thread(Thread::leave);
+            with_thread(|thread| thread.end_node(gradient));
         }
     }
 

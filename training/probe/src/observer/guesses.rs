@@ -1,11 +1,13 @@
 //! Guesses an operator's site from the one before it, so that a steady loop seldom needs a call stack.
 //!
-//! A guess is keyed by the previous site, the operator, the depth of the native stack and the scopes.
+//! A guess is keyed by the previous site and module, the operator, the depth of the native stack and the scopes.
 //! It is checked against a real stack at first, and ever more rarely after. After any surprise the rest of
 //! the step is traced. One that has been wrong is *ambiguous*, as in recursion, and is checked far more often.
 
 use leaktop_protocol::site::SiteId;
 use rustc_hash::FxHashMap;
+
+use crate::runtime::ModuleId;
 
 /// Steps that are traced whole: the first few, and one in so many after them.
 const FIRST_TRACED_STEPS: u64 = 3;
@@ -22,6 +24,7 @@ const MOST_GUESSES: usize = 1 << 16;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Context {
     pub previous: SiteId,
+    pub previous_module: ModuleId,
     pub op: usize,
     pub stack_depth: usize,
     pub scopes: u64,
@@ -30,6 +33,7 @@ pub struct Context {
 #[derive(Clone, Copy)]
 pub struct Guess {
     pub site: SiteId,
+    pub module: ModuleId,
     /// It has been the first operator of an outermost module call.
     pub opens_call: bool,
     pub is_ambiguous: bool,
@@ -79,18 +83,26 @@ impl Guesses {
     }
 
     /// Takes what a real stack showed.
-    pub fn learn(&mut self, context: Context, site: SiteId, opens_call: bool, is_suspect: bool) {
+    pub fn learn(&mut self, context: Context, (site, module): (SiteId, ModuleId), opens_call: bool, is_suspect: bool) {
         if self.known.len() >= MOST_GUESSES {
             self.known.clear();
         }
         let mut is_surprise = false;
         let guess = self.known.entry(context).or_insert_with(|| {
             is_surprise = true;
-            Guess { site, opens_call, is_ambiguous: false, has_hidden_suspect: false, uses: 0, recent_uses: (0, 0) }
+            Guess {
+                site,
+                module,
+                opens_call,
+                is_ambiguous: false,
+                has_hidden_suspect: false,
+                uses: 0,
+                recent_uses: (0, 0),
+            }
         });
         guess.opens_call |= opens_call;
         guess.has_hidden_suspect |= is_suspect;
-        if guess.site != site && !guess.is_ambiguous {
+        if (guess.site, guess.module) != (site, module) && !guess.is_ambiguous {
             (guess.is_ambiguous, is_surprise) = (true, true);
         }
         if is_surprise {

@@ -9,7 +9,7 @@ use super::guesses::{Context, Guess, Guesses};
 use super::mute::muted;
 use super::scope;
 use super::shared::Observer;
-use crate::runtime::{Interpreter, StackKey};
+use crate::runtime::{Interpreter, ModuleId, StackKey};
 use crate::shim::Operator;
 use crate::sites::{Origin, Stack};
 use crate::system::stack;
@@ -19,6 +19,7 @@ const MOST_STACKS: usize = 1 << 16;
 
 pub struct Located {
     pub site: SiteId,
+    pub module: ModuleId,
     /// The Python stack, if it was read.
     pub stack: Option<StackKey>,
 }
@@ -29,6 +30,7 @@ pub struct Locator {
     /// By the hashes of the stack and of the scopes, and the address of the operator's name.
     python_sites: FxHashMap<(u64, u64, usize), SiteId>,
     previous: Option<SiteId>,
+    previous_module: ModuleId,
     /// A module call was skipped, so the next stack that is read in it only seems to begin it.
     is_in_skipped_call: bool,
 }
@@ -39,19 +41,20 @@ impl Locator {
         let previous =
             if has_stack { self.previous.unwrap_or(ADOPTED) } else { observer.last_forward_site.load(Relaxed) };
         let (op, scopes) = (operator.name.as_ptr() as usize, scope::fingerprint());
-        let context = Context { previous, op, stack_depth: operator.stack_depth, scopes };
+        let context =
+            Context { previous, previous_module: self.previous_module, op, stack_depth: operator.stack_depth, scopes };
         let guess = self.guesses.guess(&context, observer.step.load(Relaxed));
         let located = match guess.filter(|guess| self.accept(guess, observer)) {
-            Some(guess) => Located { site: guess.site, stack: None },
+            Some(guess) => Located { site: guess.site, module: guess.module, stack: None },
             None => {
                 let located = self.trace(operator, &context, has_stack, observer);
                 let opens_call = located.stack.is_some_and(|stack| stack.new_module_call.is_some());
                 let is_suspect = observer.sites.flags(located.site).suspect.load(Relaxed);
-                self.guesses.learn(context, located.site, opens_call, is_suspect);
+                self.guesses.learn(context, (located.site, located.module), opens_call, is_suspect);
                 located
             }
         };
-        self.previous = Some(located.site);
+        (self.previous, self.previous_module) = (Some(located.site), located.module);
         located
     }
 
@@ -73,8 +76,10 @@ impl Locator {
         let name = || operator.name.to_string_lossy().into_owned();
         let site_of = |stack| observer.sites.id(Origin { op: name(), scopes: scope::names(), stack });
         match &observer.runtime.interpreter {
-            _ if !has_stack => Located { site: observer.sites.id_beside(context.previous, name()), stack: None },
-            None => Located { site: site_of(Stack::Native(stack::capture())), stack: None },
+            _ if !has_stack => {
+                Located { site: observer.sites.id_beside(context.previous, name()), module: 0, stack: None }
+            }
+            None => Located { site: site_of(Stack::Native(stack::capture())), module: 0, stack: None },
             Some(Interpreter { stacks, .. }) => {
                 let mut key = muted(|| stacks.key());
                 key.new_module_call.take_if(|_| std::mem::take(&mut self.is_in_skipped_call));
@@ -83,7 +88,7 @@ impl Locator {
                 }
                 let known = self.python_sites.entry((key.hash, context.scopes, context.op));
                 let site = *known.or_insert_with(|| site_of(Stack::Lines(muted(|| stacks.trace()))));
-                Located { site, stack: Some(key) }
+                Located { site, module: key.module, stack: Some(key) }
             }
         }
     }

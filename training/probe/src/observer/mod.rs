@@ -3,13 +3,20 @@
 //! It never waits for the ledger, and never holds a lock while it needs Python's or drops a reference.
 
 pub mod callbacks;
+pub mod calls;
 mod guesses;
+pub mod held_over;
+mod level;
 mod locator;
+pub mod loops;
+pub mod meter;
 pub mod mute;
 pub mod nursery;
+mod out_of_memory;
 pub mod scope;
 mod shared;
 mod shells;
+mod storages;
 pub mod taint;
 mod thread;
 

@@ -5,7 +5,17 @@ use std::sync::Arc;
 use leaktop_protocol::site::SiteId;
 use parking_lot::Mutex;
 
-use crate::shim::{Id, Leaf, StorageSize, WeakNode, WeakStorage, WeakTensor};
+use crate::runtime::ModuleId;
+use crate::shim::{Id, Leaf, Shape, StorageSize, WeakNode, WeakStorage, WeakTensor};
+
+/// What a census tells of a storage's making, beyond its site.
+#[derive(Clone, Copy)]
+pub struct Making {
+    pub shape: Shape,
+    pub module: ModuleId,
+    /// In the forward of a custom Function, which is how compiled and fused code builds its graph.
+    pub in_function: bool,
+}
 
 /// What operators saw, in order.
 #[derive(Default)]
@@ -13,7 +23,7 @@ pub struct Batch {
     pub tensors: Vec<(WeakTensor, SiteId)>,
     /// Tensors that the program never got. They are not counted, but graphs keep other tensors through them.
     pub inner_tensors: Vec<(WeakTensor, SiteId)>,
-    pub storages: Vec<(WeakStorage, SiteId, StorageSize)>,
+    pub storages: Vec<(WeakStorage, SiteId, StorageSize, Making)>,
     /// The storages that were changed in place.
     pub written: Vec<Id>,
     pub nodes: Vec<(WeakNode, SiteId)>,
@@ -21,6 +31,8 @@ pub struct Batch {
     pub ran: Vec<(WeakNode, SiteId)>,
     /// The leaves that backward reached.
     pub reached: Vec<Leaf>,
+    /// The storages of those leaves, each with that of its gradient.
+    pub gradients: Vec<(Id, Id)>,
 }
 
 impl Batch {
@@ -37,7 +49,7 @@ impl Batch {
         fn bytes<T>(items: &Vec<T>) -> usize {
             items.capacity() * size_of::<T>()
         }
-        let Self { tensors, inner_tensors, storages, written, nodes, ran, reached } = self;
+        let Self { tensors, inner_tensors, storages, written, nodes, ran, reached, gradients } = self;
         bytes(tensors)
             + bytes(inner_tensors)
             + bytes(storages)
@@ -45,6 +57,7 @@ impl Batch {
             + bytes(nodes)
             + bytes(ran)
             + bytes(reached)
+            + bytes(gradients)
     }
 
     fn append(&mut self, other: &mut Self) {
@@ -54,6 +67,7 @@ impl Batch {
         self.nodes.append(&mut other.nodes);
         self.ran.append(&mut other.ran);
         self.reached.append(&mut other.reached);
+        self.gradients.append(&mut other.gradients);
         self.written.append(&mut other.written);
     }
 
@@ -65,6 +79,7 @@ impl Batch {
         self.nodes.clear();
         self.ran.clear();
         self.reached.clear();
+        self.gradients.clear();
         self.written.clear();
     }
 }
@@ -82,6 +97,11 @@ impl Nursery {
 
     pub fn heap_bytes(&self) -> usize {
         self.0.lock().iter().map(|batch| batch.lock().heap_bytes()).sum()
+    }
+
+    /// Shows every thread's sightings. `look` must drop no reference.
+    pub fn peek(&self, mut look: impl FnMut(&Batch)) {
+        self.0.lock().iter().for_each(|batch| look(&batch.lock()));
     }
 
     /// Moves every thread's sightings into `all`, and forgets the threads that have ended.

@@ -1,12 +1,16 @@
 //! What all threads share during one watch.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
+use super::calls::Calls;
+use super::held_over::HeldOver;
+use super::meter::Meter;
 use super::nursery::Nursery;
+use super::out_of_memory::OutOfMemory;
 use super::shells::Shells;
 use super::taint::Taint;
-use crate::devices::OutOfMemory;
+
 use crate::gate::Gate;
 use crate::runtime::Runtime;
 use crate::shim;
@@ -28,8 +32,9 @@ pub struct Observer {
     pub backward_nodes: AtomicU64,
     /// Whether inputs that the ledger does not know are taken in.
     pub adopts_inputs: AtomicBool,
-    /// Has the ledger take in the nursery, if it is free.
-    pub on_crowding: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub calls: Calls,
+    pub meter: Meter,
+    pub held_over: HeldOver,
     pub gate: Gate,
     /// The site of the latest operator outside backward. Backward's own threads have no stack, and go by this.
     pub last_forward_site: AtomicU32,
@@ -49,7 +54,9 @@ impl Observer {
             out_of_memory: OutOfMemory::default(),
             step: AtomicU64::new(0),
             backward_nodes: AtomicU64::new(0),
-            on_crowding: OnceLock::new(),
+            calls: Calls::default(),
+            meter: Meter::default(),
+            held_over: HeldOver::default(),
             gate: Gate::default(),
             last_forward_site: AtomicU32::new(0),
             last_forward_thread: AtomicUsize::new(0),

@@ -29,8 +29,9 @@ pub struct Taint {
 }
 
 /// The inputs that an operator would pass gradients to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Flow {
+    #[default]
     Nowhere,
     /// The others only lend a shape, a dtype or a device.
     ToFirst,

@@ -8,17 +8,24 @@ use leaktop_diagnosis::FixId;
 use leaktop_protocol::site::{ADOPTED, SiteId};
 use parking_lot::Mutex;
 
+use super::calls::Call;
 use super::locator::{Located, Locator};
+use super::loops::Loops;
+use super::meter::Moment;
 use super::mute::muted;
-use super::nursery::Batch;
+use super::nursery::{Batch, Making};
 use super::shared::Observer;
 use super::taint::Flow;
 use crate::gate;
-use crate::shim::{self, Leaf, Object, Operator, Seen, Treatment, WeakNode};
+use crate::runtime::ModuleId;
+use crate::shim::{self, Id, Leaf, Object, Operator, Seen, Treatment, WeakNode};
 use crate::system::{process, python};
 
 /// With this many sightings and no step in sight, the ledger takes them early.
 const CROWDED: usize = 1 << 15;
+/// The clock is read once in so many operators, or after one that has made this many bytes and so taken a while.
+const OPERATORS_PER_CLOCK: u32 = 32;
+const SLOW_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Attention {
@@ -33,9 +40,11 @@ enum Attention {
 }
 
 /// The running operator, or the last one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Running {
     site: SiteId,
+    module: ModuleId,
+    in_function: bool,
     /// Where its gradients would go. It is only worked out while anything is tainted.
     flow: Flow,
     /// The fix that has turned grad mode off for it.
@@ -48,11 +57,15 @@ pub struct Thread {
     pub observer: Arc<Observer>,
     batch: Arc<Mutex<Batch>>,
     locator: RefCell<Locator>,
+    loops: RefCell<Loops>,
     attention: Cell<Attention>,
     running: Cell<Running>,
     /// Whether it has a stack of the user's.
     has_stack: Cell<bool>,
     is_crowded: Cell<bool>,
+    until_clock: Cell<u32>,
+    /// The storage of the leaf whose accumulator is running.
+    leaf: Cell<Id>,
 }
 
 impl Thread {
@@ -62,7 +75,10 @@ impl Thread {
             observer,
             locator: RefCell::default(),
             attention: Cell::new(Attention::Watched),
-            running: Cell::new(Running { site: ADOPTED, flow: Flow::Nowhere, suppressed_by: None, tainted_by: None }),
+            running: Cell::default(),
+            loops: RefCell::default(),
+            until_clock: Cell::new(0),
+            leaf: Cell::new(0),
             has_stack: Cell::new(false),
             is_crowded: Cell::new(false),
         }
@@ -99,12 +115,30 @@ impl Thread {
         }
     }
 
-    pub fn leave(&self) {
+    fn leave(&self) {
         self.observer.gate.leave();
-        if self.is_crowded.take()
-            && let Some(absorb) = self.observer.on_crowding.get()
-        {
-            muted(absorb);
+        if self.is_crowded.take() {
+            self.observer.calls.make(Call::Crowded);
+        }
+    }
+
+    fn moment(&self, site: SiteId) -> Moment {
+        let in_optimizer = self.observer.sites.flags(site).in_optimizer.load(Relaxed);
+        Moment { step: self.observer.step.load(Relaxed) + 1, site: Some(site), in_optimizer }
+    }
+
+    /// Lets the engine see a step that is long, or in which memory piles up.
+    fn between_operators(&self, site: SiteId, module: ModuleId, is_forward: bool) {
+        let Observer { meter, calls, .. } = &*self.observer;
+        let moment = self.moment(site);
+        let is_product = self.observer.sites.flags(site).is_product.load(Relaxed);
+        let is_looping = is_forward && !moment.in_optimizer;
+        let round = is_looping.then(|| self.loops.borrow_mut().note((site, module), is_product, moment.step)).flatten();
+        if let Some(round) = round.filter(|_| meter.has_piled_up(moment)) {
+            calls.make(Call::Piling(round));
+        }
+        if self.until_clock.replace(self.until_clock.get().checked_sub(1).unwrap_or(OPERATORS_PER_CLOCK)) == 0 {
+            calls.pulse_if_due();
         }
     }
 
@@ -117,7 +151,8 @@ impl Thread {
         if is_forward && !self.has_stack.get() {
             self.has_stack.set(runtime.interpreter.is_none() || python::runs_on_this_thread());
         }
-        let Located { site, stack } = self.locator.borrow_mut().locate(operator, self.has_stack.get(), &self.observer);
+        let Located { site, module, stack } =
+            self.locator.borrow_mut().locate(operator, self.has_stack.get(), &self.observer);
         if let (Some(stack), Some(interpreter)) = (stack, &runtime.interpreter) {
             if stack.in_data_worker {
                 self.attention.set(Attention::InDataWorker);
@@ -129,6 +164,7 @@ impl Thread {
                 muted(|| interpreter.module_calls.begin(stack.hash, module, operator.grad_mode));
             }
         }
+        self.between_operators(site, module, is_forward && self.has_stack.get());
         if is_forward && self.has_stack.get() {
             self.observer.last_forward_site.store(site, Relaxed);
             self.observer.note_forward_thread(self.id());
@@ -139,7 +175,14 @@ impl Thread {
         let suppressed_by = (fix != 0 && operator.grad_mode && is_forward).then_some(fix);
         let can_taint = (operator.grad_mode || operator.in_custom_function) && taint.is_on();
         let flow = if can_taint { Flow::of(operator.name) } else { Flow::Nowhere };
-        self.running.set(Running { site, flow, suppressed_by, tainted_by: None });
+        self.running.set(Running {
+            site,
+            module,
+            in_function: operator.in_custom_function,
+            flow,
+            suppressed_by,
+            tainted_by: None,
+        });
         if suppressed_by.is_some() { Treatment::WatchWithoutGrad } else { Treatment::Watch }
     }
 
@@ -157,19 +200,31 @@ impl Thread {
                 running.tainted_by = self.observer.taint.source(seen.object.id());
             }
             if adopts {
-                Self::keep(&mut self.batch.lock(), seen, ADOPTED);
+                Self::keep(&mut self.batch.lock(), seen, ADOPTED, Running::default());
             }
         }
         self.running.set(running);
     }
 
     pub fn outputs(&self, outputs: impl Iterator<Item = Seen>, outermost: bool) {
-        let Running { site, flow, tainted_by, .. } = self.running.get();
+        let running @ Running { site, flow, tainted_by, .. } = self.running.get();
+        let Observer { meter, runtime, held_over, .. } = &*self.observer;
         let tainted_by = tainted_by.filter(|_| outermost && flow != Flow::Nowhere);
-        let mut tainted = Vec::new();
+        let (mut tainted, mut has_node, mut is_reading_due) = (Vec::new(), false, false);
         let mut batch = self.batch.lock();
         let (mut tensors, mut storages) = (0, 0);
         for seen in outputs {
+            has_node |= matches!(seen.object, Object::Node(_));
+            if let Object::Storage(storage) = &seen.object
+                && seen.size.bytes > 0
+                && !seen.maybe_older
+            {
+                let step = self.observer.step.load(Relaxed) + 1;
+                is_reading_due |= meter.add(storage, seen.size, step, runtime.starts_late);
+                if seen.size.bytes >= SLOW_BYTES {
+                    self.until_clock.set(0);
+                }
+            }
             tensors += usize::from(matches!(seen.object, Object::Tensor(_)));
             storages += usize::from(matches!(seen.object, Object::Storage(_)));
             match (&seen.object, tainted_by) {
@@ -181,27 +236,39 @@ impl Thread {
                 _ => {}
             }
             // If the ledger does not know it, then it predates the monitor.
-            let is_found = seen.maybe_older && self.observer.runtime.starts_late;
-            Self::keep(&mut batch, seen, if is_found { ADOPTED } else { site });
+            let is_found = seen.maybe_older && runtime.starts_late;
+            Self::keep(&mut batch, seen, if is_found { ADOPTED } else { site }, running);
         }
         self.is_crowded.set(outermost && batch.len() >= CROWDED);
         drop(batch);
         self.observer.shells.free(tensors, storages);
         tainted.into_iter().for_each(|(object, fix)| self.observer.taint.add(object, fix));
+        if has_node {
+            held_over.node_was_made();
+        }
+        if is_reading_due && meter.read_due(self.moment(site)) {
+            self.observer.calls.make(Call::Record);
+        }
     }
 
-    fn keep(batch: &mut Batch, seen: Seen, site: SiteId) {
+    fn keep(batch: &mut Batch, seen: Seen, site: SiteId, Running { module, in_function, .. }: Running) {
         match seen.object {
             Object::Tensor(tensor) if seen.inner => batch.inner_tensors.push((tensor, site)),
             Object::Tensor(tensor) => batch.tensors.push((tensor, site)),
-            Object::Storage(storage) => batch.storages.push((storage, site, seen.size)),
+            Object::Storage(storage) => {
+                batch.storages.push((storage, site, seen.size, Making { shape: seen.shape, module, in_function }))
+            }
             Object::Node(node) => batch.nodes.push((node, site)),
         }
     }
 
     pub fn end(&self, failed: bool) {
-        self.observer.out_of_memory.operator_ended(failed.then(|| self.running.get().site));
+        let refused = self.observer.out_of_memory.operator_ended(failed);
         self.leave();
+        if let Some(device) = refused {
+            let round = self.loops.borrow().round(self.observer.step.load(Relaxed) + 1);
+            self.observer.calls.make(Call::Refused(device, self.running.get().site, round));
+        }
     }
 
     pub fn begin_node(&self, node: Option<WeakNode>) {
@@ -216,7 +283,15 @@ impl Thread {
 
     pub fn begin_accumulator(&self, leaf: Leaf) {
         self.enter_backward();
+        self.leaf.set(leaf.storage);
         self.batch.lock().reached.push(leaf);
+    }
+
+    pub fn end_node(&self, gradient: Id) {
+        if gradient != 0 {
+            self.batch.lock().gradients.push((self.leaf.get(), gradient));
+        }
+        self.leave();
     }
 
     fn enter_backward(&self) {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::table::{self, Hooks, Kind, Ref, Sighting, StorageSize, Treatment};
+use super::table::{self, Hooks, Kind, Ref, Shape, Sighting, StorageSize, Treatment};
 use super::weak::{Id, Leaf, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// What happens on a thread, in order: an outermost operator from `begin` to `end`, or a node of backward.
@@ -15,7 +15,8 @@ pub trait Callbacks {
     fn end(failed: bool);
     fn begin_node(node: Option<WeakNode>);
     fn begin_accumulator(leaf: Leaf);
-    fn end_node();
+    /// `gradient` is the storage of an accumulator's gradient, or 0.
+    fn end_node(gradient: Id);
     /// One of the others has panicked.
     fn give_up();
 }
@@ -71,6 +72,7 @@ impl Object {
 pub struct Seen {
     pub object: Object,
     pub size: StorageSize,
+    pub shape: Shape,
     pub inner: bool,
     pub maybe_older: bool,
     pub carries_grad: bool,
@@ -88,14 +90,14 @@ unsafe fn own_all(sightings: *const Sighting, count: usize) -> impl Iterator<Ite
     (0..count).map(move |index| {
         // SAFETY: as the caller promises; each item is visited once, and has the kind that it states.
         unsafe {
-            let Sighting { reference, size, kind, inner, maybe_older, carries_grad, is_written } =
+            let Sighting { reference, size, shape, kind, inner, maybe_older, carries_grad, is_written } =
                 sightings.add(index).read();
             let object = match kind {
                 Kind::Tensor => Object::Tensor(Weak::own(reference)),
                 Kind::Storage => Object::Storage(Weak::own(reference)),
                 Kind::Node => Object::Node(Weak::own(reference)),
             };
-            Seen { object, size, inner, maybe_older, carries_grad, is_written }
+            Seen { object, size, shape, inner, maybe_older, carries_grad, is_written }
         }
     })
 }
@@ -146,6 +148,6 @@ unsafe extern "C" fn begin_accumulator<C: Callbacks>(leaf: &table::Leaf) {
     contain::<C, _>(|| C::begin_accumulator(leaf));
 }
 
-extern "C" fn end_node<C: Callbacks>() {
-    contain::<C, _>(C::end_node);
+extern "C" fn end_node<C: Callbacks>(gradient: Id) {
+    contain::<C, _>(|| C::end_node(gradient));
 }

@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_void};
 use std::path::Path;
 
 pub use self::hooks::{Callbacks, Object, Operator, Seen};
-pub use self::table::{AllocatorFacts, Device, StorageSize, Treatment};
+pub use self::table::{AllocatorFacts, Backing, Device, Shape, Shown, StorageSize, Treatment};
 use self::table::{TABLE, Table, table};
 pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
@@ -63,11 +63,6 @@ pub fn suspend_callbacks(suspended: bool) {
     (table().suspend_callbacks)(suspended);
 }
 
-/// Whether a profiler would see an operator that this thread runs now.
-pub fn is_profiled() -> bool {
-    (table().is_profiled)()
-}
-
 /// Runs `work`, whose operators are the monitor's own, out of sight of the probe and of every profiler.
 pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
     let was_recording = (table().set_recording)(false);
@@ -79,6 +74,26 @@ pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
 pub fn allocator(device: Device) -> Option<AllocatorFacts> {
     let mut facts = AllocatorFacts::default();
     (device.kind != Device::CPU && (table().allocator)(device, &mut facts)).then_some(facts)
+}
+
+/// The pinned memory that libtorch holds, its cache included.
+pub fn pinned_bytes() -> Option<u64> {
+    let mut bytes = 0;
+    (table().pinned_bytes)(&mut bytes).then_some(bytes)
+}
+
+/// Has the callbacks see tensors that no operator has returned. The caller keeps them alive, and gives their addresses.
+pub fn show(name: &'static CStr, tensors: &[Shown]) {
+    // SAFETY: the addresses are those that torch gives for tensors that the caller holds.
+    unsafe { (table().show)(name.as_ptr(), tensors.as_ptr(), tensors.len()) }
+}
+
+/// `float32[64, 512]`, if the shape is known.
+pub fn describe(shape: Shape) -> Option<String> {
+    let (sizes, mut scratch) = (shape.sizes.get(..shape.rank.into())?, Scratch::default());
+    // SAFETY: the sink is the `Scratch` that `take_text` expects.
+    unsafe { (table().dtype_name)(shape.dtype, (&raw mut scratch).cast::<c_void>(), weak::take_text) };
+    Some(format!("{}{sizes:?}", scratch.text))
 }
 
 pub fn device_name(device: Device) -> String {

@@ -26,17 +26,36 @@ pub struct Ref {
     pub owner: usize,
 }
 
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backing {
+    #[default]
+    Plain,
+    Pinned,
+    Shared,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct StorageSize {
     pub bytes: u64,
     pub device: Device,
+    pub backing: Backing,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub sizes: [u32; 5],
+    pub rank: u8,
+    pub dtype: i8,
 }
 
 #[repr(C)]
 pub struct Sighting {
     pub reference: Ref,
     pub size: StorageSize,
+    pub shape: Shape,
     pub kind: Kind,
     pub inner: bool,
     pub maybe_older: bool,
@@ -68,7 +87,7 @@ pub struct Hooks {
     pub end: extern "C" fn(bool),
     pub begin_node: unsafe extern "C" fn(Ref),
     pub begin_accumulator: unsafe extern "C" fn(&Leaf),
-    pub end_node: extern "C" fn(),
+    pub end_node: extern "C" fn(usize),
 }
 
 pub type TakeText = unsafe extern "C" fn(*mut c_void, *const u8, usize);
@@ -86,6 +105,12 @@ impl Device {
     /// `c10::DeviceType::CPU` and `CUDA`.
     pub const CPU: i8 = 0;
     pub const CUDA: i8 = 1;
+    /// It stands for every CPU device, whatever index that has.
+    pub const HOST: Self = Self { kind: Self::CPU, index: -1 };
+
+    pub fn or_host(self) -> Self {
+        if self.kind == Self::CPU { Self::HOST } else { self }
+    }
 }
 
 #[repr(C)]
@@ -100,6 +125,7 @@ pub struct TensorFacts {
     pub grad: usize,
     pub base: usize,
     pub device: Device,
+    pub backing: Backing,
     pub is_parameter: bool,
     pub was_in_graph: bool,
 }
@@ -118,6 +144,14 @@ pub struct AllocatorFacts {
     pub allocated: u64,
     pub reserved: u64,
     pub failures: u64,
+    pub peak: u64,
+    pub private_pools: u64,
+}
+
+#[repr(C)]
+pub struct Shown {
+    pub tensor: usize,
+    pub is_new: bool,
 }
 
 #[repr(C)]
@@ -126,10 +160,11 @@ pub struct Table {
     pub watch: extern "C" fn(Option<&'static Hooks>),
     pub watch_inputs: extern "C" fn(bool),
     pub suspend_callbacks: extern "C" fn(bool),
-    pub is_profiled: extern "C" fn() -> bool,
     pub set_recording: extern "C" fn(bool) -> bool,
+    pub show: unsafe extern "C" fn(*const c_char, *const Shown, usize),
     pub is_alive: unsafe extern "C" fn(Kind, &Ref) -> bool,
     pub copy: unsafe extern "C" fn(Kind, &Ref) -> Ref,
+    pub glance: unsafe extern "C" fn(&Ref, &mut StorageSize) -> bool,
     pub release: unsafe extern "C" fn(Kind, &mut Ref),
     pub next_nodes: unsafe extern "C" fn(&Ref, *mut c_void, TakeRef),
     pub digest: unsafe extern "C" fn(&Ref, &mut u64) -> bool,
@@ -141,7 +176,9 @@ pub struct Table {
     pub cut: unsafe extern "C" fn(&Ref, &mut *mut c_void) -> bool,
     pub empty_bin: unsafe extern "C" fn(*mut c_void),
     pub device_name: unsafe extern "C" fn(Device, *mut c_void, TakeText),
+    pub dtype_name: unsafe extern "C" fn(i8, *mut c_void, TakeText),
     pub allocator: extern "C" fn(Device, &mut AllocatorFacts) -> bool,
+    pub pinned_bytes: extern "C" fn(&mut u64) -> bool,
 }
 
 #[cfg(test)]
@@ -181,23 +218,27 @@ mod tests {
     fn the_header_has_the_same_layout() {
         let layouts = layouts! {
             Ref { object owner }
-            StorageSize { bytes device }
-            Sighting { reference size kind inner maybe_older carries_grad is_written }
+            StorageSize { bytes device backing }
+            Shape { sizes rank dtype }
+            Shown { tensor is_new }
+            Sighting { reference size shape kind inner maybe_older carries_grad is_written }
             Leaf { tensor storage version }
             Hooks { begin inputs outputs end begin_node begin_accumulator end_node }
             Device { kind index }
             TensorFacts {
-                shape dimensions owners element_bytes storage grad_fn grad base device is_parameter was_in_graph
+                shape dimensions owners element_bytes storage grad_fn grad base device backing is_parameter was_in_graph
             }
             NodeFacts { leaf is_accumulator }
-            AllocatorFacts { requested allocated reserved failures }
+            AllocatorFacts { requested allocated reserved failures peak private_pools }
             Table {
-                torch_version watch watch_inputs suspend_callbacks is_profiled set_recording is_alive copy release
-                next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name allocator
+                torch_version watch watch_inputs suspend_callbacks set_recording show is_alive copy glance
+                release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name
+                dtype_name allocator pinned_bytes
             }
         };
         let values = values! {
             Kind::Tensor Kind::Storage Kind::Node Treatment::Ignore Treatment::Watch Treatment::WatchWithoutGrad
+            Backing::Plain Backing::Pinned Backing::Shared
         };
         let claims: String = layouts.iter().chain(&values).map(|claim| format!("static_assert({claim});\n")).collect();
         let folder = tempfile::tempdir().unwrap();

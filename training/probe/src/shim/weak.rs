@@ -86,6 +86,13 @@ impl<const KIND: u8> Drop for Weak<KIND> {
 }
 
 impl WeakStorage {
+    /// Its size, if it is alive, without its backing. It needs no gate, and may miss a resize that is under way.
+    pub fn glance(&self) -> Option<StorageSize> {
+        let mut size = StorageSize::default();
+        // SAFETY: we own a storage reference, which keeps the fields that are read allocated.
+        unsafe { (table().glance)(&self.0, &mut size) }.then_some(size)
+    }
+
     /// Its present size, if it is alive.
     pub fn size(&self, held: &Held) -> Option<StorageSize> {
         let mut size = StorageSize::default();

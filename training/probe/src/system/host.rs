@@ -16,11 +16,26 @@ pub fn rss() -> Option<u64> {
     Some(pages * u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok()?)
 }
 
-/// The memory that this process can still take: the host's, or less under a cgroup's limit.
+/// The memory that this process can still take: the host's, or less under a cgroup's limit or `ulimit -v`.
 pub fn host_free() -> Option<u64> {
     let available = field(&fs::read_to_string("/proc/meminfo").ok()?, "MemAvailable:")? * 1024;
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    Some(cgroup_free(Path::new("/sys/fs/cgroup"), &groups).map_or(available, |free| free.min(available)))
+    [Some(available), cgroup_free(Path::new("/sys/fs/cgroup"), &groups), address_space_free()]
+        .into_iter()
+        .flatten()
+        .min()
+}
+
+fn address_space_free() -> Option<u64> {
+    let limit = fs::read_to_string("/proc/self/limits").ok()?;
+    let limit: u64 = limit.split_once("Max address space")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(limit.saturating_sub(field(&fs::read_to_string("/proc/self/status").ok()?, "VmSize:")? * 1024))
+}
+
+/// Hands the heap's free pages back to the system, so that resident memory falls with what a fix has freed.
+pub fn trim_heap() {
+    // SAFETY: malloc_trim takes malloc's own locks, and moves nothing that is in use.
+    unsafe { libc::malloc_trim(0) };
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {

@@ -13,25 +13,42 @@ use nvml_wrapper::{Device, Nvml};
 use parking_lot::Mutex;
 
 use super::signals::spawn_thread;
+use crate::shim;
 
 /// Polling starts brisk, so that a short run gets figures, and slows to this.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const FIRST_POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// Listing processes stalls the GPU's other users for milliseconds.
+/// Listing processes stalls the GPU's other users for milliseconds. So it is done this often, or when memory outside
+/// the allocator has changed and this many times its own duration have passed.
 const PROCESS_INTERVAL: Duration = Duration::from_secs(5);
+const PROCESS_PAUSES: u32 = 200;
 /// After this long without an answer, the figures are unknown again.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Bytes, each unknown if the driver would not say.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     pub used: Option<u64>,
+    pub free: Option<u64>,
     pub total: Option<u64>,
     pub process: Option<u64>,
 }
 
-/// The latest reading of each CUDA ordinal that has been asked for.
-type Readings = Mutex<BTreeMap<i8, Option<(Instant, Reading)>>>;
+/// A reading without what the allocator had reserved at that moment. That is the part which changes quickly.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outside(Reading);
+
+impl Outside {
+    /// The figures with so much reserved.
+    pub fn at(self, reserved: u64) -> Reading {
+        let Reading { used, free, total, process } = self.0;
+        let (used, process) = (used.map(|used| used + reserved), process.map(|process| process + reserved));
+        Reading { used, free: free.map(|free| free.saturating_sub(reserved)), total, process }
+    }
+}
+
+/// The latest reading of each CUDA device that has been asked for.
+type Readings = Mutex<BTreeMap<shim::Device, Option<(Instant, Outside)>>>;
 
 /// Polls for as long as it lives. Its thread is never joined, since it may hang.
 #[derive(Default)]
@@ -39,15 +56,15 @@ pub struct Poller(Option<Arc<Readings>>);
 
 impl Poller {
     /// The first call starts the thread, so call it only once CUDA is in use.
-    pub fn latest(&mut self, ordinal: i8) -> Reading {
+    pub fn latest(&mut self, device: shim::Device) -> Outside {
         let readings = self.0.get_or_insert_with(|| {
-            let readings = Arc::new(Mutex::new(BTreeMap::from([(ordinal, None)])));
+            let readings = Arc::new(Mutex::new(BTreeMap::from([(device, None)])));
             let shared = Arc::downgrade(&readings);
             // With no thread, the figures stay unknown.
             let _ = spawn_thread("nvml", move || poll(|| shared.upgrade()));
             readings
         });
-        let latest = *readings.lock().entry(ordinal).or_default();
+        let latest = *readings.lock().entry(device).or_default();
         latest.filter(|(at, _)| at.elapsed() < PATIENCE).map(|(_, reading)| reading).unwrap_or_default()
     }
 }
@@ -55,28 +72,69 @@ impl Poller {
 fn poll(readings: impl Fn() -> Option<Arc<Readings>>) {
     let Ok(nvml) = Nvml::init() else { return };
     let started = Instant::now();
-    let mut devices = BTreeMap::new();
+    let mut cards = BTreeMap::new();
     while let Some(readings) = readings() {
-        let ordinals: Vec<_> = readings.lock().keys().copied().collect();
-        for ordinal in ordinals {
-            let (device, listed, process) =
-                devices.entry(ordinal).or_insert_with(|| (find_device(&nvml, ordinal), None::<Instant>, None));
-            let Some(device) = device else { continue };
-            let memory = device.memory_info().ok();
-            if listed.is_none_or(|at| at.elapsed() >= PROCESS_INTERVAL.min(started.elapsed() / 4)) {
-                (*listed, *process) = (Some(Instant::now()), own_share(device));
+        let devices: Vec<_> = readings.lock().keys().copied().collect();
+        for device in devices {
+            let find = || Some(Card { handle: find_device(&nvml, device.index)?, device, listing: None });
+            if let Some(outside) = cards.entry(device).or_insert_with(find).as_mut().and_then(Card::read) {
+                readings.lock().insert(device, Some((Instant::now(), outside)));
             }
-            let (used, total) = memory.map(|memory| (memory.used, memory.total)).unzip();
-            readings.lock().insert(ordinal, Some((Instant::now(), Reading { used, total, process: *process })));
         }
         drop(readings);
         thread::sleep((started.elapsed() / 8).clamp(FIRST_POLL_INTERVAL, POLL_INTERVAL));
     }
 }
 
-/// In a container the driver may list other pids, or ours with no bytes. Both mean unknown.
+struct Card<'a> {
+    handle: Device<'a>,
+    device: shim::Device,
+    listing: Option<Listing>,
+}
+
+#[derive(Clone, Copy)]
+struct Listing {
+    at: Instant,
+    took: Duration,
+    /// What all processes, and what this one, had outside the allocator.
+    used: Option<u64>,
+    process: Option<u64>,
+}
+
+impl Card<'_> {
+    /// Gives `None` if the allocator kept changing meanwhile.
+    fn read(&mut self) -> Option<Outside> {
+        let (memory, reserved) = self.beside_allocator(|handle| handle.memory_info().ok())?;
+        let used = memory.as_ref().map(|memory| memory.used.saturating_sub(reserved));
+        let is_due = |last: Listing| {
+            last.at.elapsed() >= if last.used == used { PROCESS_INTERVAL } else { last.took * PROCESS_PAUSES }
+        };
+        let at = Instant::now();
+        if self.listing.is_none_or(is_due)
+            && let Some((share, reserved)) = self.beside_allocator(own_share)
+        {
+            let process = share.map(|share| share.saturating_sub(reserved));
+            self.listing =
+                Some(Listing { at, took: at.elapsed().min(PROCESS_INTERVAL / PROCESS_PAUSES), used, process });
+        }
+        let (free, total) = memory.map(|memory| (memory.free + reserved, memory.total)).unzip();
+        Some(Outside(Reading { used, free, total, process: self.listing.and_then(|listing| listing.process) }))
+    }
+
+    /// The driver's answer, and what the allocator had reserved both before and after it.
+    fn beside_allocator<T>(&self, ask: impl Fn(&Device) -> T) -> Option<(T, u64)> {
+        let reserved = || shim::allocator(self.device).map_or(0, |facts| facts.reserved);
+        (0..3).find_map(|_| {
+            let (before, answer) = (reserved(), ask(&self.handle));
+            (before == reserved()).then_some((answer, before))
+        })
+    }
+}
+
+/// In a container the driver may list other pids. This process is on the device, so if only one is listed, that is it.
 fn own_share(device: &Device) -> Option<u64> {
-    let own = device.running_compute_processes().ok()?.into_iter().find(|process| process.pid == std::process::id())?;
+    let processes = device.running_compute_processes().ok()?;
+    let own = processes.iter().find(|process| process.pid == std::process::id() || processes.len() == 1)?;
     match own.used_gpu_memory {
         UsedGpuMemory::Used(bytes @ 1..) => Some(bytes),
         _ => None,

@@ -1,17 +1,25 @@
 //! The diagnosis of one process, as the probe drives it.
 
+mod deaths;
+mod urgency;
+
 use leaktop_protocol::command::{FixKind, FixPlan};
 use leaktop_protocol::event::{Language, Sample};
-use leaktop_protocol::finding::{Diagnosis, Forecast};
+use leaktop_protocol::finding::{Diagnosis, Finding, Forecast};
 use leaktop_protocol::site::Place;
+use leaktop_protocol::text::counted;
 
-use crate::cases::Stage;
+use crate::cases::{Sources, Stage};
 use crate::conclusions::Conclusions;
 use crate::fixes::{Authority, Fixes, Plans};
+use crate::forecast::steadied;
 use crate::growth::{StepExtras, totals_of};
+use crate::outside::Outside;
+use crate::policy::fixes::EMERGENCY_STEPS;
 use crate::policy::pace::REVIEW_EVERY;
 use crate::review::Reviewer;
 use crate::subject::{FixId, Subject};
+use crate::urgent::{Urgent, are_twins};
 
 /// How much a step has changed the diagnosis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,11 +34,17 @@ pub enum Change {
 
 /// The diagnosis of one process, kept up to date step by step.
 pub struct Diagnoser {
+    language: Language,
     reviewer: Reviewer,
+    urgent: Urgent,
+    outside: Outside,
     fixes: Fixes,
     plans: Plans,
     /// As of the last review.
     forecast: Option<Forecast>,
+    /// The leak that the job has died of.
+    killer: Option<Finding>,
+    sources: Sources,
 }
 
 impl Diagnoser {
@@ -38,6 +52,11 @@ impl Diagnoser {
     pub fn new(language: Language, plans: Vec<FixPlan>, insist: bool) -> Self {
         Self {
             reviewer: Reviewer::new(language),
+            language,
+            urgent: Urgent::new(language),
+            outside: Outside::default(),
+            killer: None,
+            sources: Sources::default(),
             fixes: Fixes::default(),
             plans: Plans::new(plans, insist),
             forecast: None,
@@ -57,31 +76,39 @@ impl Diagnoser {
 
     /// Takes in a step whose `sites` are all those that changed.
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
-        let Self { reviewer, fixes, plans, forecast } = self;
+        let Self { reviewer, fixes, plans, forecast, outside, .. } = self;
         reviewer.observe(sample, extras, subject);
         fixes.observe(&reviewer.measured, totals_of(sample));
+        outside.observe(sample);
         let is_review_due = sample.step.is_multiple_of(REVIEW_EVERY);
         if is_review_due {
             fixes.judge(sample.step);
             reviewer.review(fixes, subject);
             let Reviewer { measured, cases, .. } = &*reviewer;
             let is_growing = cases.any_in(Stage::Growing);
-            *forecast =
-                is_growing.then(|| measured.memory.forecast(sample, cases.growth().bytes, measured.span())).flatten();
+            let estimate = is_growing.then(|| measured.memory.forecast(sample, cases.growth().bytes, measured.span()));
+            *forecast = estimate.flatten().map(|estimate| steadied(forecast.take(), estimate, REVIEW_EVERY));
+            outside.review(sample, measured.span(), measured.memory.seconds_per_step());
         }
         let has_new_line = reviewer.continue_looks(subject);
 
         let mut change = if is_review_due || has_new_line { Change::Reviewed } else { Change::None };
-        for request in plans.due(sample.step, &reviewer.cases, fixes, forecast.as_ref()) {
+        let cases: Vec<_> = reviewer.cases.all.iter().filter(|case| !reviewer.ignores.covers(&case.finding)).collect();
+        let emergency = forecast.as_ref().and_then(emergency);
+        let automatic = plans.automatic(&cases, fixes, emergency.as_deref());
+        for request in plans.due(sample.step).into_iter().chain(automatic) {
             request.carry_out(fixes, &mut reviewer.context(subject));
             change = Change::Switched;
         }
-        change
+        change.max(self.observe_climb(sample, subject))
     }
 
     /// Switches a fix on at the user's word, or records why not.
     pub fn switch_on(&mut self, kind: FixKind, places: &[Place], insist: bool, subject: &mut dyn Subject) {
         let authority = if insist { Authority::Insisted } else { Authority::Key };
+        if self.is_urgent(places) {
+            return self.switch_on_urgently(kind, places, authority, subject);
+        }
         self.fixes.switch_on(kind, places, authority, &mut self.reviewer.context(subject));
     }
 
@@ -118,11 +145,21 @@ impl Diagnoser {
 
     /// The present conclusions.
     pub fn diagnosis(&self, subject: &dyn Subject) -> Diagnosis {
-        Diagnosis {
+        let mut diagnosis = Diagnosis {
             full_in: self.forecast.clone(),
             fixes: self.fixes.trials().cloned().collect(),
             ..self.reviewer.conclusions(subject)
+        };
+        let ignores = &self.reviewer.ignores;
+        self.urgent.conclusions(&mut diagnosis).join(&mut diagnosis, ignores);
+        self.outside.conclusions.clone().join(&mut diagnosis, ignores);
+        if let Some(killer) =
+            self.killer.iter().find(|killer| diagnosis.findings.iter().all(|known| known.id != killer.id))
+        {
+            diagnosis.suspects.retain(|suspect| suspect.id != killer.id && !are_twins(suspect, killer));
+            Conclusions { findings: vec![killer.clone()], ..Conclusions::default() }.join(&mut diagnosis, ignores);
         }
+        diagnosis
     }
 
     /// The same, together with what has been found in the rest of the job.
@@ -134,6 +171,11 @@ impl Diagnoser {
 
     /// The heap that grows with the run, so that it is not taken for the program's.
     pub fn heap_bytes(&self) -> usize {
-        self.reviewer.heap_bytes()
+        self.reviewer.heap_bytes() + self.outside.heap_bytes()
     }
+}
+
+/// Why there is no time to wait for proof, if there is none.
+fn emergency(Forecast { memory, steps, .. }: &Forecast) -> Option<String> {
+    (*steps <= EMERGENCY_STEPS).then(|| format!("{memory} would be full in {}", counted(*steps as u64, "step")))
 }

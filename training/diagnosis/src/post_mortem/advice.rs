@@ -1,0 +1,126 @@
+//! What to do about a death by memory, from its figures.
+
+use leaktop_protocol::event::Language;
+use leaktop_protocol::peak::{Cause, Role};
+use leaktop_protocol::text::bytes;
+
+use super::{Death, checkpoints};
+use crate::urgent::no_grad;
+
+/// Less than one part in this many of what was wanted is not worth advice of its own.
+const NOTABLE: u64 = 10;
+
+impl Death<'_> {
+    /// The cause as a clause, and the advice.
+    pub(super) fn words(&self, cause: Cause) -> (String, String) {
+        match (cause, self.leak) {
+            (Cause::Leak, Some((leak, leaked))) => {
+                let holder = leak.holder.as_ref().map_or(String::new(), |holder| format!(", held by {holder},"));
+                let places = if leak.sites.is_empty() { String::new() } else { format!(" at {}", leak.places()) };
+                (format!("a leak: {}{places}{holder} had piled up {}", leak.kind, bytes(leaked)), leak.change.clone())
+            }
+            (Cause::Outside, _) => self.outside(),
+            (Cause::ModelTooLarge, _) => self.model_too_large(),
+            (Cause::Fragmentation, _) => (
+                format!("fragmentation: {} was free, but in pieces too small for the request", bytes(self.fragmented)),
+                "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad batches to fewer distinct shapes."
+                    .to_owned(),
+            ),
+            _ => ("one oversized step, which needed more than was left".to_owned(), self.step_too_large()),
+        }
+    }
+
+    fn outside(&self) -> (String, String) {
+        let (all, device) = (bytes(self.outside), &self.peak.device);
+        match self.own_outside {
+            _ if device == "cpu" => (
+                format!("memory outside tensors: the rest of this process had {all}"),
+                "Look at the data that the process keeps in memory, or give it a higher limit.".to_owned(),
+            ),
+            Some(own) if own > self.outside / 2 => (
+                format!("memory outside libtorch's allocator: other libraries in this process had {}", bytes(own)),
+                "Limit or empty the pools of CuPy, JAX, NCCL or whatever else this process runs on the device."
+                    .to_owned(),
+            ),
+            _ => (
+                format!("memory outside this program's allocator: other processes and CUDA itself had {all}"),
+                format!("Free {device} of other processes, which nvidia-smi lists, or use another device."),
+            ),
+        }
+    }
+
+    fn model_too_large(&self) -> (String, String) {
+        let (roles, [gradients, state]) = (&self.peak.roles, self.to_come);
+        let parts = [
+            ("weights", roles.parameters),
+            ("gradients", roles.gradients + gradients),
+            ("optimizer state", roles.optimizer + state),
+        ];
+        let parts: Vec<_> =
+            parts.iter().filter(|part| part.1 > 0).map(|(name, size)| format!("{} of {name}", bytes(*size))).collect();
+        let at_least = if self.is_building() { "at least " } else { "" };
+        let mut advice =
+            "No batch size helps. Use a smaller model or lower precision, train fewer of its parameters, or \
+                          shard it over devices"
+                .to_owned();
+        advice += match self.language {
+            _ if roles.optimizer + state == 0 => ".",
+            Language::Rust => "; or choose an optimizer with less state.",
+            Language::Python => "; or choose an optimizer with less state, and fused=True to spare its temporaries.",
+        };
+        (
+            format!(
+                "the model's size: it needs {at_least}{}, and {} was to be had",
+                parts.join(", "),
+                bytes(self.capacity)
+            ),
+            advice,
+        )
+    }
+
+    fn step_too_large(&self) -> String {
+        let (roles, is_notable) = (&self.peak.roles, |size: u64| size > self.wanted() / NOTABLE);
+        let mut advice = Vec::new();
+        if let Some((place, unused)) = self.unused_graphs.as_ref().filter(|unused| is_notable(unused.1)) {
+            advice.push(format!(
+                "No backward has ever used the graph made at {place}, which had {}: if that is inference, no_grad is \
+                 missing, so run it under {}.",
+                bytes(*unused),
+                no_grad(self.language)
+            ));
+        }
+        if let Some(request) = self.requested.filter(|&request| request > self.capacity / 2) {
+            advice.push(format!(
+                "One result of {} is the bulk of it: check its shape, or compute it in chunks.",
+                bytes(request)
+            ));
+        }
+        let room = self.capacity.saturating_sub(self.fixed());
+        advice.push(format!(
+            "Try a smaller batch: the model leaves {} for a step, and this one needed over {}.",
+            bytes(room),
+            bytes(self.wanted().saturating_sub(roles.parameters + roles.gradients + roles.optimizer))
+        ));
+        let checkpoints = checkpoints::best(&self.peak.modules).filter(|best| is_notable(best.1));
+        if let Some((modules, saved)) = checkpoints.filter(|_| self.language == Language::Python) {
+            advice.push(format!(
+                "Or checkpoint {modules} with torch.utils.checkpoint, which would save up to {} of the {} of activations.",
+                bytes(saved),
+                bytes(roles.activations)
+            ));
+        }
+        if let Some(line) = self
+            .peak
+            .sites
+            .iter()
+            .find(|line| line.role == Role::Other && is_notable(line.bytes) && line.place.line.is_some())
+        {
+            advice.push(format!(
+                "No graph needs the {} made at {}; see whether it can be freed sooner.",
+                bytes(line.bytes),
+                line.place
+            ));
+        }
+        advice.join(" ")
+    }
+}

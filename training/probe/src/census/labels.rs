@@ -1,0 +1,103 @@
+//! Says what the storages of a count are for, and to which module they belong.
+
+use leaktop_diagnosis::census::{Census, Row};
+use leaktop_protocol::peak::Role;
+use rustc_hash::FxHashMap;
+
+use super::count::{Count, Descent};
+use crate::gate::Held;
+use crate::ledger::Ledger;
+use crate::runtime::{Belongings, Model, ModuleId};
+use crate::shim::{self, Id, Scratch, Shape};
+
+/// Parameters are among the first tensors to be made, so only so many are asked whether they are one.
+const MOST_TENSORS: usize = 30_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// Temporaries have died by now.
+    StepEnded,
+    WithinStep,
+}
+
+pub struct Labeller<'a> {
+    model: Option<&'a dyn Model>,
+    owners: FxHashMap<Id, (Role, ModuleId)>,
+    /// The storages of leaves that require grad.
+    trained: Vec<Id>,
+    /// `None` if the optimizers cannot be asked.
+    state_to_come: Option<u64>,
+}
+
+impl<'a> Labeller<'a> {
+    /// Asks the program's modules and optimizers, if it has any. The gate must be open, since that runs Python.
+    pub fn new(model: Option<&'a dyn Model>) -> Self {
+        let belongings = model.and_then(Model::belongings);
+        let state_to_come = belongings.as_ref().map(|belongings| belongings.state_to_come);
+        let Belongings { storages, .. } = belongings.unwrap_or_default();
+        let owners = storages.into_iter().map(|(storage, role, module)| (storage, (role, module))).collect();
+        Self { model, owners, trained: Vec::new(), state_to_come }
+    }
+
+    /// A leaf that requires grad is a parameter, and its `.grad` a gradient.
+    pub fn ask_tensors(&mut self, ledger: &Ledger, held: &Held) {
+        let mut scratch = Scratch::default();
+        let all = ledger
+            .tensors()
+            .take(MOST_TENSORS)
+            .filter_map(|tensor| Some((tensor.id(), tensor.facts(held, &mut scratch)?)));
+        let all: FxHashMap<_, _> = all.collect();
+        for facts in all.values().filter(|facts| facts.is_parameter) {
+            self.trained.push(facts.storage);
+            self.add_leaf(facts.storage, all.get(&facts.grad).map(|gradient| gradient.storage));
+        }
+    }
+
+    fn add_leaf(&mut self, storage: Id, gradient: Option<Id>) {
+        let (_, module) = *self.owners.entry(storage).or_insert((Role::Parameters, 0));
+        if let Some(gradient) = gradient {
+            self.owners.entry(gradient).or_insert((Role::Gradients, module));
+        }
+    }
+
+    pub fn label(mut self, count: &Count, occasion: Occasion) -> Census {
+        count.gradients.iter().for_each(|(&gradient, &leaf)| self.add_leaf(leaf, Some(gradient)));
+        self.trained.sort_unstable();
+        let by_descent = |descent: Descent| if descent.in_graph { Role::Activations } else { Role::Other };
+        let mut groups: FxHashMap<(Descent, Role, ModuleId, Option<Shape>, u64, bool), u64> = FxHashMap::default();
+        let mut trained_bytes = 0;
+        for block in &count.blocks {
+            let by_making = (by_descent(block.descent), block.making.map_or(0, |making| making.module));
+            let (role, module) = self.owners.get(&block.storage.id()).copied().unwrap_or(by_making);
+            // In the middle of its first step, only an optimizer itself can tell its state from its temporaries.
+            let seems_to_last = occasion == Occasion::StepEnded || self.state_to_come.is_none();
+            let lasts = block.descent.is_old || (seems_to_last && block.storage.is_alive());
+            let shape = block.making.map(|making| making.shape);
+            *groups.entry((block.descent, role, module, shape, block.bytes, lasts)).or_default() += 1;
+            trained_bytes += self.trained.binary_search(&block.storage.id()).map_or(0, |_| block.bytes);
+        }
+        let crumbs = count
+            .crumbs
+            .iter()
+            .map(|(&descent, &bytes)| ((descent, by_descent(descent), 0, None, bytes, descent.is_old), 0));
+        let rows = groups.into_iter().chain(crumbs).map(|((descent, role, module, shape, bytes, lasts), count)| Row {
+            site: descent.site,
+            role,
+            module: self.model.and_then(|model| model.name(module)),
+            shape: shape.and_then(shim::describe),
+            count,
+            bytes: bytes * count.max(1),
+            is_old: descent.is_old,
+            lasts,
+        });
+        Census {
+            device: shim::device_name(count.device),
+            bytes: count.bytes,
+            step: count.moment.step,
+            site: count.moment.site,
+            rows: rows.collect(),
+            trained_bytes,
+            state_to_come: self.state_to_come.unwrap_or(0),
+        }
+    }
+}

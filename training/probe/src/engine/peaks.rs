@@ -1,0 +1,130 @@
+//! Keeps the census of the highest peak: takes it when a record is set, labels it, and has it sent.
+
+use std::time::{Duration, Instant};
+
+use leaktop_diagnosis::census::Census;
+
+use super::process::Process;
+use crate::census::{Count, Labeller, Occasion};
+use crate::observer::meter::{Moment, Standing};
+use crate::observer::nursery::Batch;
+use crate::shim::Device;
+
+/// Censuses take at most this share of the time, and can save up this much.
+const TIME_SHARE: f64 = 0.005;
+const MOST_CREDIT: f64 = 0.25;
+/// A record that beats the last census by one part in this many gets a new one whatever that costs.
+const LEAP: u64 = 8;
+/// A peak that keeps changing is sent this often.
+const REFRESH: Duration = Duration::from_millis(500);
+
+pub struct Peaks {
+    /// Taken in this step, and yet to be labelled for good.
+    pending: Option<Count>,
+    latest: Option<Census>,
+    /// The device and the record of the last count.
+    counted: Option<(Device, (u64, Moment))>,
+    credit: f64,
+    credited_at: Instant,
+    /// Whether the viewer lacks the latest count, and the bytes and time of what it has.
+    is_news: bool,
+    sent: Option<(u64, Instant)>,
+}
+
+impl Default for Peaks {
+    fn default() -> Self {
+        let (pending, latest, counted, is_news, sent) = Default::default();
+        Self { pending, latest, counted, credit: MOST_CREDIT, credited_at: Instant::now(), is_news, sent }
+    }
+}
+
+/// Takes a census at once, as for a failure.
+pub fn census_now(process: &Process, device: Device, moment: Moment, in_use: u64) -> Census {
+    let count = Count::take(device, moment, in_use, &process.ledger, &process.observer.nursery);
+    label(process, &count, Occasion::WithinStep)
+}
+
+fn label(process: &Process, count: &Count, occasion: Occasion) -> Census {
+    let mut labeller = Labeller::new(process.observer.runtime.model());
+    if let Some(held) = process.observer.gate.hold(Duration::ZERO) {
+        labeller.ask_tensors(&process.ledger, &held);
+    }
+    labeller.label(count, occasion)
+}
+
+impl Peaks {
+    fn paid<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let began = Instant::now();
+        let result = work(self);
+        self.credit -= began.elapsed().as_secs_f64();
+        result
+    }
+
+    /// The busiest device is at a record.
+    pub fn count(&mut self, process: &Process) {
+        let Some(Standing { device, record, .. }) = process.observer.meter.busiest() else { return };
+        let earlier = self.counted.filter(|counted| counted.0 == device).map(|counted| counted.1).unwrap_or_default();
+        let earned = std::mem::replace(&mut self.credited_at, Instant::now()).elapsed().as_secs_f64() * TIME_SHARE;
+        self.credit = (self.credit + earned).min(MOST_CREDIT);
+        if self.credit <= 0.0 && record.0 < earlier.0 + earlier.0 / LEAP {
+            return;
+        }
+        self.paid(|peaks| {
+            let count = Count::take(device, record.1, record.0, &process.ledger, &process.observer.nursery);
+            let record = process.observer.meter.census_taken(device, count.bytes, earlier);
+            if record.0 > earlier.0 {
+                (peaks.pending, peaks.counted, peaks.is_news) = (Some(count), Some((device, record)), true);
+            }
+        });
+    }
+
+    /// Call it before a batch is let go. By the step's end, `zero_grad` may have freed what it tells of.
+    pub fn note_gradients(&mut self, batch: &Batch) {
+        if let Some(count) = &mut self.pending {
+            count.gradients.extend(batch.gradients.iter().map(|&(leaf, gradient)| (gradient, leaf)));
+        }
+    }
+
+    pub fn end_step(&mut self, process: &Process) {
+        if let Some(count) = self.pending.take() {
+            self.latest = Some(self.paid(|_| label(process, &count, Occasion::StepEnded)));
+            self.is_news = true;
+        }
+    }
+
+    /// Whether a peak of this step should be sent before the step ends, since the kernel may kill the job in it.
+    pub fn is_overdue(&self) -> bool {
+        self.pending.is_some() && self.is_news && self.credit > 0.0 && self.is_due()
+    }
+
+    pub fn label_for_now(&mut self, process: &Process) {
+        self.paid(|peaks| {
+            let census = peaks.pending.as_ref().map(|count| label(process, count, Occasion::WithinStep));
+            peaks.latest = census.or(peaks.latest.take());
+        });
+    }
+
+    fn is_due(&self) -> bool {
+        self.sent.is_none_or(|(_, at)| at.elapsed() >= REFRESH)
+    }
+
+    /// The latest census with the record's own bytes, if the viewer should have it now.
+    pub fn take_news(&mut self, process: &Process, is_last: bool) -> Option<Census> {
+        let sites = &process.observer.sites;
+        if !is_last && !(self.is_due() && sites.are_described()) {
+            return None;
+        }
+        let census = self.latest.as_ref()?;
+        let device = self.counted?.0;
+        let record = process.observer.meter.all().into_iter().find(|standing| standing.device == device)?.record.0;
+        let has_risen = self.pending.is_none() && self.sent.is_some_and(|(bytes, _)| record > bytes);
+        (std::mem::take(&mut self.is_news) || has_risen).then(|| {
+            self.sent = Some((record, Instant::now()));
+            Census { bytes: record, ..census.clone() }
+        })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.latest.as_ref().map_or(0, Census::heap_bytes)
+    }
+}

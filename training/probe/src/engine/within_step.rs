@@ -1,0 +1,115 @@
+//! What the engine does while a step is under way.
+
+use std::time::Instant;
+
+use leaktop_diagnosis::Change;
+use leaktop_protocol::event::Event;
+use leaktop_protocol::peak::Progress;
+
+use super::Engine;
+use super::process::Process;
+use crate::gate;
+use crate::observer::calls::Call;
+use crate::observer::loops::Round;
+use crate::observer::meter::Moment;
+
+impl Engine {
+    /// `is_wanted` is as for [`Engine::step`].
+    pub fn answer(&mut self, call: Call, is_wanted: &dyn Fn() -> bool) {
+        match call {
+            Call::Crowded => self.absorb_crowd(),
+            Call::Record => self.peaks.count(&self.process),
+            Call::Refused(device, site, round) => self.note_refusal(device, Some(site), round),
+            Call::Piling(round) => self.look_at_pile(round, is_wanted),
+            Call::Pulse => self.pulse(is_wanted),
+        }
+    }
+
+    fn absorb_crowd(&mut self) {
+        self.process.absorb_nursery();
+        self.peaks.note_gradients(&self.process.batch);
+        self.process.make_room();
+    }
+
+    /// Brings the ledger up to date.
+    pub(super) fn catch_up(&mut self) {
+        self.process.absorb_step();
+        self.peaks.note_gradients(&self.process.batch);
+        self.process.sweep_within_step();
+        let Process { enforcer, observer, ledger, .. } = &mut self.process;
+        enforcer.suppressions(observer, ledger).into_iter().for_each(|fix| self.diagnoser.fix_acted(fix));
+    }
+
+    fn look_at_pile(&mut self, round: Round, is_wanted: &dyn Fn() -> bool) {
+        let climb = self.piles.measure(round, &self.process.observer.meter, &mut self.devices);
+        let climb = climb.filter(|climb| self.diagnoser.cares_about(climb));
+        if climb.as_ref().is_some_and(|climb| self.diagnoser.is_out_of_room(climb)) {
+            self.process.enforcer.extend_to_passes(&self.process.observer);
+        }
+        let must_cut = self.process.enforcer.acts_between_passes();
+        if !must_cut && (climb.is_none() || !self.piles.can_afford_look()) {
+            return;
+        }
+        let began = Instant::now();
+        self.catch_up();
+        let Self { process, diagnoser, .. } = self;
+        let change = process.between_passes(|process| {
+            let acted = process.cut_between_passes();
+            acted.iter().for_each(|&fix| diagnoser.fix_acted(fix));
+            // After a cut, the climb is out of date.
+            let climb = climb.filter(|_| acted.is_empty());
+            let change = climb.map_or(Change::None, |climb| diagnoser.observe_passes(&climb, process));
+            change.max(diagnoser.settle_piles(&process.live_sites(), process))
+        });
+        self.piles.looked_since(began);
+        self.send_progress();
+        self.send_news(change);
+        self.obey_between_passes(is_wanted);
+    }
+
+    fn pulse(&mut self, is_wanted: &dyn Fn() -> bool) {
+        self.process.observer.meter.read_all(Moment { step: self.process.ledger.step(), ..Moment::default() });
+        self.send_progress();
+        if self.peaks.is_overdue() {
+            self.catch_up();
+            self.peaks.label_for_now(&self.process);
+            self.send_peak(false);
+        }
+        if self.diagnoser.follows_piles() && !gate::is_inside() {
+            self.catch_up();
+            let change = self.diagnoser.settle_piles(&self.process.live_sites(), &self.process);
+            self.send_news(change);
+        }
+        self.obey_between_passes(is_wanted);
+    }
+
+    /// A fix could otherwise cut a graph that is about to be used, so commands wait unless there is a pile to act on.
+    fn obey_between_passes(&mut self, is_wanted: &dyn Fn() -> bool) {
+        if self.diagnoser.has_piles() && self.inbox.has_commands() && !gate::is_inside() {
+            let began = Instant::now();
+            self.catch_up();
+            self.process.is_between_passes = true;
+            self.obey(is_wanted);
+            self.process.is_between_passes = false;
+            self.gauges.leave_out(began.elapsed());
+        }
+    }
+
+    fn send_progress(&mut self) {
+        let climb = self.piles.climb.as_ref();
+        let meter = &self.process.observer.meter;
+        let climbing =
+            meter.all().into_iter().find(|at| climb.is_some_and(|climb| climb.memory == self.devices.name(at.device)));
+        let Some(standing) = climbing.or_else(|| meter.busiest()) else { return };
+        self.outbox.send_sites(&self.process.observer.sites);
+        self.outbox.offer_event(Event::Progress(Progress {
+            step: self.process.ledger.step(),
+            seconds: self.gauges.step_seconds(),
+            passes: climb.map(|climb| climb.rises),
+            device: self.devices.name(standing.device),
+            bytes: standing.now,
+            peak: standing.step_peak,
+            room: self.devices.room(standing.device),
+        }));
+    }
+}

@@ -1,0 +1,193 @@
+//! Follows the bytes in use on every device through a step, and reads them only when they could be at a new peak.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::{Mutex, MutexGuard};
+
+pub use super::level::Moment;
+use super::level::{Level, Source};
+use super::storages::Storages;
+use crate::shim::{self, Device, StorageSize, WeakStorage};
+
+/// In the first steps every operator is followed by a reading, so that scratch space is laid at the right one's door.
+const THOROUGH_STEPS: u64 = 3;
+/// A bound that is above the peak by one part in this many is checked whatever that costs.
+const JUMP: u64 = 8;
+
+/// How one device stands.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub device: Device,
+    pub now: u64,
+    pub step_peak: u64,
+    pub record: (u64, Moment),
+}
+
+#[derive(Default)]
+pub struct Meter {
+    levels: Mutex<Vec<Level>>,
+    /// A fix acts between passes, so every pile is looked at.
+    pub looks_at_usual_piles: AtomicBool,
+}
+
+type Levels<'a> = MutexGuard<'a, Vec<Level>>;
+
+fn standing(level: &Level) -> Standing {
+    let Level { device, now, step_peak, record, .. } = *level;
+    Standing { device, now, step_peak, record }
+}
+
+/// The busiest accelerator, else the host.
+fn busiest(levels: &[Level]) -> Option<&Level> {
+    levels.iter().max_by_key(|level| (level.device != Device::HOST, level.record.0))
+}
+
+/// The place of a device's level. `is_late` says that its allocator's peak so far is from before the watch.
+fn find(levels: &mut Levels, device: Device, is_late: bool) -> usize {
+    let position = |levels: &Levels| levels.iter().position(|level| level.device == device);
+    position(levels).unwrap_or_else(|| {
+        // With caching off, or under cudaMallocAsync, the allocator counts no requests.
+        let facts = MutexGuard::unlocked(levels, || shim::allocator(device)).filter(|facts| facts.requested > 0);
+        let source = facts.map_or(Source::Storages(Storages::default()), |facts| Source::Allocator {
+            last_peak: if is_late { facts.peak } else { 0 },
+        });
+        position(levels).unwrap_or_else(|| {
+            levels.push(Level::new(device, source));
+            levels.len() - 1
+        })
+    })
+}
+
+/// No lock of ours is held while the allocator's is awaited, or a reference dropped.
+fn read(levels: &mut Levels, index: usize, moment: Moment, is_exact: bool) {
+    let level = &mut levels[index];
+    let (device, ceiling, outline) = (level.device, level.ceiling(), level.outline);
+    if let Source::Storages(storages) = &mut level.source {
+        let (mut dropped, is_jump) = (Vec::new(), storages.bytes > ceiling + ceiling / JUMP);
+        if storages.prune(if is_exact { 0 } else { outline }, is_jump, &mut dropped) {
+            let bytes = storages.bytes;
+            level.take_reading(bytes, moment);
+        }
+        if !dropped.is_empty() {
+            MutexGuard::unlocked(levels, || drop(dropped));
+        }
+    } else if let Some(facts) = MutexGuard::unlocked(levels, || shim::allocator(device)) {
+        levels[index].take_facts(facts, moment);
+    }
+}
+
+impl Meter {
+    /// Takes in a storage that an operator has made. Gives whether a reading is due.
+    pub fn add(&self, storage: &WeakStorage, size: StorageSize, step: u64, is_late: bool) -> bool {
+        let mut levels = self.levels.lock();
+        let index = find(&mut levels, size.device.or_host(), is_late);
+        let level = &mut levels[index];
+        level.bound += match &mut level.source {
+            Source::Storages(storages) => storages.add(storage, size.bytes),
+            Source::Allocator { .. } => size.bytes,
+        };
+        level.bound > level.ceiling() || step <= THOROUGH_STEPS
+    }
+
+    /// Reads the devices that are due. Gives whether a census would show something new.
+    pub fn read_due(&self, moment: Moment) -> bool {
+        let mut levels = self.levels.lock();
+        for index in 0..levels.len() {
+            if levels[index].bound > levels[index].ceiling() || moment.step <= THOROUGH_STEPS {
+                read(&mut levels, index, moment, false);
+            }
+        }
+        busiest(&levels).is_some_and(Level::wants_census)
+    }
+
+    /// Reads every device. Gives whether a census would show something new.
+    pub fn read_all(&self, moment: Moment) -> bool {
+        let mut levels = self.levels.lock();
+        (0..levels.len()).for_each(|index| read(&mut levels, index, moment, true));
+        busiest(&levels).is_some_and(Level::wants_census)
+    }
+
+    /// Takes in the start of a pass. Gives whether memory has piled up since the last time that it said so.
+    pub fn has_piled_up(&self, moment: Moment) -> bool {
+        let (mut levels, even_if_usual) = (self.levels.lock(), self.looks_at_usual_piles.load(Relaxed));
+        let mut has_piled_up = false;
+        for index in 0..levels.len() {
+            if levels[index].may_have_piled_up(even_if_usual) {
+                read(&mut levels, index, moment, true);
+                has_piled_up |= levels[index].has_piled_up(even_if_usual);
+            }
+        }
+        has_piled_up
+    }
+
+    pub fn all(&self) -> Vec<Standing> {
+        self.levels.lock().iter().map(standing).collect()
+    }
+
+    pub fn busiest(&self) -> Option<Standing> {
+        busiest(&self.levels.lock()).map(standing)
+    }
+
+    fn with_level(&self, device: Device, work: impl FnOnce(&mut Level)) {
+        if let Some(level) = self.levels.lock().iter_mut().find(|level| level.device == device) {
+            work(level);
+        }
+    }
+
+    /// A census has found `bytes` in storages, which is more exact than a count that takes old ones to last.
+    /// Gives the record as it then stands.
+    pub fn census_taken(&self, device: Device, bytes: u64, earlier_record: (u64, Moment)) -> (u64, Moment) {
+        let mut record = earlier_record;
+        self.with_level(device, |level| {
+            if let Source::Storages(storages) = &mut level.source {
+                let moment = level.record.1;
+                (storages.bytes, level.record) = (bytes, earlier_record);
+                level.step_peak = level.step_peak.min(bytes.max(earlier_record.0));
+                level.outline = level.outline.min(level.step_peak);
+                level.take_reading(bytes, moment);
+            }
+            (level.counted, record) = (level.record.0, level.record);
+        });
+        record
+    }
+
+    pub fn set_room(&self, device: Device, room: Option<u64>) {
+        self.with_level(device, |level| level.room = room);
+    }
+
+    /// Takes in what the ledger counts at the step's end. Gives whether a census would show something new.
+    pub fn settle(&self, tensor_bytes: &BTreeMap<Device, u64>, moment: Moment, is_late: bool) -> bool {
+        let (mut dropped, mut levels) = (Vec::new(), self.levels.lock());
+        for (&device, &bytes) in tensor_bytes {
+            let index = find(&mut levels, device, is_late);
+            if let Source::Storages(storages) = &mut levels[index].source {
+                storages.end_step(bytes, &mut dropped);
+                levels[index].take_reading(bytes, moment);
+            } else {
+                read(&mut levels, index, moment, true);
+            }
+        }
+        busiest(&levels).is_some_and(Level::wants_census)
+    }
+
+    /// Gives each device's peak, and starts the next step.
+    pub fn end_step(&self) -> Vec<(Device, u64)> {
+        self.levels.lock().iter_mut().map(|level| (level.device, level.end_step())).collect()
+    }
+
+    pub fn release(&self) {
+        let mut dropped = Vec::new();
+        for level in self.levels.lock().iter_mut() {
+            if let Source::Storages(storages) = &mut level.source {
+                dropped.push(std::mem::take(storages));
+            }
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let bytes =
+            |level: &Level| if let Source::Storages(storages) = &level.source { storages.heap_bytes() } else { 0 };
+        self.levels.lock().iter().map(bytes).sum()
+    }
+}

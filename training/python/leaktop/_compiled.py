@@ -1,0 +1,79 @@
+"""Shows the probe the work that runs no operators: compiled code, and the replay of a CUDA graph."""
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from leaktop import _patches, _state
+from leaktop._uncompiled import never_compile
+
+# For each CUDA graph, the optimizer whose step it has captured.
+_captured: "weakref.WeakKeyDictionary[object, int | None]" = weakref.WeakKeyDictionary()
+_capturing: list[int] | None = None
+_wraps_graphs = False
+
+
+def install() -> None:
+    global _wraps_graphs
+    _wraps_graphs = False
+    _wrap_graphs()
+    _patches.wrap(torch._TorchCompileInductorWrapper, "__call__", _compile)
+    for name, wrapper in (("capture_begin", _begin_capture), ("capture_end", _end_capture), ("replay", _replay)):
+        _patches.wrap(torch.cuda.CUDAGraph, name, wrapper)
+
+
+def optimizer_stepped(serial: int) -> None:
+    if _capturing is not None:
+        _capturing.append(serial)
+
+
+def _wrap_graphs() -> None:
+    """Importing the compiler takes seconds, so this waits until the program has."""
+    global _wraps_graphs
+    graphs = getattr(sys.modules.get("torch._inductor.output_code"), "CompiledFxGraph", None)
+    if graphs is not None and not _wraps_graphs and _state.session is not None:
+        _wraps_graphs = True
+        _patches.wrap(graphs, "__call__", _run_graph)
+
+
+def _compile(compile_graph: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    compiled = compile_graph(*args, **kwargs)
+    _wrap_graphs()
+    return compiled
+
+
+def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
+    results = run(*args)
+    if _state.session is not None and type(results) in (tuple, list):
+        with torch._C.DisableTorchFunction():
+            # An input may be among them. What is new has no references but the tuple's, the loop's and the call's.
+            shown = [(result._cdata, sys.getrefcount(result) <= 3) for result in results if type(result) is torch.Tensor]
+        _state.session.show_compiled(shown)
+    return results
+
+
+def _begin_capture(begin: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    global _capturing
+    begin(*args, **kwargs)
+    _capturing = []
+
+
+def _end_capture(end: Callable[..., None], graph: object) -> None:
+    global _capturing
+    stepped, _capturing = _capturing, None
+    _captured[graph] = stepped[0] if stepped else None
+    end(graph)
+
+
+def _replay(replay: Callable[..., None], graph: object) -> None:
+    replay(graph)
+    # torch.compile replays graphs of its own, within passes that are seen anyway.
+    if _state.session is not None and not sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
+        _state.session.graph_replayed(id(graph), _captured.get(graph))
+
+
+for _hook in (_compile, _run_graph, _begin_capture, _end_capture, _replay, optimizer_stepped):
+    never_compile(_hook)
