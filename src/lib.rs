@@ -26,6 +26,7 @@
 //! | `LEAKTOP_HEADLESS=1` | The log in place of the screen. |
 //! | `LEAKTOP_FIX` | `auto`, or `KIND:SITE[@STEP]`. Commas separate several. |
 //! | `LEAKTOP_INSIST=1` | Apply those fixes even where they would change training. |
+//! | `LEAKTOP_IGNORE` | Scopes or `FILE:LINE`s whose growth is intended. Commas separate several. |
 //! | `LEAKTOP_RECORD` | The file, or folder, to record to. |
 //! | `LEAKTOP_OVERWRITE=1` | Replace a recording that exists. |
 //! | `LEAKTOP_REPORT` | The file for the final report: `.json`, `.html` or `.txt`. |

@@ -19,6 +19,7 @@ const HEADLESS: &str = "LEAKTOP_HEADLESS";
 const REPORT: &str = "LEAKTOP_REPORT";
 const FAIL_ON_LEAK: &str = "LEAKTOP_FAIL_ON_LEAK";
 const FIX: &str = "LEAKTOP_FIX";
+const IGNORE: &str = "LEAKTOP_IGNORE";
 const INSIST: &str = "LEAKTOP_INSIST";
 const RECORD: &str = "LEAKTOP_RECORD";
 const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
@@ -53,6 +54,9 @@ pub struct Options {
     /// Apply --fix even where it would change training [env: LEAKTOP_INSIST=1]
     #[arg(long)]
     pub insist: bool,
+    /// Take the growth of this holder, scope or file:line as intended; repeatable [env: LEAKTOP_IGNORE]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ignored_name)]
+    pub ignore: Vec<String>,
     /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
@@ -74,6 +78,13 @@ fn flag(name: &str) -> Result<bool, Error> {
         "1" | "true" | "yes" | "on" => Ok(true),
         "" | "0" | "false" | "no" | "off" => Ok(false),
         other => Err(Error::Setting(format!("{name} is {other:?}; set it to 1 or 0"))),
+    }
+}
+
+fn ignored_name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("name a holder, a scope or a line, as in replay_buffer or train.py:37"),
+        name => Ok(name.to_owned()),
     }
 }
 
@@ -101,6 +112,9 @@ impl Options {
             let plans: Result<_, _> = plans.to_string_lossy().split(',').map(|plan| plan.trim().parse()).collect();
             self.fix = plans.map_err(|error| Error::Setting(format!("{FIX}: {error}")))?;
         }
+        if let Some(names) = variable(IGNORE).filter(|_| self.ignore.is_empty()) {
+            self.ignore = names.to_string_lossy().split(',').filter_map(|name| ignored_name(name).ok()).collect();
+        }
         Ok(self)
     }
 
@@ -110,6 +124,7 @@ impl Options {
             child.env_remove(name);
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
+        child.env(IGNORE, self.ignore.join(","));
         for (name, is_on) in [(INSIST, self.insist), (NO_NVML, self.no_nvml)] {
             child.env(name, if is_on { "1" } else { "0" });
         }

@@ -41,8 +41,8 @@ impl Session {
         // Ranks would fight over the terminal.
         options.showing.headless |= embedded || rank.is_some();
         let (fixes, insist, nvml) = (options.fix.clone(), options.insist, !options.no_nvml);
-        let config =
-            Config { program: program.clone(), rank, fixes, insist, ignore: Vec::new(), nvml, digest: is_lane };
+        let ignore = options.ignore.clone();
+        let config = Config { program: program.clone(), rank, fixes, insist, ignore, nvml, digest: is_lane };
         let (watch, link) = Watch::start(runtime, config).map_err(|error| match error {
             StartError::AlreadyWatching => Error::AlreadyWatching,
             error => Error::System(error.to_string()),

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use leaktop_protocol::event::{End, Event, Sample, Start};
 use leaktop_protocol::finding::{Diagnosis, Finding};
+use leaktop_protocol::job::Job;
+use leaktop_protocol::peak::{Oom, Peak};
 use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
 
 use crate::heap_size::HeapSize;
@@ -27,6 +29,10 @@ pub struct Run {
     pub last: Option<Sample>,
     /// The latest diagnosis.
     pub diagnosis: Diagnosis,
+    /// What was alive at the highest peak, or when memory ran out.
+    pub peak: Option<Peak>,
+    /// The job's processes when they held the most. The latest reading may come after the workers have gone.
+    pub largest_job: Option<Job>,
     /// Whether training has confirmed that it is held.
     pub paused: bool,
     /// What the user must hear, oldest first.
@@ -70,8 +76,19 @@ impl Run {
                 }
                 self.warnings.push(text);
             }
-            Event::End(end) => self.end = Some(end),
-            Event::Progress(_) | Event::Peak(_) | Event::Job(_) | Event::Unknown => {}
+            Event::Peak(peak) => self.peak = Some(*peak),
+            Event::Job(job) => {
+                if self.largest_job.as_ref().is_none_or(|largest| job.bytes >= largest.bytes) {
+                    self.largest_job = Some(job);
+                }
+            }
+            Event::End(mut end) => {
+                // An exit code tells how the process died, but not of what.
+                let earlier = self.end.take().and_then(|earlier| earlier.oom);
+                end.oom = end.oom.or(earlier.filter(|_| end.ended.is_death()));
+                self.end = Some(end);
+            }
+            Event::Progress(_) | Event::Unknown => {}
         }
     }
 
@@ -101,6 +118,11 @@ impl Run {
     /// The findings, then the suspects.
     pub fn leaks(&self) -> impl Iterator<Item = &Finding> {
         self.diagnosis.findings.iter().chain(&self.diagnosis.suspects)
+    }
+
+    /// What it died of, if that was memory.
+    pub fn oom(&self) -> Option<&Oom> {
+        self.end.as_ref()?.oom.as_ref()
     }
 
     /// Steps completed.

@@ -5,11 +5,15 @@ use std::collections::BTreeMap;
 use leaktop_protocol::codec::FORMAT;
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::event::{DeviceSample, End, Ending, Sample};
-use leaktop_protocol::finding::{Excerpt, Finding, Forecast, Growth, Kind, Note, Status, Trial, Verdict};
+use leaktop_protocol::finding::{
+    Edit, Excerpt, Finding, Forecast, Growth, Kind, Note, Status, Trial, Verdict, Withdrawal,
+};
+use leaktop_protocol::job::{Job, Role};
+use leaktop_protocol::peak::{Oom, Peak};
 use leaktop_protocol::site::Place;
 use serde::Serialize;
 
-use super::merge::{is_same_trial, merge, merge_findings};
+use super::merge::{is_same_trial, is_same_withdrawal, merge, merge_findings};
 use crate::board::Board;
 use crate::comparison::Lane;
 use crate::run::Run;
@@ -46,6 +50,8 @@ struct Watched<'a> {
     state: State<'a>,
     findings: Vec<Ranked<FindingEntry<'a>>>,
     suspects: Vec<Ranked<FindingEntry<'a>>>,
+    ignored: Vec<Ranked<FindingEntry<'a>>>,
+    withdrawn: Vec<Ranked<WithdrawalEntry<'a>>>,
     notes: Vec<Ranked<&'a Note>>,
     fixes: Vec<Ranked<&'a Trial>>,
     warnings: Vec<&'a String>,
@@ -70,6 +76,9 @@ struct State<'a> {
     full_in: Option<&'a Forecast>,
     dropped_samples: u64,
     last: Option<Last<'a>>,
+    peak: Option<&'a Peak>,
+    oom: Option<&'a Oom>,
+    job: Option<Job>,
 }
 
 impl<'a> State<'a> {
@@ -82,7 +91,16 @@ impl<'a> State<'a> {
             full_in: run.diagnosis.full_in.as_ref(),
             dropped_samples: run.last.as_ref().map_or(0, |last| last.dropped),
             last: run.last.as_ref().map(Last::of),
+            peak: run.peak.as_ref(),
+            oom: run.oom(),
+            job: run.largest_job.clone(),
         }
+    }
+
+    fn of_all(board: &'a Board, unstarted: &'a Run) -> Self {
+        let fullest = board.peak_run().unwrap_or(unstarted);
+        let leading = Self::of(board.leading_run().unwrap_or(unstarted), gravest_end(&board.in_order()));
+        Self { peak: fullest.peak.as_ref(), oom: fullest.oom(), job: board.job(), ..leading }
     }
 }
 
@@ -109,15 +127,47 @@ impl<'a> Last<'a> {
 struct FindingEntry<'a> {
     kind: Kind,
     status: Status,
+    process: Role,
     sites: &'a [Place],
     source: &'a [Excerpt],
     holder: Option<&'a str>,
     growth_per_step: Growth,
+    per_pass: bool,
     since_step: u64,
     confirmed_step: Option<u64>,
     fixes: &'a [FixKind],
     advice: &'a str,
+    edit: Option<&'a Edit>,
     evidence: &'a [String],
+}
+
+impl<'a> FindingEntry<'a> {
+    fn of(finding: &'a Finding) -> Self {
+        Self {
+            kind: finding.kind,
+            status: finding.status,
+            process: finding.process,
+            sites: &finding.sites,
+            source: &finding.source,
+            holder: finding.holder.as_deref(),
+            growth_per_step: finding.growth_per_step,
+            per_pass: finding.per_pass,
+            since_step: finding.since_step,
+            confirmed_step: finding.confirmed_step,
+            fixes: &finding.fixes,
+            advice: &finding.advice,
+            edit: finding.edit.as_ref(),
+            evidence: &finding.evidence,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct WithdrawalEntry<'a> {
+    #[serde(flatten)]
+    finding: FindingEntry<'a>,
+    withdrawn_step: u64,
+    reason: &'a str,
 }
 
 #[derive(Serialize)]
@@ -135,20 +185,18 @@ fn ranked<T>((entry, owners): (T, Vec<&Run>)) -> Ranked<T> {
 }
 
 fn findings<'a>(runs: &[&'a Run], list: impl Fn(&'a Run) -> &'a [Finding] + Copy) -> Vec<Ranked<FindingEntry<'a>>> {
-    let entry = |finding: &'a Finding| FindingEntry {
-        kind: finding.kind,
-        status: finding.status,
-        sites: &finding.sites,
-        source: &finding.source,
-        holder: finding.holder.as_deref(),
-        growth_per_step: finding.growth_per_step,
-        since_step: finding.since_step,
-        confirmed_step: finding.confirmed_step,
-        fixes: &finding.fixes,
-        advice: &finding.advice,
-        evidence: &finding.evidence,
+    let merged = merge_findings(runs, list).into_iter();
+    merged.map(|(finding, owners)| ranked((FindingEntry::of(finding), owners))).collect()
+}
+
+fn withdrawals<'a>(runs: &[&'a Run]) -> Vec<Ranked<WithdrawalEntry<'a>>> {
+    let entry = |Withdrawal { finding, step, reason }: &'a Withdrawal| WithdrawalEntry {
+        finding: FindingEntry::of(finding),
+        withdrawn_step: *step,
+        reason,
     };
-    merge_findings(runs, list).into_iter().map(|(finding, owners)| ranked((entry(finding), owners))).collect()
+    let merged = merge(runs, |run| &run.diagnosis.withdrawn, is_same_withdrawal).into_iter();
+    merged.map(|(withdrawal, owners)| ranked((entry(withdrawal), owners))).collect()
 }
 
 /// When one rank dies, its launcher kills the others. The ending that says most is the cause.
@@ -177,9 +225,11 @@ pub fn json(board: &Board) -> String {
     } else {
         let several = runs.iter().filter(|_| runs.len() > 1);
         let body = Watched {
-            state: State::of(board.leading_run().unwrap_or(&unstarted), gravest_end(&runs)),
+            state: State::of_all(board, &unstarted),
             findings: findings(&runs, |run| &run.diagnosis.findings),
             suspects: findings(&runs, |run| &run.diagnosis.suspects),
+            ignored: findings(&runs, |run| &run.diagnosis.ignored),
+            withdrawn: withdrawals(&runs),
             notes: merge(&runs, |run| &run.diagnosis.notes, Note::eq).into_iter().map(ranked).collect(),
             fixes: merge(&runs, |run| &run.diagnosis.fixes, is_same_trial).into_iter().map(ranked).collect(),
             warnings: merge(&runs, |run| &run.warnings, String::eq).into_iter().map(|(text, _)| text).collect(),

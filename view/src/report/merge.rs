@@ -1,6 +1,7 @@
 //! Makes one account of the several runs of a job.
 
-use leaktop_protocol::finding::{Finding, Trial, Verdict};
+use leaktop_protocol::finding::{Finding, Trial, Verdict, Withdrawal};
+use leaktop_protocol::job::Job;
 use leaktop_protocol::site::Place;
 
 use crate::board::Board;
@@ -16,11 +17,34 @@ impl Board {
         runs
     }
 
+    /// The runs that stand for the program as it is written: every rank, or the unfixed lane.
+    pub fn speakers(&self) -> impl DoubleEndedIterator<Item = &Run> {
+        self.in_order().into_iter().take(if self.comparison.is_some() { 1 } else { self.runs.len() })
+    }
+
     /// The run that speaks for all: the unfixed lane, or else one that leaks, or else the one that got furthest.
     pub fn leading_run(&self) -> Option<&Run> {
-        let candidates = if self.comparison.is_some() { 1 } else { self.runs.len() };
-        let runs = self.in_order().into_iter().take(candidates);
-        runs.rev().max_by_key(|run| (run.diagnosis.verdict == Verdict::Leak, run.steps()))
+        self.speakers().rev().max_by_key(|run| (run.diagnosis.verdict == Verdict::Leak, run.steps()))
+    }
+
+    /// The run whose peak speaks for all: the unfixed lane, or else one that died of memory, or else the highest.
+    pub fn peak_run(&self) -> Option<&Run> {
+        self.speakers().rev().max_by_key(|run| (run.oom().is_some(), run.peak.as_ref().map(|peak| peak.bytes)))
+    }
+
+    /// The processes of all ranks, each rank's as they were when they held the most.
+    pub(super) fn job(&self) -> Option<Job> {
+        let jobs = self.speakers().filter_map(|run| run.largest_job.clone());
+        jobs.reduce(|mut all, job| {
+            for process in job.processes {
+                // A process that starts the ranks has them as its children.
+                if all.processes.iter().all(|known| known.pid != process.pid) {
+                    all.bytes = all.bytes.saturating_add(process.bytes);
+                    all.processes.push(process);
+                }
+            }
+            all
+        })
     }
 
     /// Whether the job leaks.
@@ -60,7 +84,7 @@ pub(super) fn merge_findings<'a>(
     list: impl Fn(&'a Run) -> &'a [Finding] + Copy,
 ) -> Vec<(&'a Finding, Vec<&'a Run>)> {
     // Machines may keep the same code in different folders.
-    let head = |finding: &Finding| (finding.kind, finding.sites.first().map(Place::to_string));
+    let head = |finding: &Finding| (finding.kind, finding.process, finding.sites.first().map(Place::to_string));
     let mut merged = merge(runs, list, |one, other| head(one) == head(other));
     merged.sort_by_key(|(finding, owners)| {
         let place = list(owners[0]).iter().position(|own| std::ptr::eq(own, *finding));
@@ -71,4 +95,8 @@ pub(super) fn merge_findings<'a>(
 
 pub(super) fn is_same_trial(one: &Trial, other: &Trial) -> bool {
     (one.fix, &one.sites, one.step, one.outcome) == (other.fix, &other.sites, other.step, other.outcome)
+}
+
+pub(super) fn is_same_withdrawal(one: &Withdrawal, other: &Withdrawal) -> bool {
+    (one.finding.kind, &one.finding.sites, &one.reason) == (other.finding.kind, &other.finding.sites, &other.reason)
 }
