@@ -31,17 +31,20 @@
 //! | `LEAKTOP_OVERWRITE=1` | Replace a recording that exists. |
 //! | `LEAKTOP_REPORT` | The file for the final report: `.json`, `.html` or `.txt`. |
 //! | `LEAKTOP_FAIL_ON_LEAK=1` | When the program exits, make its code 3 if the verdict was `leak`. |
+//! | `LEAKTOP_MAX_PEAK` | The same if the peak was higher than this size, such as `20GiB`. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
 
 mod child;
 mod cli;
 mod error;
+mod gate;
 #[cfg(feature = "tch")]
 mod monitor;
 mod options;
 mod prompt;
 mod report;
 mod session;
+mod size;
 mod socket;
 mod stderr;
 mod threads;
@@ -50,7 +53,7 @@ mod viewer;
 pub use error::Error;
 #[cfg(feature = "tch")]
 pub use monitor::{Monitor, Scope};
-pub use report::{Finding, Report, Site, Verdict};
+pub use report::{Finding, Peak, Report, Site, Verdict};
 
 /// The manual's Rust is tested as documentation.
 #[cfg(doctest)]

@@ -9,6 +9,7 @@ use clap::Args;
 use leaktop_protocol::command::FixPlan;
 
 use crate::error::Error;
+use crate::size::parse_size;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
 pub const SOCKET: &str = "LEAKTOP_SOCKET";
@@ -18,15 +19,13 @@ pub const LANE: &str = "LEAKTOP_LANE";
 const HEADLESS: &str = "LEAKTOP_HEADLESS";
 const REPORT: &str = "LEAKTOP_REPORT";
 const FAIL_ON_LEAK: &str = "LEAKTOP_FAIL_ON_LEAK";
+const MAX_PEAK: &str = "LEAKTOP_MAX_PEAK";
 const FIX: &str = "LEAKTOP_FIX";
 const IGNORE: &str = "LEAKTOP_IGNORE";
 const INSIST: &str = "LEAKTOP_INSIST";
 const RECORD: &str = "LEAKTOP_RECORD";
 const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
 const NO_NVML: &str = "LEAKTOP_NO_NVML";
-
-/// The exit code of `--fail-on-leak`.
-pub const LEAK_CODE: i32 = 3;
 
 /// How the result is shown.
 #[derive(Args, Clone, Debug, Default)]
@@ -40,6 +39,9 @@ pub struct Showing {
     /// Exit with 3 if the verdict is leak [env: LEAKTOP_FAIL_ON_LEAK=1]
     #[arg(long)]
     pub fail_on_leak: bool,
+    /// Exit with 3 if more than this was in use at once, as in 20GiB [env: LEAKTOP_MAX_PEAK]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
+    pub max_peak: Option<u64>,
 }
 
 /// How training is watched.
@@ -93,6 +95,10 @@ impl Showing {
     pub fn or_env(mut self) -> Result<Self, Error> {
         self.headless |= flag(HEADLESS)?;
         self.fail_on_leak |= flag(FAIL_ON_LEAK)?;
+        if let Some(size) = variable(MAX_PEAK).filter(|_| self.max_peak.is_none()) {
+            let size = parse_size(&size.to_string_lossy());
+            self.max_peak = Some(size.map_err(|error| Error::Setting(format!("{MAX_PEAK}: {error}")))?);
+        }
         if self.report.is_empty() {
             self.report.extend(variable(REPORT).map(PathBuf::from));
         }
@@ -120,7 +126,7 @@ impl Options {
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.
     pub fn pass_to(&self, child: &mut Command, fixes: &[FixPlan]) {
-        for name in [REPORT, RECORD, FAIL_ON_LEAK, LANE] {
+        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE] {
             child.env_remove(name);
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use leaktop_protocol::finding;
+use leaktop_protocol::site::Place;
+use leaktop_protocol::{finding, peak};
 use leaktop_view::board::Board;
 use leaktop_view::report::{json, words};
 
@@ -16,6 +17,8 @@ pub struct Report {
     pub verdict: Verdict,
     /// The confirmed leaks, the most important first. One that a fix has stopped stays listed.
     pub findings: Vec<Finding>,
+    /// The most memory that was in use at once. `None` if no peak was measured.
+    pub peak: Option<Peak>,
     json: String,
     text: String,
 }
@@ -32,6 +35,20 @@ pub enum Verdict {
     TooEarly,
 }
 
+/// The most memory that was in use at once, inside a step too. The JSON report says what it was made of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Peak {
+    /// The busiest accelerator, such as `cuda:0`, else `cpu`.
+    pub device: String,
+    /// What the program had asked of that device's allocator.
+    pub bytes: u64,
+    /// The step, counted from 1.
+    pub step: u64,
+    /// The place that was running.
+    pub site: Option<Site>,
+}
+
 /// One leak.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -42,6 +59,8 @@ pub struct Finding {
     pub sites: Vec<Site>,
     /// How fast it grows, or grew before a fix.
     pub bytes_per_step: f64,
+    /// It piles up within one step, so `bytes_per_step` is what each pass of its loop adds.
+    pub per_pass: bool,
     /// What happens, and the permanent change to make.
     pub advice: String,
 }
@@ -69,6 +88,7 @@ impl Report {
                 finding::Verdict::TooEarly => Verdict::TooEarly,
             },
             findings: run.iter().flat_map(|run| &run.diagnosis.findings).map(Finding::of).collect(),
+            peak: run.and_then(|run| run.peak.as_ref()).map(Peak::of),
             json: json(board),
             text: words::report(board),
         }
@@ -93,12 +113,24 @@ impl fmt::Display for Report {
 
 impl Finding {
     fn of(finding: &finding::Finding) -> Self {
-        let sites = finding.sites.iter().cloned();
         Self {
             kind: finding.kind.to_string(),
-            sites: sites.map(|place| Site { file: place.file, line: place.line, scope: place.scope }).collect(),
+            sites: finding.sites.iter().map(Site::of).collect(),
             bytes_per_step: finding.growth_per_step.bytes,
+            per_pass: finding.per_pass,
             advice: finding.advice.clone(),
         }
+    }
+}
+
+impl Peak {
+    fn of(peak: &peak::Peak) -> Self {
+        Self { device: peak.device.clone(), bytes: peak.bytes, step: peak.step, site: peak.site.as_ref().map(Site::of) }
+    }
+}
+
+impl Site {
+    fn of(place: &Place) -> Self {
+        Self { file: place.file.clone(), line: place.line, scope: place.scope.clone() }
     }
 }

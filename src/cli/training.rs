@@ -14,7 +14,7 @@ use super::codes::FAILURE_CODE;
 use super::device::find_device;
 use super::scenario::Training;
 use crate::error::Error;
-use crate::options::{LEAK_CODE, Options};
+use crate::options::Options;
 use crate::session::{Session, SessionConfig, SessionOptions};
 
 /// On the screen, steps come no faster than a person can follow.
@@ -56,7 +56,6 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
     let scenario = ALL.iter().find(|scenario| scenario.name == name).unwrap_or(&ALL[0]);
     let setup =
         Setup { device: find_device(training.device.unwrap_or_default())?, seed: training.seed.unwrap_or_default() };
-    let fail_on_leak = options.showing.fail_on_leak;
     let setting = SessionOptions { program: name.to_owned(), ..SessionOptions::default() };
     let session = Session::launch(Runtime::linked(), SessionConfig::from_env(setting, options, Mode::Demo))?;
     let shortest_step = if session.has_screen() { SHOWN_STEP } else { Duration::ZERO };
@@ -77,9 +76,9 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
         }
         End::default()
     }));
-    let (report, code) = match trained {
-        Ok(end) => (session.finish(end)?, 0),
-        Err(_) => (session.fail()?, FAILURE_CODE),
+    let code = match trained {
+        Ok(end) => session.finish(end).map(|_| 0)?,
+        Err(_) => session.fail().map(|_| FAILURE_CODE)?,
     };
-    Ok(if fail_on_leak && report.leaks() { LEAK_CODE } else { code })
+    Ok(session.judgement().code(code))
 }

@@ -11,10 +11,9 @@ use leaktop_protocol::event::{End, Ending};
 use parking_lot::Mutex;
 use signal_hook::low_level::{exit, signal_name};
 
-use super::shared::{FAILS_AT_EXIT, Shared};
+use super::shared::{JUDGEMENT_AT_EXIT, Shared};
 use super::uplink;
 use crate::error::Error;
-use crate::options::LEAK_CODE;
 use crate::threads::spawn;
 
 const SIGNAL_TICK: Duration = Duration::from_millis(50);
@@ -106,8 +105,9 @@ pub fn hook_exit() {
         at_exit(|code| {
             finish_current();
             uplink::report_exit(code);
-            if FAILS_AT_EXIT.load(Relaxed) {
-                exit(LEAK_CODE);
+            let judged = JUDGEMENT_AT_EXIT.lock().code(code.into());
+            if judged != i32::from(code) {
+                exit(judged);
             }
         });
     });

@@ -8,7 +8,7 @@ mod own_prompts;
 mod shared;
 mod uplink;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use leaktop_probe::{Config, HeldSignals, Runtime, StartError, Watch};
@@ -57,9 +57,19 @@ impl Session {
         };
         let state = state.inspect_err(|_| signals.iter().for_each(HeldSignals::release))?;
         let viewer = if let State::Local(local) = &state { Some(local.viewer.clone()) } else { None };
-        let fails_on_leak = options.showing.fail_on_leak && parent.is_none() && mode == Mode::Attached;
+        let (showing, sets_exit_code) = (options.showing, mode == Mode::Attached);
         let state = Mutex::new(state);
-        let session = Self(Arc::new(Shared { watch, program, state, signals, viewer, fails_on_leak, tensor_bytes }));
+        let session = Self(Arc::new(Shared {
+            watch,
+            program,
+            state,
+            signals,
+            viewer,
+            showing,
+            sets_exit_code,
+            judgement: OnceLock::new(),
+            tensor_bytes,
+        }));
         endings::hook_exit();
         if !guest {
             endings::guard(&session.0)?;
@@ -88,6 +98,11 @@ impl Session {
     /// Finishes after a panic that was caught.
     pub(crate) fn fail(&self) -> Result<Report, Error> {
         self.finish(endings::by_panic())
+    }
+
+    /// How the finished session stands against `--fail-on-leak` and `--max-peak`.
+    pub(crate) fn judgement(&self) -> crate::gate::Judgement {
+        self.0.judgement.get().copied().unwrap_or_default()
     }
 
     pub(crate) fn has_screen(&self) -> bool {

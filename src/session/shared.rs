@@ -1,22 +1,25 @@
 //! Finishes a session once, whoever asks first.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use leaktop_probe::{HeldSignals, Summary, Watch};
 use leaktop_protocol::event::{End, Ending, Event};
 use leaktop_view::board::Board;
+use leaktop_view::run::Run;
 use parking_lot::Mutex;
 
 use super::local::Local;
 use super::uplink::Uplink;
 use crate::error::Error;
+use crate::gate::Judgement;
+use crate::options::Showing;
 use crate::report::Report;
 use crate::stderr::say;
 use crate::viewer::Viewer;
 
-/// Whether the process is to exit with the code of a leak, once the program has saved its work and ended.
-pub static FAILS_AT_EXIT: AtomicBool = AtomicBool::new(false);
+/// The worst of the process's sessions. It decides the exit code, once the program has saved its work and ended.
+pub static JUDGEMENT_AT_EXIT: Mutex<Judgement> = Mutex::new(Judgement::Passed);
 
 /// A session as its handle and the process's hooks share it.
 pub struct Shared {
@@ -26,8 +29,11 @@ pub struct Shared {
     pub signals: Option<HeldSignals>,
     /// The viewer of this process, if it has one.
     pub viewer: Option<Viewer>,
-    /// Whether a leak sets the exit code of the process.
-    pub fails_on_leak: bool,
+    pub showing: Showing,
+    /// Whether the judgement goes into the exit code of the process.
+    pub sets_exit_code: bool,
+    /// Set when the session finishes.
+    pub judgement: OnceLock<Judgement>,
     #[cfg_attr(not(feature = "tch"), allow(dead_code))]
     pub tensor_bytes: Arc<AtomicU64>,
 }
@@ -41,25 +47,35 @@ pub enum State {
 impl Shared {
     pub fn finish(&self, end: End) -> Result<Report, Error> {
         if self.watch.is_forked_child() {
-            return Ok(self.report_of(Summary::default()));
+            return Ok(self.report_of(Summary::default(), Run::default()));
         }
         let summary = self.watch.finish(end);
         let mut state = self.state.lock();
-        let ended = summary.end.ended;
-        let report = self.report_of(summary);
-        if self.fails_on_leak && report.leaks() {
-            FAILS_AT_EXIT.store(true, Relaxed);
-        }
-        let result = match std::mem::replace(&mut *state, State::Finished(Ok(report.clone()))) {
+        let meanwhile = State::Finished(Ok(self.report_of(summary.clone(), Run::default())));
+        let result = match std::mem::replace(&mut *state, meanwhile) {
             State::Finished(result) => result,
             State::Uplink(uplink) => {
-                uplink.finish(ended);
-                self.release_signals(Ok(report))
+                let highlights = uplink.finish(summary.end.ended);
+                self.release_signals(Ok(self.report_of(summary, highlights)))
             }
-            State::Local(local) => self.release_signals(local.finish()),
+            State::Local(local) => {
+                let result = local.finish();
+                self.judge();
+                self.release_signals(result)
+            }
         };
         *state = State::Finished(result.clone());
         result
+    }
+
+    /// Under a parent viewer there is no board here, and the conditions are the parent's to check.
+    fn judge(&self) {
+        let Some(viewer) = &self.viewer else { return };
+        let judgement = *self.judgement.get_or_init(|| Judgement::of(&viewer.board.lock(), &self.showing));
+        if self.sets_exit_code {
+            let mut at_exit = JUDGEMENT_AT_EXIT.lock();
+            *at_exit = judgement.max(*at_exit);
+        }
     }
 
     /// A signal that was held kills the process here.
@@ -86,12 +102,13 @@ impl Shared {
         self.finish_or_say(End::new(Ending::Stopped, Some(reason)));
     }
 
-    fn report_of(&self, Summary { diagnosis, last, end }: Summary) -> Report {
+    /// `highlights` has what a summary lacks: the peak and the job.
+    fn report_of(&self, Summary { diagnosis, last, end, .. }: Summary, highlights: Run) -> Report {
         let mut board = Board::live(self.program.clone());
-        let run = board.add_run(String::new());
+        board.runs.push(highlights);
         let events =
             last.map(Event::Sample).into_iter().chain([Event::Diagnosis(Box::new(diagnosis)), Event::End(end)]);
-        events.for_each(|event| board.runs[run].apply(event));
+        events.for_each(|event| board.runs[0].apply(event));
         Report::of(&board)
     }
 }

@@ -11,6 +11,7 @@ use flume::{Receiver, RecvTimeoutError, Sender};
 use leaktop_protocol::codec::{Header, write_event, write_line};
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{End, Ending, Event};
+use leaktop_view::run::Run;
 use parking_lot::Mutex;
 use rustix::net::SendFlags;
 use rustix::process::{Signal, getpid, kill_process};
@@ -60,6 +61,8 @@ pub struct Uplink {
     is_finished: Arc<AtomicBool>,
     is_embedded: bool,
     sent: Receiver<Never>,
+    /// The peak and the job as they were sent, for the program's own report.
+    highlights: Arc<Mutex<Run>>,
 }
 
 impl Uplink {
@@ -80,11 +83,15 @@ impl Uplink {
                 let _ = kill_process(getpid(), Signal::KILL);
             }
         })?;
+        let highlights = Arc::<Mutex<Run>>::default();
+        let kept = Arc::clone(&highlights);
         spawn("events", move || {
             let _sending = sending;
             let mut bytes = Vec::new();
             let _ = write_line(&mut bytes, &Header::new(String::new(), Vec::new()));
             events.in_batches(|batch| {
+                let noted = batch.iter().filter(|event| matches!(event, Event::Peak(_) | Event::Job(_)));
+                noted.for_each(|event| kept.lock().apply(event.clone()));
                 let Some(socket) = &writer else { return };
                 let encoded = batch.iter().try_for_each(|event| write_event(&mut bytes, 0, event));
                 if encoded.and_then(|()| (&**socket).write_all(&bytes)).is_err() {
@@ -93,16 +100,17 @@ impl Uplink {
                 bytes.clear();
             });
         })?;
-        Ok(Self { socket, is_finished, is_embedded, sent })
+        Ok(Self { socket, is_finished, is_embedded, sent, highlights })
     }
 
-    /// Call it once the watch has finished.
-    pub fn finish(self, ended: Ending) {
+    /// Call it once the watch has finished. Gives a run that has the peak and the job.
+    pub fn finish(self, ended: Ending) -> Run {
         self.is_finished.store(true, SeqCst);
         let is_sent = matches!(self.sent.recv_timeout(LAST_PATIENCE), Err(RecvTimeoutError::Disconnected));
         let finished = self.socket.map(|socket| Finished { socket, ended, is_embedded: self.is_embedded });
         // This ends the thread that reads commands.
         let _ = finished.as_ref().map(|finished| finished.socket.shutdown(Shutdown::Read));
         *FINISHED.lock() = finished.filter(|_| is_sent);
+        std::mem::take(&mut self.highlights.lock())
     }
 }

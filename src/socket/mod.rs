@@ -2,8 +2,11 @@
 //!
 //! It owns no process. Whoever does says when one has exited, and how.
 
+mod cgroup;
 mod connection;
+mod early;
 mod endings;
+mod kernel_kill;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixListener;
@@ -15,6 +18,7 @@ use leaktop_protocol::codec::MAX_RUNS;
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{End, Ending, Event, Start};
 
+use self::cgroup::KillCount;
 use self::connection::{Connection, News};
 pub use self::endings::StopRequest;
 use crate::error::Error;
@@ -30,6 +34,8 @@ struct Source {
     listener: UnixListener,
     /// The process whose exit status will be passed to [`Connections::conclude`].
     main_pid: Option<u32>,
+    /// The kernel's kills for memory, from the start of that process.
+    kills: Option<KillCount>,
     /// The runs of its processes, each with the process's id.
     runs: Vec<(usize, u32)>,
     /// The events of a process that ended without a step, to show if no other has any.
@@ -62,12 +68,13 @@ impl Connections {
     pub fn listen(&mut self, path: &Path) -> Result<usize, Error> {
         let listener = UnixListener::bind(path).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         let listener = listener.map_err(Error::cannot("open a socket for the program (TMPDIR chooses where)"))?;
-        self.sources.push(Source { listener, main_pid: None, runs: Vec::new(), stepless: Vec::new() });
+        self.sources.push(Source { listener, main_pid: None, kills: None, runs: Vec::new(), stepless: Vec::new() });
         Ok(self.sources.len() - 1)
     }
 
     pub fn set_main_pid(&mut self, source: usize, pid: u32) {
         self.sources[source].main_pid = Some(pid);
+        self.sources[source].kills = KillCount::now();
     }
 
     /// Takes the processes that have connected since the last call.
@@ -129,12 +136,13 @@ impl Connections {
         if let (source, Some(run)) = (connection.source, connection.run) {
             return self.deliver(source, run, event);
         }
-        let trains = matches!(event, Event::Sample(_) | Event::End(End { ended: Ending::OutOfMemory, .. }));
+        let is_first = !self.are_lanes && self.sources[connection.source].runs.is_empty();
+        let trains = early::trains(&event) || (is_first && early::is_worth_watching(&event));
         let has_died = matches!(&event, Event::End(end) if end.ended.is_death());
         if let Event::Start(start) = &event {
             connection.start = Some(start.clone());
         }
-        connection.early.push(event);
+        early::keep(&mut connection.early, event);
         if has_died {
             let source = connection.source;
             self.note_death(source);
@@ -146,7 +154,11 @@ impl Connections {
 
     fn deliver(&mut self, source: usize, run: usize, event: Event) {
         let Event::End(end) = event else { return self.intake.take(run, event) };
-        let end = self.stop_request.explain(end);
+        let mut end = self.stop_request.explain(end);
+        let kills = self.sources[source].kills.as_ref().filter(|_| kernel_kill::may_be(&end));
+        if let Some(kills) = kills.and_then(KillCount::risen) {
+            end = kernel_kill::explain(end, &self.intake.viewer.board.lock().runs[run], kills);
+        }
         if end.ended.is_death() {
             self.note_death(source);
         }
@@ -223,6 +235,11 @@ impl Connections {
             let has_finished = self.stop_request.explain(end.clone()).ended == Ending::Finished;
             events.extend(has_finished.then(|| Event::Warning { text: no_steps(has_attached).to_owned() }));
             self.admit(source, events);
+        } else if let [(run, _)] = self.sources[source].runs[..]
+            && end.ended == Ending::Finished
+            && self.intake.viewer.board.lock().runs[run].last.is_none()
+        {
+            self.intake.take(run, Event::Warning { text: no_steps(true).to_owned() });
         }
         let (runs, main_pid) = (self.sources[source].runs.clone(), self.sources[source].main_pid);
         for &(run, pid) in &runs {

@@ -5,7 +5,7 @@ use std::mem::{Discriminant, discriminant};
 use std::time::{Duration, Instant};
 
 use leaktop_protocol::event::Ending;
-use leaktop_protocol::finding::Outcome;
+use leaktop_protocol::finding::{Diagnosis, Outcome};
 use leaktop_protocol::text;
 use leaktop_view::board::Board;
 use leaktop_view::report::words;
@@ -21,7 +21,10 @@ const MOST_IN_PROGRESS: usize = 4;
 #[derive(PartialEq, Eq, Hash)]
 enum Topic {
     Start,
-    Finding(u32),
+    /// By its id and the step of its confirmation, since one that was withdrawn may come back.
+    Finding(u32, Option<u64>),
+    Intended(u32),
+    Withdrawal(u32, u64),
     Trial(String, Outcome),
     Warning(String),
     /// An exit code can correct how a run has ended.
@@ -33,14 +36,24 @@ pub struct Log {
     board_warnings_said: usize,
     started: Instant,
     next_progress: Instant,
-    /// The steps of all runs at the last line of progress.
-    steps: u64,
+    /// The steps of all runs at the last line of progress, and the seconds of those that are taking unusually long.
+    reached: (u64, f64),
 }
 
 /// Goes before each line about one of several runs.
 fn whose(board: &Board, run: &Run) -> String {
     let is_rank = run.start.as_ref().is_some_and(|start| start.rank.is_some());
     if board.runs.len() > 1 || is_rank { format!("{}: ", run.name) } else { String::new() }
+}
+
+fn progress_line(run: &Run) -> Option<String> {
+    let verdict = run.diagnosis.headline();
+    if let Some(long) = run.unusual_step().map(|step| &step.latest) {
+        let (step, time) = (text::count(long.step), text::duration(long.seconds));
+        return Some(format!("in step {step} for {time}: {verdict}; {} has {}", long.device, long.in_words()));
+    }
+    let last = run.last.as_ref()?;
+    Some(format!("step {}: {verdict}; {}", text::count(last.step), words::figures(run, last)))
 }
 
 impl Log {
@@ -51,7 +64,7 @@ impl Log {
             board_warnings_said: 0,
             started,
             next_progress: started + SHORTEST_INTERVAL,
-            steps: 0,
+            reached: (0, 0.0),
         }
     }
 
@@ -73,16 +86,25 @@ impl Log {
         if let Some(start) = run.start.as_ref().filter(|_| is_new(Topic::Start)) {
             lines.push(format!("watching {} (pid {}, torch {})", start.program, start.pid, start.torch));
         }
-        for finding in run.diagnosis.findings.iter().filter(|finding| is_new(Topic::Finding(finding.id))) {
+        let Diagnosis { findings, ignored, withdrawn, .. } = &run.diagnosis;
+        let new =
+            withdrawn.iter().filter(|withdrawal| is_new(Topic::Withdrawal(withdrawal.finding.id, withdrawal.step)));
+        lines.extend(new.map(words::withdrawal_line));
+        let new = ignored.iter().filter(|finding| is_new(Topic::Intended(finding.id)));
+        lines.extend(new.map(|finding| format!("intended growth, {}", words::intended_line(finding))));
+        for finding in findings.iter().filter(|finding| is_new(Topic::Finding(finding.id, finding.confirmed_step))) {
             let step = text::count(finding.confirmed_step.unwrap_or(run.diagnosis.step));
             lines.push(format!("step {step}: LEAK, {}", words::finding_line(finding)));
-            lines.extend(board.comparison.is_none().then(|| format!("change: {}", finding.change)));
+            if board.comparison.is_none() {
+                lines.push(format!("change: {}", finding.change));
+                lines.extend(words::edit_lines(finding));
+            }
         }
         for trial in &run.diagnosis.fixes {
             if is_new(Topic::Trial(format!("{} {:?} {}", trial.fix, trial.sites, trial.steps()), trial.outcome)) {
                 lines.push(match trial.outcome {
                     Outcome::TooEarly if trial.is_on() => words::fix_on_line(trial),
-                    _ => words::trial_line(trial),
+                    _ => words::trial_line(&run.diagnosis, trial),
                 });
             }
         }
@@ -109,18 +131,66 @@ impl Log {
     }
 
     fn progress(&mut self, board: &Board) -> Vec<String> {
-        let steps = board.total_steps();
-        if Instant::now() < self.next_progress || steps == self.steps {
+        let unusual = board.runs.iter().filter_map(Run::unusual_step);
+        let reached = (board.total_steps(), unusual.map(|step| step.latest.seconds).sum());
+        if Instant::now() < self.next_progress || reached == self.reached {
             return Vec::new();
         }
-        self.steps = steps;
+        self.reached = reached;
         self.next_progress = Instant::now() + (self.started.elapsed() / 2).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
         let only = board.worst_run().filter(|_| board.runs.len() > MOST_IN_PROGRESS);
         let line = |(index, run): (usize, &Run)| {
-            let last = run.last.as_ref().filter(|_| run.end.is_none() && only.is_none_or(|only| only == index))?;
-            let (step, verdict) = (text::count(last.step), run.diagnosis.headline());
-            Some(format!("{}step {step}: {verdict}; {}", whose(board, run), words::figures(run, last)))
+            let is_shown = run.end.is_none() && only.is_none_or(|only| only == index);
+            progress_line(run).filter(|_| is_shown).map(|line| whose(board, run) + &line)
         };
         board.runs.iter().enumerate().filter_map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use leaktop_protocol::event::Event;
+    use leaktop_protocol::finding::{Finding, Withdrawal};
+    use leaktop_protocol::peak::Progress;
+
+    use super::*;
+
+    fn board() -> Board {
+        let mut board = Board::live(String::new());
+        board.add_run(String::new());
+        board
+    }
+
+    #[test]
+    fn a_withdrawal_is_told_once_and_so_is_the_return_of_its_finding() {
+        let (mut board, mut log) = (board(), Log::new());
+        let finding = |step| Finding { confirmed_step: Some(step), ..Finding::default() };
+        let withdrawn = vec![Withdrawal { finding: finding(50), step: 90, reason: "its memory was given back".into() }];
+        let mut news = |findings, withdrawn| {
+            board.runs[0].diagnosis = Diagnosis { findings, withdrawn, ..Diagnosis::default() };
+            log.news(&board).join("\n")
+        };
+        assert!(news(vec![finding(50)], Vec::new()).starts_with("step 50: LEAK"));
+        assert!(news(Vec::new(), withdrawn.clone()).ends_with("withdrawn at step 90: its memory was given back"));
+        assert_eq!(news(Vec::new(), withdrawn.clone()), "");
+        assert!(news(vec![finding(200)], withdrawn).starts_with("step 200: LEAK"));
+    }
+
+    #[test]
+    fn a_long_step_is_told_at_the_pace_of_other_progress() {
+        let (mut board, mut log) = (board(), Log::new());
+        let progress = Progress {
+            step: 1,
+            seconds: 4.0,
+            passes: Some(9),
+            device: "cpu".into(),
+            bytes: 900,
+            ..Progress::default()
+        };
+        board.runs[0].apply(Event::Progress(progress));
+        log.next_progress = Instant::now();
+        assert_eq!(log.news(&board), ["in step 1 for 4 s: TOO EARLY to say; cpu has 900 B in use after 9 passes"]);
+        log.next_progress = Instant::now();
+        assert!(log.news(&board).is_empty());
     }
 }

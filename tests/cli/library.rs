@@ -27,6 +27,8 @@ fn a_test_can_assert_that_a_loop_does_not_leak() {
     assert!(leaking.leaks() && leaking.to_string().contains("tensor-retained"));
     let finding = &leaking.findings[0];
     assert_eq!((finding.bytes_per_step, finding.sites[0].scope.as_deref()), (1024.0, Some("collect")));
+    let peak = leaking.peak.as_ref().unwrap();
+    assert!(peak.device == "cpu" && peak.bytes.abs_diff(100 * 1024) <= 2 * 1024, "{peak:?}");
     assert!(leaking.to_json().contains("\"verdict\": \"leak\""));
 }
 

@@ -14,6 +14,7 @@ mod gpu;
 mod keyboard;
 mod library;
 mod log;
+mod peak;
 mod ranks;
 mod replay;
 mod run;

@@ -46,6 +46,19 @@ fn the_gate_passes_only_what_it_has_seen_to_be_free_of_leaks() {
 }
 
 #[test]
+fn growth_that_is_intended_passes_the_gate_and_is_still_shown() {
+    for line in ["leaktop run --ignore other --ignore validate -- subject", "LEAKTOP_IGNORE='other, validate' subject"]
+    {
+        let sandbox = Sandbox::new();
+        sandbox
+            .run(&format!("LEAKTOP_FAIL_ON_LEAK=1 LEAKTOP_REPORT=r.json {line}"))
+            .has_code(0)
+            .logs("intended growth");
+        assert_eq!(sandbox.json("r.json")["ignored"][0]["sites"][0]["scope"], "validate");
+    }
+}
+
+#[test]
 fn the_only_sockets_are_unix_ones() {
     let sandbox = Sandbox::new();
     let running = sandbox.start("leaktop run --record r.jsonl -- subject until=never");

@@ -22,12 +22,15 @@ fn bad_input_gets_one_line_with_the_valid_choices_and_starts_nothing() {
         ("leaktop run --record new.jsonl missing.py", "no script called missing.py"),
         ("leaktop compare --steps 5 -- subject", "built-in scenarios"),
         ("LEAKTOP_HEADLESS=maybe leaktop demo", "set it to 1 or 0"),
+        ("LEAKTOP_MAX_PEAK=lots leaktop demo", "as in 20GiB"),
         ("LEAKTOP_FIX=free:train leaktop demo", "no_grad or detach"),
     ] {
         let refused = sandbox.run(line).has_code(2).logs(choices);
         assert_eq!((refused.stderr.lines().count(), refused.stdout.len()), (1, 0), "{line}");
     }
     sandbox.run("leaktop demo --device tpu").has_code(2).logs("auto, cpu, cuda and cuda:N");
+    sandbox.run("leaktop demo --max-peak -3GiB").has_code(2).logs("as in 20GiB");
+    sandbox.run("leaktop demo --ignore ''").has_code(2).logs("a holder, a scope or a line");
     assert_eq!(sandbox.text("old.jsonl"), "precious");
     assert!(!sandbox.path("new.jsonl").exists());
 }

@@ -34,6 +34,13 @@ def test_a_leak_fails_the_assertion_with_its_line_and_holder():
         run.assert_no_leak()
 
 
+def test_the_peak_has_what_no_step_keeps():
+    with leaktop.watch() as run:
+        train(10, lambda loss: torch.ones(2**20).sum())
+    assert run.peak["bytes"] == pytest.approx(4 * 2**20, rel=0.02)
+    assert run.report["last"]["bytes"] < 2**20
+
+
 def test_too_few_steps_do_not_pass_for_healthy():
     with leaktop.watch() as run:
         train(5)

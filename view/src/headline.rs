@@ -1,7 +1,8 @@
 //! The verdict in a few words, and its colour, for the screen and the reports.
 
 use leaktop_protocol::event::Ending;
-use leaktop_protocol::finding::{Diagnosis, Status, Verdict};
+use leaktop_protocol::finding::{Status, Verdict};
+use leaktop_protocol::peak::Cause;
 
 use crate::board::Board;
 use crate::comparison::Comparison;
@@ -30,12 +31,12 @@ impl From<Status> for Tone {
     }
 }
 
-impl From<&Diagnosis> for Tone {
-    fn from(diagnosis: &Diagnosis) -> Self {
-        match diagnosis.verdict {
-            Verdict::Leak if diagnosis.findings.iter().any(|finding| finding.status == Status::Growing) => Self::Bad,
+impl From<&Run> for Tone {
+    fn from(run: &Run) -> Self {
+        match run.diagnosis.verdict {
+            _ if run.has_died_of_memory() || run.diagnosis.is_leaking() => Self::Bad,
             Verdict::Leak => Self::Good,
-            _ if !diagnosis.suspects.is_empty() => Self::Doubtful,
+            _ if !run.diagnosis.suspects.is_empty() => Self::Doubtful,
             Verdict::Healthy => Self::Good,
             Verdict::TooEarly => Self::Plain,
         }
@@ -45,9 +46,10 @@ impl From<&Diagnosis> for Tone {
 impl Run {
     /// The verdict in a few words. It forecasts nothing for a run that died, and credits a fix while another leak grows.
     pub fn headline(&self) -> String {
-        let headline = match self.end.as_ref().map(|end| end.ended) {
-            Some(Ending::OutOfMemory | Ending::Killed) => self.headline_without_forecast(),
-            _ => self.diagnosis.headline(),
+        let is_killed = self.end.as_ref().is_some_and(|end| end.ended == Ending::Killed);
+        let headline = match is_killed || self.has_died_of_memory() {
+            true => self.headline_without_forecast(),
+            false => self.diagnosis.headline(),
         };
         let findings = &self.diagnosis.findings;
         match findings.iter().filter(|finding| finding.status == Status::Stopped).count() {
@@ -57,18 +59,28 @@ impl Run {
     }
 
     pub(crate) fn headline_without_forecast(&self) -> String {
-        Diagnosis { full_in: None, ..self.diagnosis.clone() }.headline()
+        let (verdict, death) = (self.diagnosis.headline_without_forecast(), Ending::OutOfMemory.title());
+        match (self.oom().map(|oom| oom.cause), self.diagnosis.is_leaking()) {
+            _ if !self.has_died_of_memory() => verdict,
+            (None | Some(Cause::Leak), true) => format!("{death}: {verdict}"),
+            (Some(cause), true) => format!("{death}: {}; {verdict}", cause.in_words()),
+            (Some(cause), false) => format!("{death}: {}", cause.in_words()),
+            (None, false) => death,
+        }
     }
 }
 
 impl Board {
-    /// The index of the run that most needs a look: the fastest leak, else a suspect, else one with no verdict yet.
+    /// The index of the run that most needs a look: a death by memory, the fastest leak, a suspect, or no verdict yet.
     pub fn worst_run(&self) -> Option<usize> {
         let concern = |run: &Run| {
             let diagnosis = &run.diagnosis;
             let rate = (diagnosis.growth_per_step.bytes as u64, diagnosis.growth_per_step.nodes as u64);
             let suspected = !diagnosis.suspects.is_empty();
-            (diagnosis.verdict == Verdict::Leak, rate, suspected, diagnosis.verdict == Verdict::TooEarly)
+            // A launcher that has loaded data, and takes no step, will never have a verdict.
+            let trains = run.last.is_some() || run.rank().is_some() || self.comparison.is_some();
+            let is_open = trains && diagnosis.verdict == Verdict::TooEarly;
+            (run.has_died_of_memory(), diagnosis.verdict == Verdict::Leak, rate, suspected, is_open, trains)
         };
         (0..self.runs.len()).rev().max_by_key(|&index| concern(&self.runs[index]))
     }
@@ -77,7 +89,7 @@ impl Board {
     pub fn headline(&self) -> (String, Tone) {
         let unknown = Run::default();
         let worst = self.worst_run().map_or(&unknown, |index| &self.runs[index]);
-        let (headline, tone) = (worst.headline(), Tone::from(&worst.diagnosis));
+        let (headline, tone) = (worst.headline(), Tone::from(worst));
         let with = |verdict| self.runs.iter().filter(|run| run.diagnosis.verdict == verdict).count();
         let headline = match (&self.comparison, with(Verdict::Leak), self.runs.len()) {
             (Some(Comparison { best: Some(best), .. }), ..) => return (format!("BEST FIX: {best}"), Tone::Good),
@@ -85,6 +97,7 @@ impl Board {
                 return ("COMPARING".to_owned(), Tone::Plain);
             }
             (Some(_), 1.., _) => "LEAK, no fix to recommend".to_owned(),
+            (None, _, 2..) if worst.has_died_of_memory() => format!("{}: {headline}", worst.name),
             (_, 0, _) | (_, _, 1) => headline,
             (_, 1, _) => format!("{} alone: {headline}", worst.name),
             (_, leaking, all) if leaking == all => format!("all {all} ranks: {headline}"),

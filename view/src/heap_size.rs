@@ -1,7 +1,9 @@
 //! The heap that a viewer's data takes, so that the monitor's own memory is not taken for a leak.
 
 use leaktop_protocol::event::{DeviceSample, Sample, SiteCounts};
-use leaktop_protocol::finding::{Diagnosis, Excerpt, Finding, Note, Trial};
+use leaktop_protocol::finding::{Diagnosis, Edit, Excerpt, Finding, Note, Trial, Withdrawal};
+use leaktop_protocol::job::{Job, Process};
+use leaktop_protocol::peak::{ModuleBytes, Peak, PlaceBytes, TensorBytes};
 use leaktop_protocol::site::{Line, Place, Site, SiteId};
 
 /// The bytes that a value owns on the heap.
@@ -52,8 +54,16 @@ heap_size_by_fields! {
     DeviceSample { name }
     Sample { devices, sites, digest }
     Excerpt { file, text }
-    Finding { sites, source, holder, advice, change, evidence, members }
+    Edit { file, before, after }
+    Finding { sites, source, holder, advice, change, edit, evidence, members }
+    Withdrawal { finding, reason }
     Note { text }
     Trial { sites, reason }
-    Diagnosis { findings, suspects, notes, fixes, feeds_loss }
+    Diagnosis { findings, suspects, ignored, withdrawn, notes, fixes, feeds_loss }
+    PlaceBytes { place, text }
+    ModuleBytes { name }
+    TensorBytes { shape, site }
+    Peak { device, site, op, sites, modules, tensors }
+    Process {}
+    Job { processes }
 }

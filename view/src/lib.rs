@@ -3,11 +3,15 @@
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 
 pub mod board;
+pub mod chart;
 pub mod comparison;
 mod fix_changes;
 pub mod headline;
 mod heap_size;
 pub mod history;
+pub mod long_step;
+mod past_sample;
+pub mod peak_rows;
 pub mod plot;
 pub mod recording;
 pub mod report;

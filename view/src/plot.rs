@@ -1,5 +1,6 @@
 //! What the charts of the screen and of the HTML report show: which figures, over which steps.
 
+use leaktop_protocol::finding::Kind;
 use leaktop_protocol::text::UNKNOWN;
 
 use crate::history::{Extent, Figure, Series};
@@ -15,6 +16,8 @@ pub struct Plot<'a> {
     pub figure: Option<Figure>,
     /// The same, once there is a sample.
     pub series: Option<&'a Series>,
+    /// The peaks inside each step, which are drawn above it.
+    pub peaks: Option<Figure>,
     /// How its values are written.
     pub unit: Unit,
 }
@@ -81,7 +84,8 @@ impl Window {
 impl Run {
     /// A chart of one figure.
     pub fn plot(&self, label: &str, figure: Option<Figure>, unit: Unit) -> Plot<'_> {
-        Plot { label: label.to_owned(), figure, series: figure.and_then(|figure| self.history.series(figure)), unit }
+        let series = figure.and_then(|figure| self.history.series(figure));
+        Plot { label: label.to_owned(), figure, series, peaks: None, unit }
     }
 
     /// The chart of the scalar `loss`, or failing that of the first scalar.
@@ -106,8 +110,10 @@ impl Run {
         let devices = self.last.iter().flat_map(|sample| &sample.devices);
         let mut memories: Vec<_> = devices
             .filter_map(|device| {
-                let figure = Figure::DeviceTensors(self.history.device(&device.name)?);
-                Some(self.plot(&format!("{} memory", device.name), Some(figure), Unit::Bytes))
+                let number = self.history.device(&device.name)?;
+                let held =
+                    self.plot(&format!("{} memory", device.name), Some(Figure::DeviceTensors(number)), Unit::Bytes);
+                Some(Plot { peaks: Some(Figure::DevicePeak(number)), ..held })
             })
             .collect();
         // The accelerator comes first, unless the leak is on another device.
@@ -127,11 +133,28 @@ impl Run {
             self.plot("heap", Some(Figure::Heap), Unit::Bytes),
             self.plot("backward graph", Some(Figure::BackwardNodes), Unit::Count),
         ];
+        if self.has_had_children {
+            plots.insert(0, self.plot("job memory", Some(Figure::Job), Unit::Bytes));
+            // The count of tensors says least, so it makes way.
+            plots[1..5].rotate_left(1);
+        }
+        plots.extend(self.outside_plot());
         plots.extend(memories);
         let names = self.last.iter().flat_map(|sample| sample.scalars.keys()).filter(|name| **name != loss.label);
         let scalars = names.filter_map(|name| Some((name, Figure::Scalar(self.history.scalar(name)?))));
         plots.extend(scalars.map(|(name, figure)| self.plot(name, Some(figure), Unit::Scalar)));
         plots
+    }
+
+    /// What the driver says is in use, once that is found to grow outside the allocator.
+    fn outside_plot(&self) -> Option<Plot<'_>> {
+        self.leaks().find(|finding| finding.kind == Kind::DeviceGrowth)?;
+        let plots = self.last.as_ref()?.devices.iter().filter(|device| device.used.is_some()).filter_map(|device| {
+            let figure = if device.process.is_some() { Figure::DeviceProcess } else { Figure::DeviceUsed };
+            let figure = figure(self.history.device(&device.name)?);
+            Some(self.plot(&format!("{} in all", device.name), Some(figure), Unit::Bytes))
+        });
+        plots.max_by_key(|plot| self.rate(plot, self.steps()).map(|(rate, _)| rate as u64))
     }
 
     /// The floor and peak of each column of a chart. Steps that the run has not reached are gaps.

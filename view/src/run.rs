@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use leaktop_protocol::event::{End, Event, Sample, Start};
+use leaktop_protocol::event::{End, Ending, Event, Sample, Start};
 use leaktop_protocol::finding::{Diagnosis, Finding};
 use leaktop_protocol::job::Job;
-use leaktop_protocol::peak::{Oom, Peak};
+use leaktop_protocol::peak::{Oom, Peak, Progress};
 use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
 
 use crate::heap_size::HeapSize;
 use crate::history::{Detail, Figure, History};
+use crate::long_step::LongStep;
 
 /// Older warnings make way for newer ones.
 const MAX_WARNINGS: usize = 200;
@@ -27,10 +28,14 @@ pub struct Run {
     pub sites: BTreeMap<SiteId, Site>,
     /// The last completed step.
     pub last: Option<Sample>,
+    /// The step that is going on, if it is a long one; or the one in which the run died.
+    pub long_step: Option<LongStep>,
     /// The latest diagnosis.
     pub diagnosis: Diagnosis,
     /// What was alive at the highest peak, or when memory ran out.
     pub peak: Option<Peak>,
+    /// The latest reading of the job's processes.
+    pub job: Option<Job>,
     /// The job's processes when they held the most. The latest reading may come after the workers have gone.
     pub largest_job: Option<Job>,
     /// Whether training has confirmed that it is held.
@@ -41,6 +46,10 @@ pub struct Run {
     pub end: Option<End>,
     /// The samples so far.
     pub history: History,
+    /// Whether the job has ever had more than one process.
+    pub(crate) has_had_children: bool,
+    /// The most that has been in use, after whether that was on an accelerator, which outranks the host.
+    highest: Option<(bool, u64)>,
     /// The sites of each place, but for the adopted one.
     places: BTreeMap<Place, Vec<SiteId>>,
     /// The heap that `sites` and `places` take.
@@ -62,12 +71,8 @@ impl Run {
         match event {
             Event::Start(start) => self.start = Some(start),
             Event::Site(site) => self.define(site),
-            Event::Sample(sample) => {
-                self.total_ms = sample.ms + if self.samples == WARM_UP_SAMPLES { 0.0 } else { self.total_ms };
-                self.samples += 1;
-                self.history.record(&sample);
-                self.last = Some(sample);
-            }
+            Event::Sample(sample) => self.take_sample(sample),
+            Event::Progress(progress) => self.take_progress(progress),
             Event::Diagnosis(diagnosis) => self.diagnosis = *diagnosis,
             Event::Paused { paused } => self.paused = paused,
             Event::Warning { text } => {
@@ -76,20 +81,53 @@ impl Run {
                 }
                 self.warnings.push(text);
             }
-            Event::Peak(peak) => self.peak = Some(*peak),
-            Event::Job(job) => {
-                if self.largest_job.as_ref().is_none_or(|largest| job.bytes >= largest.bytes) {
-                    self.largest_job = Some(job);
-                }
+            Event::Peak(peak) => {
+                self.note_peak(&peak.device, peak.bytes);
+                self.peak = Some(*peak);
             }
-            Event::End(mut end) => {
-                // An exit code tells how the process died, but not of what.
-                let earlier = self.end.take().and_then(|earlier| earlier.oom);
-                end.oom = end.oom.or(earlier.filter(|_| end.ended.is_death()));
-                self.end = Some(end);
-            }
-            Event::Progress(_) | Event::Unknown => {}
+            Event::Job(job) => self.take_job(job),
+            Event::End(end) => self.take_end(end),
+            Event::Unknown => {}
         }
+    }
+
+    fn take_sample(&mut self, sample: Sample) {
+        self.total_ms = sample.ms + if self.samples == WARM_UP_SAMPLES { 0.0 } else { self.total_ms };
+        self.samples += 1;
+        self.history.record(&sample);
+        for device in &sample.devices {
+            device.peak.inspect(|&peak| self.note_peak(&device.name, peak));
+        }
+        self.long_step.take_if(|long| long.latest.step <= sample.step);
+        self.last = Some(sample);
+    }
+
+    fn take_progress(&mut self, progress: Progress) {
+        self.note_peak(&progress.device, progress.peak);
+        if progress.step > self.steps() {
+            self.long_step = Some(LongStep::after(self.long_step.take(), progress));
+        }
+    }
+
+    fn take_job(&mut self, job: Job) {
+        self.history.record_job(&job);
+        self.has_had_children |= job.processes.len() > 1;
+        if self.largest_job.as_ref().is_none_or(|largest| job.bytes >= largest.bytes) {
+            self.largest_job = Some(job.clone());
+        }
+        self.job = Some(job);
+    }
+
+    fn take_end(&mut self, mut end: End) {
+        // An exit code tells how the process died, but not of what.
+        let earlier = self.end.take().and_then(|earlier| earlier.oom);
+        end.oom = end.oom.or(earlier.filter(|_| end.ended.is_death()));
+        self.long_step.take_if(|_| !end.ended.is_death());
+        self.end = Some(end);
+    }
+
+    fn note_peak(&mut self, device: &str, bytes: u64) {
+        self.highest = self.highest.max(Some((device != "cpu" && bytes > 0, bytes)));
     }
 
     /// A site keeps its first definition.
@@ -125,6 +163,11 @@ impl Run {
         self.end.as_ref()?.oom.as_ref()
     }
 
+    /// Whether memory ran out, or the kernel killed the run for want of it.
+    pub fn has_died_of_memory(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.ended == Ending::OutOfMemory || end.oom.is_some())
+    }
+
     /// Steps completed.
     pub fn steps(&self) -> u64 {
         self.last.as_ref().map_or(0, |sample| sample.step)
@@ -140,44 +183,22 @@ impl Run {
         Some(self.history.series(Figure::Bytes)?.extent(0, u64::MAX)?.max as u64)
     }
 
+    /// The most that was in use at any moment, on the busiest accelerator or else in the host's tensors.
+    pub fn true_peak_bytes(&self) -> Option<u64> {
+        self.highest.map(|(_, bytes)| bytes)
+    }
+
     /// The mean time of a step, without the first few.
     pub fn ms_per_step(&self) -> Option<f64> {
         let counted = if self.samples > WARM_UP_SAMPLES { self.samples - WARM_UP_SAMPLES } else { self.samples };
         (counted > 0).then(|| self.total_ms / counted as f64)
     }
 
-    /// The figures at a step, without its sites. What has no history, such as the size of a device, is the latest.
-    pub fn sample_at(&self, step: u64) -> Option<Sample> {
-        let last = self.last.as_ref()?;
-        let (scalars, devices) = (last.scalars.clone(), last.devices.clone());
-        let mut sample = Sample { scalars, devices, sites: Vec::new(), digest: None, ..*last };
-        if step >= last.step {
-            return Some(sample);
-        }
-        let value = |figure| self.history.series(figure)?.at(step);
-        let whole = |figure| value(figure).map(|value| value as u64);
-        (sample.step, sample.ms) = (step, value(Figure::Millis)?);
-        (sample.tensors, sample.bytes) = (whole(Figure::Tensors)?, whole(Figure::Bytes)?);
-        (sample.nodes, sample.backward_nodes) = (whole(Figure::Nodes)?, whole(Figure::BackwardNodes)?);
-        (sample.rss, sample.heap, sample.host_free) = (whole(Figure::Rss), whole(Figure::Heap), None);
-        for (name, scalar) in &mut sample.scalars {
-            *scalar = self.history.scalar(name).and_then(|number| value(Figure::Scalar(number)));
-        }
-        sample.devices.retain_mut(|device| {
-            let Some(number) = self.history.device(&device.name) else { return false };
-            let Some(tensor_bytes) = whole(Figure::DeviceTensors(number)) else { return false };
-            (device.tensor_bytes, device.requested, device.allocated) = (tensor_bytes, None, None);
-            device.reserved = whole(Figure::DeviceReserved(number));
-            device.used = whole(Figure::DeviceUsed(number));
-            device.process = whole(Figure::DeviceProcess(number));
-            true
-        });
-        Some(sample)
-    }
-
     pub(crate) fn heap_bytes(&self) -> usize {
         let latest = self.last.heap_size() + self.diagnosis.heap_size() + self.warnings.heap_size();
-        self.history.heap_bytes() + self.site_bytes + latest
+        let inside = self.peak.heap_size() + self.long_step.as_ref().map_or(0, |long| long.bytes.heap_bytes());
+        let job = self.job.heap_size() + self.largest_job.heap_size();
+        self.history.heap_bytes() + self.site_bytes + latest + inside + job
     }
 }
 
@@ -206,6 +227,16 @@ mod tests {
         };
         let run = run((1..=25).map(|step| Sample { step, sites: sites(step), ..Sample::default() }));
         assert_eq!([9, 10, 19, 25].map(|step| run.history.site_counts(&[1], step).bytes), [0, 10, 10, 20]);
+    }
+
+    #[test]
+    fn an_exit_code_leaves_the_cause_of_death_unless_it_says_that_there_was_no_death() {
+        let mut run = Run::default();
+        run.apply(Event::End(End { ended: Ending::OutOfMemory, reason: None, oom: Some(Oom::default()) }));
+        run.apply(Event::End(End::new(Ending::Failed, None)));
+        assert!(run.oom().is_some() && run.headline().starts_with("OUT OF MEMORY"));
+        run.apply(Event::End(End::default()));
+        assert_eq!(run.oom(), None);
     }
 
     #[test]

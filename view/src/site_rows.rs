@@ -14,7 +14,7 @@ pub const ADOPTION: &str = "Tensors made before the monitor started are adopted 
 /// What a row stands for. It stays the same while rows change order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RowKey {
-    /// A finding or a suspect, by its id.
+    /// A finding, a suspect or intended growth, by its id.
     Finding(u32),
     /// The sites that share the place of this one.
     Place(SiteId),
@@ -50,10 +50,20 @@ impl Row {
         run.leaks().find(|finding| self.key == RowKey::Finding(finding.id))
     }
 
+    /// The row's growth, if the user has marked it as intended.
+    pub fn intended<'a>(&self, run: &'a Run) -> Option<&'a Finding> {
+        run.diagnosis.ignored.iter().find(|finding| self.key == RowKey::Finding(finding.id))
+    }
+
+    /// Whichever of those two it has.
+    pub fn diagnosed<'a>(&self, run: &'a Run) -> Option<&'a Finding> {
+        self.finding(run).or(self.intended(run))
+    }
+
     /// Where it is in the program. Empty for the adopted row, and for host growth with no known line.
     pub fn places(&self, run: &Run) -> Vec<Place> {
         match self.key {
-            RowKey::Finding(_) => self.finding(run).map(|finding| finding.sites.clone()).unwrap_or_default(),
+            RowKey::Finding(_) => self.diagnosed(run).map(|finding| finding.sites.clone()).unwrap_or_default(),
             RowKey::Place(site) => run.sites.get(&site).map(|site| site.place()).into_iter().collect(),
             RowKey::Adopted => Vec::new(),
         }
@@ -72,9 +82,12 @@ impl Row {
     /// Its finding's kind, with `?` if suspected and `✓` if stopped; else how the row behaves.
     pub fn state(&self, run: &Run) -> String {
         match self.finding(run) {
-            Some(Finding { kind, status: Status::Growing, .. }) => kind.to_string(),
-            Some(Finding { kind, status: Status::Suspected, .. }) => format!("{kind}?"),
-            Some(Finding { kind, status: Status::Stopped, .. }) => format!("{kind} ✓"),
+            Some(finding) => match finding.status {
+                Status::Growing => finding.title(),
+                Status::Suspected => format!("{}?", finding.title()),
+                Status::Stopped => format!("{} ✓", finding.title()),
+            },
+            None if self.intended(run).is_some() => "intended".to_owned(),
             None if self.key == RowKey::Adopted => "adopted".to_owned(),
             None if self.grows() => "rising".to_owned(),
             None if self.feeds_loss(run) => "feeds the loss".to_owned(),
@@ -130,6 +143,7 @@ impl Run {
 
         let mut leaks: Vec<_> = self.leaks().collect();
         leaks.sort_by_key(|finding| (finding.status == Status::Stopped, finding.status == Status::Suspected));
+        leaks.extend(&self.diagnosis.ignored);
         let mut rows = Vec::new();
         for finding in &leaks {
             let mut row = row(RowKey::Finding(finding.id), finding.members.clone());

@@ -35,7 +35,7 @@ impl Lane {
         [
             self.name.clone(),
             known(self.growth_per_step.map(|growth| growth.brief())),
-            known(self.peak_bytes.map(size)),
+            known(self.true_peak_bytes.or(self.peak_bytes).map(size)),
             known(self.ms_per_step.map(|ms| Unit::Millis.value(ms))),
             self.training.clone(),
             self.result.clone(),

@@ -8,7 +8,7 @@ use std::path::Path;
 use leaktop_view::board::Board;
 use leaktop_view::recording::Replay;
 use leaktop_view::report;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1");
 const RECORDINGS_AND_REPORTS: [(&str, &str); 2] =
@@ -43,6 +43,28 @@ fn recordings_of_format_1_give_their_reports_of_format_1() {
     }
 }
 
+/// The report of a run that has all that the fixtures are too old for.
+fn report_with_later_keys() -> Value {
+    let mut board = Board::live(String::new());
+    let run = board.add_run(String::new());
+    for event in [
+        json!({"event": "peak", "site": {}, "sites": [{}], "modules": [{}], "tensors": [{}]}),
+        json!({"event": "job", "processes": [{}]}),
+        json!({"event": "sample", "step": 1, "devices": [{"peak": 1, "room": 1, "pinned": 1, "shared": 1}]}),
+        json!({"event": "diagnosis", "ignored": [{"edit": {}}], "withdrawn": [{}], "notes": [{}]}),
+        json!({"event": "end", "ended": "out-of-memory", "oom": {}}),
+    ] {
+        board.runs[run].apply(serde_json::from_value(event).unwrap());
+    }
+    serde_json::from_str(&report::json(&board)).unwrap()
+}
+
+#[test]
+fn what_an_old_recording_does_not_say_is_null() {
+    let report = report_on("run.jsonl");
+    assert_eq!(["peak", "oom", "job"].map(|key| report.get(key)), [Some(&Value::Null); 3]);
+}
+
 #[test]
 fn every_key_of_the_json_reports_is_in_the_manual() {
     fn check(value: &Value) {
@@ -56,4 +78,5 @@ fn every_key_of_the_json_reports_is_in_the_manual() {
         }
     }
     RECORDINGS_AND_REPORTS.iter().for_each(|(recording, _)| check(&report_on(recording)));
+    check(&report_with_later_keys());
 }

@@ -10,6 +10,8 @@ use flate2::write::GzEncoder;
 use leaktop_protocol::codec::{Entry, Header, MAX_LINE_BYTES, Reader};
 use leaktop_protocol::event::{DeviceSample, End, Ending, Event, Sample, SiteCounts, Start};
 use leaktop_protocol::finding::{Diagnosis, Finding, Growth};
+use leaktop_protocol::job::{Job, Process};
+use leaktop_protocol::peak::{ModuleBytes, Peak, PlaceBytes, Progress};
 use leaktop_protocol::site::{Line, MAX_SITES, Place, Site};
 use leaktop_view::board::Board;
 use leaktop_view::recording::{Recorder, Replay};
@@ -145,6 +147,20 @@ fn event() -> impl Strategy<Value = Event> {
             let (sites, growth_per_step) = (vec![Place::parse(&advice)], Growth { bytes, ..Growth::default() });
             let findings = vec![Finding { advice, sites, growth_per_step, ..Finding::default() }];
             Event::Diagnosis(Box::new(Diagnosis { findings, ..Diagnosis::default() }))
+        }),
+        (text(), any::<u64>()).prop_map(|(name, bytes)| {
+            let sites = vec![PlaceBytes { place: Place::parse(&name), bytes, ..PlaceBytes::default() }];
+            let modules = vec![ModuleBytes { name, bytes, activations: bytes / 2 }];
+            Event::Peak(Box::new(Peak { bytes: bytes / 3, sites, modules, ..Peak::default() }))
+        }),
+        (any::<(u64, u64)>(), finite()).prop_map(|((step, bytes), seconds)| Event::Progress(Progress {
+            step,
+            bytes,
+            seconds,
+            ..Progress::default()
+        })),
+        any::<(u64, u64)>().prop_map(|(step, bytes)| {
+            Event::Job(Job { step, bytes, processes: vec![Process { bytes, ..Process::default() }; 2] })
         }),
         text().prop_map(|text| Event::Warning { text }),
         prop::option::of(text()).prop_map(|reason| Event::End(End::new(Ending::OutOfMemory, reason))),

@@ -62,6 +62,22 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// As [`duration`], on a coarse scale, so that an estimate that wavers reads the same.
+pub fn rough_duration(seconds: f64) -> String {
+    const SCALE: [(&str, f64, &[u32]); 3] = [
+        ("s", 1.0, &[1, 2, 5, 10, 20, 30]),
+        ("min", 60.0, &[1, 2, 3, 5, 7, 10, 15, 20, 30, 45]),
+        ("h", 3_600.0, &[1, 2, 3, 5, 8, 12, 18, 24, 36]),
+    ];
+    let marks = SCALE.iter().flat_map(|&(unit, length, marks)| {
+        marks.iter().map(move |&mark| ((seconds.max(1.0) / (f64::from(mark) * length)).ln().abs(), mark, unit))
+    });
+    match marks.min_by(|one, other| one.0.total_cmp(&other.0)) {
+        Some((_, mark, unit)) if seconds < 172_800.0 => format!("{mark} {unit}"),
+        _ => duration(seconds),
+    }
+}
+
 /// Text from the user's program, with every character that could steer a terminal made visible.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let steers = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -90,6 +106,7 @@ mod tests {
         assert_eq!(signed_count(0.05), "+0.05");
         assert_eq!(signed_count(-0.0001), "+0");
         assert_eq!(duration(540.0), "9 min");
+        assert_eq!([0.0, 530.0, 600.0, 700.0].map(rough_duration), ["1 s", "10 min", "10 min", "10 min"]);
     }
 
     #[test]

@@ -54,6 +54,12 @@ class Run:
         """The report's findings, the most important first."""
         return list(self.report["findings"])
 
+    @property
+    def peak(self) -> dict[str, Any] | None:
+        """The report's peak: its `bytes`, `device`, `step`, `roles` and so on. None if no peak was measured."""
+        peak: dict[str, Any] | None = self.report["peak"]
+        return peak
+
     def assert_no_leak(self) -> None:
         """Raises AssertionError, with the diagnosis, unless the verdict is `healthy`."""
         __tracebackhide__ = True
@@ -66,7 +72,9 @@ class Run:
 def _describe(finding: dict[str, Any]) -> str:
     places = ", ".join(f"{site['file']}:{site['line']}" for site in finding["sites"]) or "an unknown line"
     holder = f" ({finding['holder']})" if finding["holder"] else ""
-    return f"{finding['kind']} at {places}{holder}: {finding['advice']}"
+    edit = finding["edit"]
+    change = f"\n- {edit['before']}\n+ {edit['after']}" if edit else ""
+    return f"{finding['kind']} at {places}{holder}: {finding['advice']}{change}"
 
 
 @contextmanager

@@ -56,8 +56,10 @@ impl App {
             let here = state.sites == fixed || row.is_some_and(|row| row.is_under(run, &state.sites));
             state.fix == fix && state.on && here
         });
-        let is_clear =
-            row.is_some_and(|row| row.grows() && !row.places(run).is_empty()) && run.steps() >= EARLIEST_GUESS;
+        let is_clear = row.is_some_and(|row| {
+            let has_evidence = run.steps() >= EARLIEST_GUESS || row.finding(run).is_some_and(|leak| leak.per_pass);
+            has_evidence && row.grows() && !row.places(run).is_empty()
+        });
         if in_force.is_none() && self.selection.is_none() && run.diagnosis.verdict == Verdict::TooEarly && !is_clear {
             self.waiting = Some(fix);
             return;
@@ -88,7 +90,7 @@ impl App {
     }
 
     /// The runs that a fix may go to: every rank, but only one lane.
-    fn reachable_runs<'a>(&self, board: &'a Board) -> Vec<(usize, &'a Run)> {
+    pub(super) fn reachable_runs<'a>(&self, board: &'a Board) -> Vec<(usize, &'a Run)> {
         training(board).filter(|&(index, _)| index == self.focus || !self.is_comparison(board)).collect()
     }
 

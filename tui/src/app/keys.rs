@@ -76,6 +76,13 @@ pub(crate) const BINDINGS: &[Binding] = {
             ..USUAL
         },
         Binding {
+            label: INTENDED_LABEL,
+            help: "mark the selected growth as intended, or unmark it",
+            purpose: Purpose::Training,
+            keys: &[(&[Char('x')], App::switch_intended)],
+            ..USUAL
+        },
+        Binding {
             label: "space",
             hint: Some(|app, board| match board.runs.get(app.focus) {
                 Some(run) if run.paused => "resume",
@@ -158,9 +165,15 @@ pub(crate) const BINDINGS: &[Binding] = {
             ..USUAL
         },
         Binding {
+            label: PEAK_LABEL,
+            help: "what was alive at the peak, or back to the overview",
+            keys: &[(&[Char('P')], App::flip_peak)],
+            ..USUAL
+        },
+        Binding {
             label: "tab",
             hint: Some(|app, board| app.words_for(app.page_after(1, board), board).0),
-            help: "the next page: overview, diagnosis, sites, output",
+            help: "the next page: overview, diagnosis, sites, output, peak",
             keys: &[
                 (&[Tab], |app, board| app.turn_to(app.page_after(1, board))),
                 (&[BackTab], |app, board| app.turn_to(app.page_after(-1, board))),
@@ -189,6 +202,11 @@ pub(crate) const BINDINGS: &[Binding] = {
         },
     ]
 };
+
+/// The key that marks growth as intended.
+pub(crate) const INTENDED_LABEL: &str = "x";
+/// The key that turns to the peak.
+pub(crate) const PEAK_LABEL: &str = "P";
 
 /// The key that switches a fix.
 pub(crate) const fn fix_label(fix: FixKind) -> &'static str {

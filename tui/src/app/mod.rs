@@ -2,6 +2,7 @@
 
 pub(crate) mod alerts;
 mod fixes;
+mod intended;
 pub(crate) mod keys;
 mod refresh;
 pub(crate) mod requests;

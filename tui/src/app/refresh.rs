@@ -3,11 +3,12 @@
 use std::time::Instant;
 
 use leaktop_protocol::finding::{Status, Verdict};
+use leaktop_protocol::peak::Cause;
 use leaktop_view::board::Board;
 use leaktop_view::run::Run;
 use leaktop_view::site_rows::{Row, RowKey};
 
-use super::state::{App, Selection};
+use super::state::{App, Page, Selection};
 
 impl App {
     /// Catches up with the board. Call it before drawing a board that has changed.
@@ -16,6 +17,19 @@ impl App {
         self.progress.take_if(|(known, _)| *known != steps || board.runs.iter().any(|run| run.paused));
         self.silence = now - self.progress.get_or_insert((steps, now)).1;
         self.measure_rows(board);
+        self.show_death(board);
+    }
+
+    /// The overview explains a leak. For any other death by memory, the answer is on the page of the peak.
+    fn show_death(&mut self, board: &Board) {
+        if let [run] = board.runs.as_slice()
+            && run.peak.is_some()
+            && run.oom().is_some_and(|oom| oom.cause != Cause::Leak)
+            && !std::mem::replace(&mut self.has_shown_death, true)
+            && self.page.is_none()
+        {
+            self.turn_to(Page::Peak);
+        }
     }
 
     pub(super) fn measure_rows(&mut self, board: &Board) {
@@ -23,7 +37,8 @@ impl App {
         if !self.focus_chosen && !self.is_comparison(board) {
             // Ranks that leak alike would take turns at being the worst, so a leaking rank keeps the focus.
             let leaks = board.runs.get(self.focus).is_some_and(|run| run.diagnosis.verdict == Verdict::Leak);
-            self.focus = board.worst_run().filter(|_| !leaks).unwrap_or(self.focus);
+            let outranks = |&worst: &usize| !leaks || board.runs[worst].has_died_of_memory();
+            self.focus = board.worst_run().filter(outranks).unwrap_or(self.focus);
         }
         let Some(run) = board.runs.get(self.focus) else { return };
         self.rows = run.rows(self.measure(run));

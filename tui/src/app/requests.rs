@@ -41,10 +41,16 @@ struct Pending {
     state: FixState,
 }
 
-impl Pending {
-    fn is_answered(&self, run: &Run) -> bool {
-        run.end.is_some() || run.diagnosis.answers >= Some(self.id)
-    }
+/// The same for the mark of intended growth.
+struct PendingMark {
+    id: CommandId,
+    run: usize,
+    finding: u32,
+    on: bool,
+}
+
+fn awaits(board: &Board, run: usize, id: CommandId) -> bool {
+    !board.done && board.runs.get(run).is_some_and(|run| run.end.is_none() && run.diagnosis.answers < Some(id))
 }
 
 /// The run's last trial, if it was refused.
@@ -62,6 +68,7 @@ pub(crate) struct Requests {
     /// Commands not yet sent, each with its run.
     pub(crate) outbox: Vec<(usize, Command)>,
     pending: Vec<Pending>,
+    marks: Vec<PendingMark>,
     last_id: CommandId,
     /// Whether the user wants training held, until every run agrees.
     pub(crate) pause: Option<bool>,
@@ -70,8 +77,8 @@ pub(crate) struct Requests {
 impl Requests {
     /// Forgets the requests that training has answered.
     pub(crate) fn settle(&mut self, board: &Board) {
-        let waits = |pending: &Pending| board.runs.get(pending.run).is_some_and(|run| !pending.is_answered(run));
-        self.pending.retain(|pending| !board.done && waits(pending));
+        self.pending.retain(|pending| awaits(board, pending.run, pending.id));
+        self.marks.retain(|mark| awaits(board, mark.run, mark.id));
         self.pause.take_if(|&mut wanted| training(board).all(|(_, run)| run.paused == wanted));
     }
 
@@ -94,6 +101,18 @@ impl Requests {
         self.pending.retain(|old| (old.run, old.state.fix, &old.state.sites) != (run, fix, &sites));
         self.pending.push(Pending { id: self.last_id, run, state });
         self.outbox.push((run, Command::Fix { id: self.last_id, fix, sites, on, insist }));
+    }
+
+    /// Asks a run to take a finding's growth as intended, or not to.
+    pub(crate) fn ask_intended(&mut self, run: usize, finding: u32, on: bool) {
+        self.last_id += 1;
+        self.marks.push(PendingMark { id: self.last_id, run, finding, on });
+        self.outbox.push((run, Command::Ignore { id: self.last_id, finding, on }));
+    }
+
+    /// What was last asked of a finding's mark, while that is unanswered.
+    pub(crate) fn intended(&self, run: usize, finding: u32) -> Option<bool> {
+        self.marks.iter().rfind(|mark| (mark.run, mark.finding) == (run, finding)).map(|mark| mark.on)
     }
 
     /// Pauses or resumes every run, since a rank that is held alone would only hold the others in a collective.

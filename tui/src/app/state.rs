@@ -24,6 +24,7 @@ pub(crate) enum Page {
     Diagnosis,
     Sites,
     Output,
+    Peak,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +63,8 @@ pub struct App {
     /// Why the last key did nothing.
     pub(crate) notice: Option<String>,
     pub(super) dismissed: HashSet<u64>,
+    /// Whether the screen has turned to the peak by itself, which it does once.
+    pub(super) has_shown_death: bool,
     pub(super) wishes_to_type: bool,
     /// Set by a key that closes the screen.
     pub(super) exit: Option<Exit>,
@@ -90,6 +93,7 @@ impl App {
             waiting: None,
             notice: None,
             dismissed: HashSet::new(),
+            has_shown_death: false,
             wishes_to_type: false,
             exit: None,
             progress: None,
@@ -111,7 +115,7 @@ impl App {
         let within = |index: usize, count: usize| index.saturating_add_signed(by).min(count.saturating_sub(1));
         match self.page(board) {
             Page::Runs => self.choose_run(within(self.focus, board.runs.len())),
-            Page::Diagnosis => self.scroll.set(self.scroll.get().saturating_add_signed(by)),
+            Page::Diagnosis | Page::Peak => self.scroll.set(self.scroll.get().saturating_add_signed(by)),
             Page::Output => self.scroll.set(self.scroll.get().saturating_add_signed(-by)),
             Page::Overview | Page::Sites => {
                 let target = within(self.selected, self.rows.len());
@@ -166,6 +170,7 @@ impl App {
             Page::Diagnosis => ("diagnosis", "scroll"),
             Page::Sites => ("sites", "site"),
             Page::Output => ("output", "scroll"),
+            Page::Peak => ("peak", "scroll"),
         }
     }
 
@@ -174,14 +179,23 @@ impl App {
         self.scroll.set(0);
     }
 
-    pub(crate) fn pages(&self, board: &Board) -> &'static [Page] {
-        let all = &[Page::Runs, Page::Overview, Page::Diagnosis, Page::Sites, Page::Output];
-        let first = usize::from(board.runs.len() < 2 && !self.is_comparison(board));
-        &all[first..all.len() - usize::from(matches!(self.mode, Mode::Replay { .. }))]
+    /// Turns to the peak, or back from it.
+    pub(super) fn flip_peak(&mut self, board: &Board) {
+        self.turn_to(if self.page(board) == Page::Peak { Page::Overview } else { Page::Peak });
+    }
+
+    pub(crate) fn pages(&self, board: &Board) -> Vec<Page> {
+        let is_there = |page: &Page| match page {
+            Page::Runs => board.runs.len() > 1 || self.is_comparison(board),
+            Page::Output => !matches!(self.mode, Mode::Replay { .. }),
+            _ => true,
+        };
+        let all = [Page::Runs, Page::Overview, Page::Diagnosis, Page::Sites, Page::Output, Page::Peak];
+        all.into_iter().filter(is_there).collect()
     }
 
     pub(crate) fn page(&self, board: &Board) -> Page {
-        self.page.unwrap_or(self.pages(board)[0])
+        self.page.unwrap_or_else(|| self.pages(board)[0])
     }
 
     pub(crate) fn page_after(&self, by: isize, board: &Board) -> Page {

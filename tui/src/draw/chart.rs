@@ -1,7 +1,10 @@
 //! A sparkline with its value, rate, scale and marks, and the axis of steps beneath.
 
+use leaktop_protocol::peak::Progress;
 use leaktop_protocol::text;
+use leaktop_view::chart::{Chart, Frame, Labels};
 use leaktop_view::history::Extent;
+use leaktop_view::long_step::LongStep;
 use leaktop_view::plot::{Plot, Window};
 use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
@@ -15,12 +18,51 @@ use super::{areas, lines, paint};
 
 /// The width of a scale's labels, with the space after them.
 pub(super) const GUTTER: u16 = 9;
+/// What a step used above what it held at its end.
+const PEAK: char = '░';
 
-/// Writes a scale's bottom and top in the gutter.
-pub(super) fn draw_scale(buffer: &mut Buffer, mut gutter: Rect, plot: &Plot, scale: Option<Extent>) {
-    let Some((bottom, top)) = scale.map(|scale| plot.unit.labels(scale)) else { return };
-    paint::put_right(buffer, areas::take_bottom(&mut gutter, 1), &lines::line(bottom + " ", FAINT));
-    paint::put_right(buffer, gutter, &lines::line(top + " ", FAINT));
+/// Writes a scale's labels in the gutter.
+pub(super) fn draw_scale(buffer: &mut Buffer, gutter: Rect, labels: &Labels) {
+    let rows = [(0, Some(&labels.top)), (gutter.height.saturating_sub(1) / 2, labels.middle.as_ref())];
+    let bottom = gutter.height.saturating_sub(1);
+    for (row, label) in rows.into_iter().filter(|&(row, _)| row < bottom).chain([(bottom, Some(&labels.bottom))]) {
+        let area = Rect { y: gutter.y + row, height: 1, ..gutter }.intersection(gutter);
+        label.inspect(|label| paint::put_right(buffer, area, &lines::line(format!("{label} "), FAINT)));
+    }
+}
+
+/// Each column rises to the most that its steps held, and is faint above their floor, which is where a leak shows.
+pub(super) fn draw_bars(buffer: &mut Buffer, area: Rect, chart: &Chart) {
+    let Some(scale) = chart.scale.filter(|_| !area.is_empty()) else { return };
+    let level = |value| level(value, scale, area.height);
+    let tops = chart.columns.iter().map(|column| column.map(|column| level(column.max)));
+    Sparkline::default().data(tops).max(u64::from(area.height) * 8).style(ACCENT).render(area, buffer);
+    for (index, (x, column)) in (area.left()..area.right()).zip(&chart.columns).enumerate() {
+        let solid = column.map_or(0, |column| level(column.min).div_ceil(8) as u16 + 1);
+        buffer.set_style(Rect::new(x, area.y, 1, area.height.saturating_sub(solid)), FAINT);
+        let (Some(column), Some(&Some(peak))) = (column, chart.peaks.get(index)) else { continue };
+        // A cell has one character, so the peak takes those that are above the bar and that it fills by half.
+        for row in level(column.max).div_ceil(8)..(level(peak) + 4) / 8 {
+            buffer[(x, area.bottom() - 1 - row as u16)].set_char(PEAK).set_style(ACCENT.not_dim());
+        }
+    }
+}
+
+/// The chart of a step that is going on, over an axis of its own.
+pub(super) fn draw_long_step(buffer: &mut Buffer, mut area: Rect, step: &LongStep) {
+    let Progress { step: number, seconds, ref device, bytes, .. } = step.latest;
+    let mut title = lines::line(format!("{device} in step {} ", text::count(number)), BOLD);
+    title.push_span(lines::span(text::short_bytes(bytes), PLAIN));
+    paint::put(buffer, areas::take_top(&mut area, 1), [&lines::ruled(title, area.width)]);
+    let mut axis = areas::take_bottom(&mut area, 1);
+    paint::put_right(buffer, areas::take_left(&mut axis, GUTTER), &lines::line("time ", FAINT));
+    let [first, last] = [step.first_seconds, seconds].map(text::duration);
+    let dots = "┈".repeat(usize::from(axis.width).saturating_sub(first.len() + last.len() + 2));
+    paint::put(buffer, axis, [&lines::line(format!("{first} {dots} {last}"), FAINT)]);
+    let gutter = areas::take_left(&mut area, GUTTER);
+    let chart = step.chart(area.width.into());
+    draw_scale(buffer, gutter, &chart.labels);
+    draw_bars(buffer, area, &chart);
 }
 
 /// The height of a value in eighths of a row. A known value is never blank, which would mean unknown.
@@ -55,27 +97,17 @@ impl Scene<'_> {
         let title = self.chart_title(lines::line(format!("{} ", plot.label), BOLD), run, plot, area.width);
         paint::put(buffer, areas::take_top(&mut area, 1), [&title]);
         let gutter = areas::take_left(&mut area, GUTTER);
-        let columns = run.columns(plot, self.window, area.width.into());
-        let scale = plot.scale(&columns, self.starts_the_run());
-        draw_scale(buffer, gutter, plot, scale);
-        self.draw_bars(buffer, area, run, &columns, scale);
+        let (window, width, starts_the_run) = (self.window, area.width.into(), self.starts_the_run());
+        let chart = run.chart(plot, Frame { window, width, starts_the_run, has_middle: area.height >= 3 });
+        draw_scale(buffer, gutter, &chart.labels);
+        draw_bars(buffer, area, &chart);
+        self.draw_marks(buffer, area, run, &chart);
     }
 
-    /// Each column rises to its peak, and is faint above its floor, which is where a leak shows.
-    pub(super) fn draw_bars(
-        &self,
-        buffer: &mut Buffer,
-        area: Rect,
-        run: &Run,
-        columns: &[Option<Extent>],
-        scale: Option<Extent>,
-    ) {
-        let Some(scale) = scale.filter(|_| !area.is_empty()) else { return };
-        let peaks = columns.iter().map(|column| column.map(|column| level(column.max, scale, area.height)));
-        Sparkline::default().data(peaks).max(u64::from(area.height) * 8).style(ACCENT).render(area, buffer);
-        for (x, column) in (area.left()..area.right()).zip(columns) {
-            let solid = column.map_or(0, |column| level(column.min, scale, area.height).div_ceil(8) as u16 + 1);
-            buffer.set_style(Rect::new(x, area.y, 1, area.height.saturating_sub(solid)), FAINT);
+    /// Draws a line through a chart's bars at each step to point out.
+    pub(super) fn draw_marks(&self, buffer: &mut Buffer, area: Rect, run: &Run, chart: &Chart) {
+        if chart.scale.is_none() {
+            return;
         }
         for (step, glyph, _) in self.marks(run) {
             let Some(column) = self.window.column_of(step, area.width.into()) else { continue };

@@ -46,7 +46,7 @@ impl Scene<'_> {
                     .filter(|binding| !replay || !matches!(binding.purpose, Purpose::Training | Purpose::Program));
                 let mut lines: Vec<_> =
                     working.map(|binding| key(&format!("{:>8} ", binding.label), binding.help, PLAIN)).collect();
-                lines.push(lines::line("Charts start at their floor, not at zero. ▲ marks a toggle.", FAINT));
+                lines.push(lines::line("Charts start at their floor. ░ is the peak in a step, ▲ a toggle.", FAINT));
                 lines.push(lines::line("After a kind, ? means suspected and ✓ means stopped by a fix.", FAINT));
                 lines.push(lines::line(
                     "Tensors older than the monitor count only if used in the first 3 steps.",

@@ -15,7 +15,7 @@ use super::scene::Scene;
 use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
 use super::{areas, lines, paint};
 use crate::app::Page;
-use crate::app::alerts::Alert;
+use crate::app::alerts::{Alert, Cause};
 use crate::mode::Mode;
 
 const NOTABLE_SILENCE: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl Scene<'_> {
     pub(super) fn draw_header(&self, buffer: &mut Buffer, area: &mut Rect) {
         let (headline, tone) = match self.run() {
             Some(run) if self.page != Page::Runs && self.board.runs.len() > 1 => {
-                (format!("{}: {}", run.name, run.headline()), Tone::from(&run.diagnosis))
+                (format!("{}: {}", run.name, run.headline()), Tone::from(run))
             }
             Some(_) => self.board.headline(),
             None => ("WAITING".to_owned(), Tone::Plain),
@@ -68,7 +68,10 @@ impl Scene<'_> {
         paint::put(buffer, areas::take_top(area, rows), status.iter().take(rows));
 
         if self.page != Page::Diagnosis {
-            let alerts = self.app.alerts(self.board);
+            let mut alerts = self.app.alerts(self.board);
+            // That page tells of such a death itself.
+            let is_told = self.page == Page::Peak && self.run().is_some_and(|run| run.oom().is_some());
+            alerts.retain(|alert| !is_told || alert.cause != Cause::Ending);
             let room = usize::from(area.height / 3);
             let mut lines: Vec<_> = alerts.iter().take(room + 1).flat_map(|one| alert(one, area.width)).collect();
             if lines.len() > room && room > 1 {
@@ -93,17 +96,23 @@ impl Scene<'_> {
             );
         }
         let end = self.run().and_then(|run| run.end.as_ref());
+        let unusual = self.run().and_then(Run::unusual_step).map(|step| &step.latest);
         match (end, self.app.requests.pause) {
             (Some(end), _) => states.push(chip(&end.ended.title(), PLAIN)),
             (None, Some(true)) => states.push(lines::line("pause requested", DOUBTFUL)),
             (None, Some(false)) => states.push(lines::line("resume requested", DOUBTFUL)),
             (None, None) if self.run().is_some_and(|run| run.paused) => states.push(chip("PAUSED", DOUBTFUL)),
-            (None, None) if !self.board.done && self.app.silence >= NOTABLE_SILENCE => {
+            (None, None) if unusual.is_none() && !self.board.done && self.app.silence >= NOTABLE_SILENCE => {
                 let silence = text::duration(self.app.silence.as_secs_f64());
                 states.push(lines::line(format!("no step for {silence}"), DOUBTFUL));
             }
             (None, None) => {}
         }
+        states.extend(unusual.filter(|_| end.is_none() && self.app.timeline.cursor.is_none()).map(|progress| {
+            let (step, time) = (text::count(progress.step), text::duration(progress.seconds));
+            let style = if progress.passes.is_some() { DOUBTFUL } else { PLAIN };
+            lines::line(format!("in step {step} for {time}: {}", progress.in_words()), style)
+        }));
         let waiting = self.app.waiting.map(|fix| format!("{fix} requested for the first site that grows"));
         states.extend(waiting.map(|waiting| lines::line(waiting, DOUBTFUL)));
         states

@@ -5,7 +5,9 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use textwrap::core::display_width;
 
-use super::style::{BOLD, FAINT};
+use super::style::{BOLD, FAINT, PLAIN};
+
+pub(super) type Lines = Vec<Line<'static>>;
 
 /// More than a screen can show. It bounds the work on a monstrous name or message.
 const MAX_BYTES: usize = 8_000;
@@ -43,6 +45,10 @@ pub(super) fn prose(text: &str, style: Style, width: u16) -> Vec<Line<'static>> 
     paragraph(Span::default(), text, style, width)
 }
 
+pub(super) fn labelled(label: &str, text: &str, width: u16) -> Lines {
+    paragraph(span(label, BOLD), text, PLAIN, width)
+}
+
 /// As many of `items` as fit, on as many lines as it takes, none of them broken.
 pub(super) fn flow(items: impl IntoIterator<Item = Line<'static>>, width: u16) -> Vec<Line<'static>> {
     let mut lines: Vec<Line> = Vec::new();
@@ -78,4 +84,29 @@ pub(super) fn ruled(mut title: Line<'static>, width: u16) -> Line<'static> {
 
 pub(super) fn heading(title: &str, width: u16) -> Line<'static> {
     ruled(line(title, BOLD), width)
+}
+
+/// Two columns of lines, two cells apart. The left one is cut or padded to `width`.
+pub(super) fn side_by_side(left: Lines, right: Lines, width: u16) -> Lines {
+    let rows = left.len().max(right.len());
+    let padded = |lines: Lines| lines.into_iter().chain(std::iter::repeat_with(Line::default));
+    let join = |(left, right): (Line<'static>, Line<'static>)| {
+        let mut line = keep_start(left, width.into());
+        line.push_span(" ".repeat((usize::from(width) + 2).saturating_sub(line.width())));
+        line.extend(right.spans);
+        line
+    };
+    padded(left).zip(padded(right)).take(rows).map(join).collect()
+}
+
+fn keep_start(line: Line<'static>, width: usize) -> Line<'static> {
+    if line.width() <= width {
+        return line;
+    }
+    let mut room = width.saturating_sub(1);
+    let fitting = line.styled_graphemes(Style::new()).map_while(|grapheme| {
+        room = room.checked_sub(display_width(grapheme.symbol))?;
+        Some(Span::styled(grapheme.symbol.to_owned(), grapheme.style))
+    });
+    fitting.chain([span("…", FAINT)]).collect()
 }

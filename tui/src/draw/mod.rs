@@ -3,11 +3,13 @@
 mod areas;
 mod chart;
 mod controls;
+mod finding;
 mod header;
 mod lines;
 mod output;
 mod overview;
 mod paint;
+mod peak;
 mod runs;
 mod scene;
 mod sites;
@@ -17,11 +19,13 @@ mod why;
 
 use leaktop_view::board::Board;
 use leaktop_view::plot::Window;
+use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use self::scene::Scene;
 use self::style::PLAIN;
+use crate::app::keys::PEAK_LABEL;
 use crate::app::{App, Page};
 use crate::mode::Mode;
 
@@ -50,13 +54,14 @@ impl App {
 
 impl Scene<'_> {
     fn draw_page(&self, buffer: &mut Buffer, area: Rect) {
-        let stepped = self.board.runs.iter().any(|run| run.last.is_some());
+        let has_news = |run: &Run| run.last.is_some() || run.long_step.is_some() || run.leaks().next().is_some();
         match (self.page, self.run()) {
             (Page::Output, _) => self.draw_output(buffer, area, true),
-            (Page::Runs, _) if stepped => self.draw_runs(buffer, area),
+            (Page::Runs, _) if self.board.runs.iter().any(has_news) => self.draw_runs(buffer, area),
             (Page::Diagnosis, Some(run)) => self.draw_diagnosis(buffer, area, run),
-            (Page::Sites, Some(run)) if run.last.is_some() => self.draw_sites(buffer, area, run),
-            (Page::Overview, Some(run)) if run.last.is_some() => self.draw_overview(buffer, area, run),
+            (Page::Peak, Some(run)) => self.draw_peak(buffer, area, run),
+            (Page::Sites, Some(run)) if has_news(run) => self.draw_sites(buffer, area, run),
+            (Page::Overview, Some(run)) if has_news(run) => self.draw_overview(buffer, area, run),
             _ => self.draw_waiting(buffer, area),
         }
     }
@@ -66,6 +71,9 @@ impl Scene<'_> {
         let start = self.run().and_then(|run| run.start.as_ref());
         let ended = self.board.done || self.run().is_some_and(|run| run.end.is_some());
         let text = match start {
+            _ if self.run().is_some_and(|run| run.peak.is_some()) && ended => {
+                format!("It ended in its first step, so there is nothing to chart. {PEAK_LABEL} shows what was alive.")
+            }
             _ if ended => "It ended before its first step, so there is nothing to chart.".to_owned(),
             Some(start) => format!(
                 "Waiting for the first step of {} (pid {}, libtorch {}). Loading data and warming up can take a while.",

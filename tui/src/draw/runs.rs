@@ -1,6 +1,7 @@
 //! Lanes or ranks side by side, on shared axes, over their table.
 
 use leaktop_protocol::finding::Verdict;
+use leaktop_view::chart::Chart;
 use leaktop_view::comparison::{Comparison, Lane};
 use leaktop_view::history::Extent;
 use leaktop_view::run::Run;
@@ -70,14 +71,16 @@ impl Scene<'_> {
                 plots.iter().zip(&columns).filter_map(|(plot, columns)| plot.scale(columns, self.starts_the_run()));
             let scale = scales.reduce(Extent::join);
             let Some(first) = plots.first() else { return };
+            let charts: Vec<_> = columns.into_iter().map(|columns| Chart::plain(columns, scale, first.unit)).collect();
             let mut labels = areas::take_top(&mut gutter, band);
             paint::put(buffer, areas::take_top(&mut labels, 1), [&lines::line(&first.label, BOLD)]);
-            chart::draw_scale(buffer, labels, first, scale);
+            chart::draw_scale(buffer, labels, &charts[0].labels);
             for (index, area) in areas.iter_mut().enumerate() {
                 let mut bars = areas::take_top(area, band);
                 let title = self.chart_title(Line::default(), &runs[index], plots[index], width);
                 paint::put(buffer, areas::take_top(&mut bars, 1), [&title]);
-                self.draw_bars(buffer, bars, &runs[index], &columns[index], scale);
+                chart::draw_bars(buffer, bars, &charts[index]);
+                self.draw_marks(buffer, bars, &runs[index], &charts[index]);
             }
         }
     }
@@ -107,7 +110,7 @@ impl Scene<'_> {
     fn ranks_table(&self) -> Table {
         let row = |run: &Run| {
             let [name, step, memory, verdict, place] = run.rank_cells();
-            let verdict = lines::line(verdict, style::tone(&run.diagnosis));
+            let verdict = lines::line(verdict, style::tone(run));
             vec![
                 lines::line(name, PLAIN),
                 lines::line(step, PLAIN),

@@ -2,6 +2,7 @@
 
 use leaktop_protocol::event::Counts;
 use leaktop_protocol::finding::{Growth, Trial};
+use leaktop_protocol::job::Role;
 use leaktop_protocol::text;
 use leaktop_view::history::Extent;
 use leaktop_view::run::Run;
@@ -43,9 +44,15 @@ impl Scene<'_> {
         let cells = |row: &Row| {
             let Counts { tensors, bytes, nodes } = row.counts;
             let alive = [Unit::Bytes.value(bytes as f64), text::count(tensors), text::count(nodes)];
-            let mut cells = vec![lines::line(row.label(run), PLAIN), state(run, row)];
-            cells.extend(growth(row.growth));
-            cells.extend(alive.map(|figure| lines::line(figure, PLAIN)));
+            let mut cells = vec![lines::line(row.label(run), PLAIN), self.state(run, row)];
+            let (finding, mut growth) = (row.diagnosed(run), growth(row.growth));
+            if finding.is_some_and(|finding| finding.per_pass) && measure == Measure::RateAt(run.steps()) {
+                growth[0].push_span(lines::span("/pass", PLAIN));
+            }
+            cells.extend(growth);
+            // Samples count what this process has alive at a step's end.
+            let is_counted = finding.is_none_or(|finding| !finding.per_pass && finding.process == Role::Main);
+            cells.extend(alive.map(|figure| if is_counted { lines::line(figure, PLAIN) } else { Line::default() }));
             cells.extend([self.trend(run, row, area.width.into()), fixes(run, row, &fix_states)]);
             cells
         };
@@ -87,11 +94,14 @@ impl Scene<'_> {
         let trend: String = values.iter().map(|&value| BARS[chart::level(value, scale, 1) as usize - 1]).collect();
         lines::line(trend, if scale.max > scale.min { ACCENT } else { FAINT })
     }
-}
 
-fn state(run: &Run, row: &Row) -> Line<'static> {
-    let plain = if row.grows() { PLAIN } else { FAINT };
-    lines::line(row.state(run), row.finding(run).map_or(plain, |finding| style::tone(finding.status)))
+    fn state(&self, run: &Run, row: &Row) -> Line<'static> {
+        let plain = if row.grows() { PLAIN } else { FAINT };
+        match row.diagnosed(run).and_then(|finding| self.app.requests.intended(self.app.focus, finding.id)) {
+            Some(on) => lines::line(if on { "mark requested" } else { "unmark requested" }, DOUBTFUL),
+            None => lines::line(row.state(run), row.finding(run).map_or(plain, |finding| style::tone(finding.status))),
+        }
+    }
 }
 
 fn growth(growth: Growth) -> [Line<'static>; 3] {

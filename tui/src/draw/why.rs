@@ -1,8 +1,9 @@
 //! The diagnosis in words: why a row grows, the notes, and the fixes tried.
 
-use leaktop_protocol::finding::{Excerpt, Finding, Note, Outcome, Status, Trial, Verdict};
-use leaktop_protocol::site::{Line as SourceLine, list_places};
+use leaktop_protocol::finding::{Finding, Note, NoteKind, Outcome, Status, Trial, Verdict};
+use leaktop_protocol::site::list_places;
 use leaktop_protocol::text;
+use leaktop_view::report::words::{intended_line, withdrawal_line};
 use leaktop_view::run::Run;
 use leaktop_view::site_rows::ADOPTION;
 use leaktop_view::site_rows::{Row, RowKey};
@@ -10,74 +11,13 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
+use super::finding::{FindingText, title};
+use super::lines::{self, Lines, labelled};
 use super::scene::Scene;
-use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
-use super::{areas, controls, header, lines, paint};
+use super::style::{BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::{areas, controls, header, paint};
 use crate::app::alerts::Cause;
-use crate::app::keys::fix_label;
-
-type Lines = Vec<Line<'static>>;
-
-/// A finding in parts, so that a small panel can shorten the least needed.
-struct FindingText {
-    source: Lines,
-    explanation: Lines,
-    change: Lines,
-    evidence: Lines,
-}
-
-impl FindingText {
-    /// Source lines break at `source_width`, so a greater one keeps each on a line of its own.
-    fn of(finding: &Finding, width: u16, source_width: u16) -> Self {
-        let excerpt = |excerpt: &Excerpt| {
-            let place = SourceLine { file: excerpt.file.clone(), line: excerpt.line };
-            lines::paragraph(lines::span(format!("{place} │ "), FAINT), &excerpt.text, ACCENT, source_width)
-        };
-        let mut source: Vec<_> = finding.source.iter().map(excerpt).collect();
-        if let Some(holder) = &finding.holder {
-            source.insert(source.len().min(1), labelled("holder: ", holder, width));
-        }
-        let evidence =
-            finding.evidence.iter().flat_map(|line| lines::paragraph(lines::span("· ", FAINT), line, FAINT, width));
-        Self {
-            source: source.concat(),
-            explanation: lines::prose(finding.explanation(), PLAIN, width),
-            change: lines::paragraph(lines::span("→ ", GOOD), &finding.change, GOOD, width),
-            evidence: evidence.collect(),
-        }
-    }
-
-    /// The text in `height` lines. The change to make and the first source line give way last.
-    fn fit(mut self, height: usize) -> Lines {
-        let mut room = height.saturating_sub(self.change.len());
-        let source = self.source.len().min(room.saturating_sub(self.explanation.len()).max(2)).min(room.max(1));
-        self.source.truncate(source);
-        room = room.saturating_sub(source);
-        if self.explanation.len() > room {
-            self.explanation.truncate(room);
-            if let Some(last) = self.explanation.last_mut() {
-                last.push_span(lines::span("…", FAINT));
-            }
-        }
-        self.evidence.truncate(room - self.explanation.len());
-        [self.source, self.explanation, self.evidence, self.change].concat()
-    }
-}
-
-fn labelled(label: &str, text: &str, width: u16) -> Lines {
-    lines::paragraph(lines::span(label, BOLD), text, PLAIN, width)
-}
-
-fn title(lead: &str, finding: &Finding) -> Line<'static> {
-    let mut title = Line::from(vec![
-        lines::span(lead, BOLD),
-        lines::span(format!("{}, {}", finding.kind, finding.status), style::tone(finding.status)),
-    ]);
-    if finding.status == Status::Growing {
-        title.push_span(lines::span(format!(" since step {}", text::count(finding.since_step)), PLAIN));
-    }
-    title
-}
+use crate::app::keys::{INTENDED_LABEL, fix_label};
 
 fn outcome(trial: &Trial) -> Span<'static> {
     match trial.outcome {
@@ -89,9 +29,9 @@ fn outcome(trial: &Trial) -> Span<'static> {
 }
 
 /// `detach stopped  +2.1 MiB/step → +10 KiB/step  reclaimed 378 MiB`.
-fn result(trial: &Trial, width: u16) -> Lines {
+fn result(run: &Run, trial: &Trial, width: u16) -> Lines {
     let name = Line::from(vec![lines::span(format!("{} ", trial.fix), BOLD), outcome(trial)]);
-    let figures = [trial.growth_change(), trial.reclaimed()].into_iter().flatten();
+    let figures = [run.diagnosis.growth_change(trial), trial.reclaimed()].into_iter().flatten();
     lines::flow([name].into_iter().chain(figures.map(|figure| lines::line(figure, PLAIN))), width)
 }
 
@@ -99,22 +39,37 @@ fn result(trial: &Trial, width: u16) -> Lines {
 fn trials(run: &Run, width: u16) -> Lines {
     let mut lines = Vec::new();
     for trial in run.diagnosis.fixes.iter().rev() {
-        lines.extend(result(trial, width));
+        lines.extend(result(run, trial, width));
         let details = [Some(format!("{}, {}", list_places(&trial.sites), trial.steps())), trial.reason.clone()];
         lines.extend(details.iter().flatten().flat_map(|text| lines::paragraph("  ".into(), text, FAINT, width)));
     }
     lines
 }
 
-fn notes(run: &Run, width: u16) -> Lines {
-    let note = |note: &Note| lines::prose(&format!("{}: {}", note.kind, note.text), PLAIN, width);
-    run.diagnosis.notes.iter().flat_map(note).collect()
+/// The notes that are worth room on the overview. What is not seen qualifies the verdict, so it comes first.
+fn major_notes(run: &Run) -> Vec<&Note> {
+    let mut notes: Vec<_> = run.diagnosis.notes.iter().filter(|note| !note.is_minor).collect();
+    notes.sort_by_key(|note| note.kind != NoteKind::NotSeen);
+    notes
+}
+
+fn notes<'a>(notes: impl IntoIterator<Item = &'a Note>, width: u16) -> Lines {
+    paragraphs(notes.into_iter().map(|note| format!("{}: {}", note.kind, note.text)), width)
+}
+
+fn paragraphs(texts: impl Iterator<Item = String>, width: u16) -> Lines {
+    texts.flat_map(|text| lines::prose(&text, PLAIN, width)).collect()
 }
 
 /// What there is to say of a row that is no finding.
 fn plain_row(run: &Run, row: Option<&Row>) -> String {
+    if let Some(intended) = row.and_then(|row| row.intended(run)) {
+        let mark = format!("It is marked as intended, by --ignore, a comment or the key {INTENDED_LABEL}");
+        return format!("{}. {mark}, so it is no finding.", intended_line(intended));
+    }
     let verdict = match run.diagnosis.verdict {
-        _ if run.leaks().next().is_some() => "",
+        _ if run.leaks().next().is_some() || run.has_died_of_memory() => "",
+        Verdict::Healthy if !run.diagnosis.ignored.is_empty() => "Nothing grows but what is marked as intended. ",
         Verdict::TooEarly => "Too few steps have run to tell a leak from warm-up. ",
         _ => "Nothing has grown for long enough to be a leak. ",
     };
@@ -143,7 +98,7 @@ impl Scene<'_> {
             trial.outcome != Outcome::Refused && row.is_some_and(|row| row.is_under(run, &trial.sites))
         };
         if let Some(trial) = run.diagnosis.fixes.iter().rfind(concerns).filter(|_| alone) {
-            lines = result(trial, width);
+            lines = result(run, trial, width);
             lines.extend(trial.reason.iter().flat_map(|reason| lines::paragraph("  ".into(), reason, DOUBTFUL, width)));
         }
         let mut heading = finding.map_or(lines::line("why", BOLD), |finding| title("why  ", finding));
@@ -159,9 +114,9 @@ impl Scene<'_> {
             heading.extend(offer.spans);
         }
         if alone {
-            let notes = notes(run, width);
+            let notes = notes(major_notes(run), width);
             if lines.len() + notes.len() > height && !notes.is_empty() {
-                let count = text::counted(run.diagnosis.notes.len() as u64, "note");
+                let count = text::counted(major_notes(run).len() as u64, "note");
                 heading.push_span(lines::span(format!("  (enter: {count})"), FAINT));
             }
             if finding.is_none() || lines.len() + notes.len() <= height {
@@ -186,7 +141,7 @@ impl Scene<'_> {
 
     /// The fixes tried and the notes, beside the why panel of a wide window.
     pub(super) fn draw_trials(&self, buffer: &mut Buffer, mut area: Rect, run: &Run) {
-        let (mut trials, notes) = (trials(run, area.width), notes(run, area.width));
+        let (mut trials, notes) = (trials(run, area.width), notes(major_notes(run), area.width));
         if trials.is_empty() {
             trials.push(lines::line("none", FAINT));
         }
@@ -207,7 +162,7 @@ impl Scene<'_> {
         sections.push((None, news.into_iter().flat_map(|alert| header::alert(alert, width)).collect()));
         for finding in run.leaks() {
             let mut lines = labelled("at: ", &list_places(&finding.sites), width);
-            lines.extend(labelled("growth: ", &finding.growth_per_step.to_string(), width));
+            lines.extend(labelled("growth: ", &finding.growth(), width));
             lines.extend(FindingText::of(finding, width, width).fit(usize::MAX));
             lines.extend(labelled("safe toggles: ", &finding.safe_fixes(), width));
             sections.push((Some(lines::ruled(title("", finding), width)), lines));
@@ -218,7 +173,10 @@ impl Scene<'_> {
         }
         let warnings = warnings.into_iter().flat_map(|alert| lines::prose(&alert.text, BAD, width)).collect();
         sections.push((Some(lines::heading("fixes tried", width)), trials(run, width)));
-        sections.push((Some(lines::heading("notes", width)), notes(run, width)));
+        let (intended, withdrawn) = (run.diagnosis.ignored.iter(), run.diagnosis.withdrawn.iter());
+        sections.push((Some(lines::heading("intended growth", width)), paragraphs(intended.map(intended_line), width)));
+        sections.push((Some(lines::heading("withdrawn", width)), paragraphs(withdrawn.map(withdrawal_line), width)));
+        sections.push((Some(lines::heading("notes", width)), notes(&run.diagnosis.notes, width)));
         sections.push((Some(lines::heading("warnings", width)), warnings));
         sections.push((Some(lines::heading("before the monitor", width)), lines::prose(ADOPTION, FAINT, width)));
 

@@ -2,7 +2,7 @@
 
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::event::{Ending, Event, Sample, SiteCounts};
-use leaktop_protocol::finding::{Excerpt, Note};
+use leaktop_protocol::finding::{Edit, Excerpt, Note};
 use leaktop_protocol::site::{Place, Site};
 use leaktop_tui::{Mode, Stream};
 use leaktop_view::report::html;
@@ -36,8 +36,14 @@ fn hostile() -> Driver {
         (finding.holder, finding.advice, finding.change, finding.evidence) =
             (Some(text()), text(), text(), vec![text()]);
         finding.source = vec![Excerpt { file: text(), line: 1, text: text() }];
+        finding.edit = Some(Edit { file: text(), line: 1, before: text(), after: text() });
         diagnosis.notes.push(Note { text: text(), ..Note::default() });
     });
+    let mut peak = crate::peak::peak();
+    (peak.device, peak.op, peak.sites[0].text, peak.tensors[0].shape) =
+        (text(), Some(text()), Some(text()), Some(text()));
+    (peak.modules[2].name, peak.sites[0].place) = (text(), Place::parse(HOSTILE));
+    run.apply(Event::Peak(Box::new(peak)));
     script::end(run, Ending::Failed, Some(HOSTILE));
     screen
 }
@@ -49,7 +55,7 @@ fn steers(text: &str) -> bool {
 #[test]
 fn foreign_text_is_shown_and_not_obeyed_on_every_page() {
     let mut screen = hostile();
-    for _ in 0..5 {
+    for _ in 0..6 {
         let frame = screen.frame(200, 60);
         assert!(!frame.buffer().content.iter().any(|cell| steers(cell.symbol())), "{frame}");
         assert!(frame.to_string().contains("\\u{1b}]0;"), "{frame}");
@@ -72,6 +78,7 @@ fn any_sample() -> impl Strategy<Value = Sample> {
     (any_size(), any_size(), any::<f64>(), 0..5u32).prop_map(|(step, size, number, site)| {
         let mut sample = Sample { step, ms: number, tensors: size, bytes: size, nodes: size, ..script::sample(1, 1) };
         sample.scalars.insert("loss".into(), Some(number));
+        sample.devices[0].peak = Some(size);
         sample.sites = vec![SiteCounts { site, tensors: size, bytes: size, nodes: size }];
         sample
     })
@@ -82,7 +89,7 @@ proptest! {
 
     #[test]
     fn no_figures_and_no_keys_break_the_screen_or_the_report(
-        moves in prop::collection::vec((any_sample(), 0..2usize, "[\thjklgGm,.+nds! \\[\\]-]{0,4}"), 1..12),
+        moves in prop::collection::vec((any_sample(), 0..2usize, "[\thjklgGm,.+ndsxP! \\[\\]-]{0,4}"), 1..12),
         (width, height) in (0..140u16, 0..45u16),
     ) {
         let mut screen = Driver::new(Mode::Attached, script::board(&["rank 0", "rank 1"]));

@@ -117,7 +117,7 @@ fn dropped_samples_are_counted_and_unknown_is_not_zero() {
 fn every_page_draws_at_every_size_with_the_verdict_first() {
     let sides = [0, 1, 2, 3, 5, 9, 10, 11, 17, 33, 125];
     for mut screen in [cured(), Driver::new(Mode::Compare, script::lanes()), Driver::new(REPLAY, script::ranks())] {
-        for keys in ["", "\t", "\t", "\t", "\t", "?", "?hm+h"] {
+        for keys in ["", "\t", "\t", "\t", "\t", "\t", "?", "?hm+h"] {
             screen.keys(keys);
             for (width, height) in sides.into_iter().flat_map(|width| sides.map(|height| (width, height % 85))) {
                 let frame = screen.frame(width, height);

@@ -4,6 +4,8 @@ mod driver;
 mod fixes;
 mod foreign;
 mod frames;
+mod job;
 mod navigation;
+mod peak;
 mod report;
 mod script;

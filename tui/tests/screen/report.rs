@@ -7,7 +7,7 @@ use leaktop_view::report::html::page;
 use crate::script;
 
 #[track_caller]
-fn assert_has(page: &str, texts: &[&str]) {
+pub fn assert_has(page: &str, texts: &[&str]) {
     for text in texts {
         assert!(page.contains(text), "no {text:?} in\n{page}");
     }

@@ -198,6 +198,7 @@ pub fn lanes() -> Board {
         first_different_step: None,
         growth_per_step: Some(run.diagnosis.growth_per_step),
         peak_bytes: run.peak_bytes(),
+        true_peak_bytes: run.true_peak_bytes(),
         ms_per_step: run.ms_per_step(),
         same_training: Some(true),
         training: "same".into(),

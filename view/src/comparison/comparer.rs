@@ -76,7 +76,7 @@ fn has_died(run: &Run) -> bool {
 
 /// The findings, and also the suspects if the run has filled its device, which is proof enough.
 fn leaks(run: &Run) -> impl Iterator<Item = &Finding> {
-    let is_full = run.end.as_ref().is_some_and(|end| end.ended == Ending::OutOfMemory);
+    let is_full = run.has_died_of_memory();
     run.diagnosis.findings.iter().chain(run.diagnosis.suspects.iter().filter(move |_| is_full))
 }
 
@@ -116,6 +116,7 @@ fn row(plan: &LanePlan, run: &Run, sameness: Sameness) -> Lane {
         fix: plan.fix.clone(),
         growth_per_step: growth(run),
         peak_bytes: run.peak_bytes(),
+        true_peak_bytes: run.true_peak_bytes(),
         ms_per_step: run.ms_per_step(),
         same_training,
         first_different_step,
@@ -131,7 +132,7 @@ fn is_measuring(run: &Run) -> bool {
 
 fn result(run: &Run) -> String {
     if let Some(end) = run.end.as_ref().filter(|_| has_died(run)) {
-        return end.ended.title().to_lowercase();
+        return if run.has_died_of_memory() { Ending::OutOfMemory } else { end.ended }.title().to_lowercase();
     }
     let trial = in_force(run).next().or(run.diagnosis.fixes.last().filter(|last| last.outcome == Outcome::Refused));
     let words = match (trial, run.diagnosis.verdict) {

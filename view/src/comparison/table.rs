@@ -27,6 +27,8 @@ pub struct Lane {
     pub growth_per_step: Option<Growth>,
     /// The most bytes of tensors at any step's end.
     pub peak_bytes: Option<u64>,
+    /// The most that was in use at any moment, inside a step too.
+    pub true_peak_bytes: Option<u64>,
     /// Time per step.
     pub ms_per_step: Option<f64>,
     /// Whether it trains as the unfixed lane does. `None` when that cannot be told.

@@ -5,6 +5,7 @@ mod series_set;
 
 use leaktop_protocol::event::{Counts, Sample};
 use leaktop_protocol::finding::Growth;
+use leaktop_protocol::job::Job;
 use leaktop_protocol::site::{MAX_SITES, SiteId};
 
 pub use series::{Extent, Series};
@@ -41,6 +42,8 @@ pub enum Figure {
     Rss,
     /// Bytes in use on the heap.
     Heap,
+    /// The memory of all the job's processes.
+    Job,
     /// One of the user's scalars.
     Scalar(usize),
     /// Bytes of live storages on one device.
@@ -51,11 +54,13 @@ pub enum Figure {
     DeviceUsed(usize),
     /// What this process uses of one device.
     DeviceProcess(usize),
+    /// The most that was in use on one device during a step.
+    DevicePeak(usize),
 }
 
 impl Figure {
     fn slot(self) -> usize {
-        let numbered = |number: usize, part: usize| 7 + number * 5 + part;
+        let numbered = |number: usize, part: usize| 8 + number * 6 + part;
         match self {
             Self::Tensors => 0,
             Self::Bytes => 1,
@@ -64,11 +69,13 @@ impl Figure {
             Self::Millis => 4,
             Self::Rss => 5,
             Self::Heap => 6,
+            Self::Job => 7,
             Self::Scalar(number) => numbered(number, 0),
             Self::DeviceTensors(number) => numbered(number, 1),
             Self::DeviceReserved(number) => numbered(number, 2),
             Self::DeviceUsed(number) => numbered(number, 3),
             Self::DeviceProcess(number) => numbered(number, 4),
+            Self::DevicePeak(number) => numbered(number, 5),
         }
     }
 }
@@ -131,6 +138,7 @@ impl History {
                 push(Figure::DeviceReserved(number), known(device.reserved));
                 push(Figure::DeviceUsed(number), known(device.used));
                 push(Figure::DeviceProcess(number), known(device.process));
+                push(Figure::DevicePeak(number), known(device.peak));
             }
         }
         for site in sample.sites.iter().filter(|site| (site.site as usize) < MAX_SITES) {
@@ -138,6 +146,10 @@ impl History {
                 self.sites.push(site.site as usize * 3 + part, step, value as f64);
             }
         }
+    }
+
+    pub(crate) fn record_job(&mut self, job: &Job) {
+        self.figures.push(Figure::Job.slot(), job.step, job.bytes as f64);
     }
 
     /// The step of the first sample.

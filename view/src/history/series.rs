@@ -51,7 +51,7 @@ impl Series {
     pub(super) const BUCKET_BYTES: usize = size_of::<Bucket>();
 
     /// Takes the value at a step, keeping at most `limit` buckets. A step that goes backward joins the last bucket.
-    pub(super) fn push(&mut self, step: u64, value: f64, limit: usize) {
+    pub(crate) fn push(&mut self, step: u64, value: f64, limit: usize) {
         let bucket = Bucket { first: step, last: step, extent: Extent { min: value, max: value }, end: value };
         match self.buckets.last_mut() {
             Some(last) if last.end.to_bits() == value.to_bits() => {}
@@ -89,6 +89,10 @@ impl Series {
             self.thin(limit);
         }
         self.buckets.shrink_to(limit);
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.capacity() * Self::BUCKET_BYTES
     }
 
     pub(super) fn capacity(&self) -> usize {

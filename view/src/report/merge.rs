@@ -18,7 +18,7 @@ impl Board {
     }
 
     /// The runs that stand for the program as it is written: every rank, or the unfixed lane.
-    pub fn speakers(&self) -> impl DoubleEndedIterator<Item = &Run> {
+    fn speakers(&self) -> impl DoubleEndedIterator<Item = &Run> {
         self.in_order().into_iter().take(if self.comparison.is_some() { 1 } else { self.runs.len() })
     }
 
@@ -30,6 +30,11 @@ impl Board {
     /// The run whose peak speaks for all: the unfixed lane, or else one that died of memory, or else the highest.
     pub fn peak_run(&self) -> Option<&Run> {
         self.speakers().rev().max_by_key(|run| (run.oom().is_some(), run.peak.as_ref().map(|peak| peak.bytes)))
+    }
+
+    /// The most that any rank, or the unfixed lane, had in use at any moment.
+    pub fn true_peak_bytes(&self) -> Option<u64> {
+        self.speakers().filter_map(Run::true_peak_bytes).max()
     }
 
     /// The processes of all ranks, each rank's as they were when they held the most.
@@ -54,7 +59,7 @@ impl Board {
 }
 
 impl Run {
-    pub(super) fn rank(&self) -> Option<u32> {
+    pub(crate) fn rank(&self) -> Option<u32> {
         self.start.as_ref()?.rank
     }
 }

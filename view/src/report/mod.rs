@@ -3,6 +3,7 @@
 pub mod html;
 mod json;
 mod merge;
+mod peak_words;
 pub mod words;
 
 pub use self::json::json;

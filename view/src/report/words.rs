@@ -1,11 +1,12 @@
 //! A board in plain lines, for the log and the text report. No line holds a control character.
 
 use leaktop_protocol::event::{Language, Sample};
-use leaktop_protocol::finding::{Finding, Note, Trial};
+use leaktop_protocol::finding::{Diagnosis, Edit, Finding, Note, Trial, Withdrawal};
 use leaktop_protocol::site::{Line, list_places};
 use leaktop_protocol::text::{self, printable};
 
-use super::merge::{is_same_trial, merge, merge_findings};
+use super::merge::{is_same_trial, is_same_withdrawal, merge, merge_findings};
+use super::peak_words::peak_lines;
 use crate::board::Board;
 use crate::comparison::{Comparison, Lane};
 use crate::run::Run;
@@ -16,8 +17,25 @@ const MOST_SCALARS: usize = 3;
 
 /// `graph-retained at validate train.rs:88: +2.1 MiB, +5 nodes per step since step 3`.
 pub fn finding_line(finding: &Finding) -> String {
-    let since = text::count(finding.since_step);
-    format!("{} at {}: {} since step {since}", finding.kind, finding.places(), finding.growth_per_step)
+    format!("{} at {}: {} {}", finding.title(), finding.places(), finding.growth(), finding.since())
+}
+
+/// The line that cures a finding, before and after.
+pub fn edit_lines(finding: &Finding) -> Vec<String> {
+    let Some(Edit { file, line, before, after }) = finding.edit.clone() else { return Vec::new() };
+    let place = Line { file, line }.to_string();
+    vec![format!("{place} - {before}"), format!("{:width$} + {after}", "", width = place.chars().count())]
+}
+
+/// `tensor-retained at train.py:37 (buffer): +4 KiB per step since step 3`.
+pub fn intended_line(finding: &Finding) -> String {
+    let holder = finding.holder.as_ref().map_or(String::new(), |holder| format!(" ({holder})"));
+    format!("{} at {}{holder}: {} {}", finding.title(), finding.places(), finding.growth(), finding.since())
+}
+
+/// `tensor-retained at train.py:37 was withdrawn at step 300: its memory was given back`.
+pub fn withdrawal_line(Withdrawal { finding, step, reason }: &Withdrawal) -> String {
+    format!("{} at {} was withdrawn at step {}: {reason}", finding.title(), finding.places(), text::count(*step))
 }
 
 /// `detach at validate is on from step 181`.
@@ -26,8 +44,8 @@ pub fn fix_on_line(trial: &Trial) -> String {
 }
 
 /// `detach at validate, from step 181: stopped, +2.1 MiB/step → +10 KiB/step, reclaimed 378 MiB`.
-pub fn trial_line(trial: &Trial) -> String {
-    let results = [Some(trial.outcome.to_string()), trial.growth_change(), trial.reclaimed()];
+pub fn trial_line(diagnosis: &Diagnosis, trial: &Trial) -> String {
+    let results = [Some(trial.outcome.to_string()), diagnosis.growth_change(trial), trial.reclaimed()];
     let results = results.into_iter().flatten().collect::<Vec<_>>().join(", ");
     let reason = trial.reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
     format!("{} at {}, {}: {results}{reason}", trial.fix, list_places(&trial.sites), trial.steps())
@@ -65,6 +83,7 @@ fn finding_lines(finding: &Finding, owners: &str) -> Vec<String> {
     lines.push(finding.explanation().to_owned());
     lines.extend(finding.evidence.iter().map(|line| format!("- {line}")));
     lines.push(format!("change: {}", finding.change));
+    lines.extend(edit_lines(finding).iter().map(|line| format!("  {line}")));
     lines.push(format!("safe toggles: {}", finding.safe_fixes()));
     let heading = format!("{owners}{} ({})", finding_line(finding), finding.status);
     [String::new(), heading].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
@@ -98,7 +117,7 @@ fn printed(lines: Vec<String>) -> Vec<String> {
     lines.iter().map(|line| printable(line).into_owned()).collect()
 }
 
-/// The closing summary: the verdict first, then how the job ended, the findings and the fixes tried.
+/// The closing summary: the verdict first, then how the job ended, its peak, the findings and the fixes tried.
 pub fn summary(board: &Board) -> Vec<String> {
     let runs = board.in_order();
     let whose = |runs: &[&Run]| owners(board, runs);
@@ -113,16 +132,27 @@ pub fn summary(board: &Board) -> Vec<String> {
         (None, [] | [_]) => {}
         (None, _) => lines.extend(table(Run::RANK_HEADINGS, runs.iter().map(|run| run.rank_cells()))),
     }
+    lines.extend(board.job().and_then(|job| job.sum_in_words()).map(|sum| format!("  job at its largest: {sum}")));
+    if let Some(run) = board.peak_run() {
+        lines.extend(peak_lines(run, &whose(&[run])));
+    }
     // Every lane has the same leak until its fix is on.
     let diagnosed = if board.comparison.is_some() { &runs[..runs.len().min(1)] } else { &runs };
     let findings = merge_findings(diagnosed, |run| &run.diagnosis.findings);
     for (finding, runs) in findings.into_iter().chain(merge_findings(diagnosed, |run| &run.diagnosis.suspects)) {
         lines.extend(finding_lines(finding, &whose(&runs)));
     }
+    let intended = merge_findings(diagnosed, |run| &run.diagnosis.ignored).into_iter();
+    lines.extend(section("intended growth", intended.map(|(finding, runs)| whose(&runs) + &intended_line(finding))));
+    let withdrawn = merge(diagnosed, |run| &run.diagnosis.withdrawn, is_same_withdrawal).into_iter();
+    lines.extend(section("withdrawn", withdrawn.map(|(withdrawal, runs)| whose(&runs) + &withdrawal_line(withdrawal))));
     let notes = merge(diagnosed, |run| &run.diagnosis.notes, Note::eq).into_iter();
     lines.extend(section("notes", notes.map(|(note, runs)| format!("{}{}: {}", whose(&runs), note.kind, note.text))));
     let trials = merge(&runs, |run| &run.diagnosis.fixes, is_same_trial).into_iter();
-    lines.extend(section("fixes tried", trials.map(|(trial, runs)| whose(&runs) + &trial_line(trial))));
+    lines.extend(section(
+        "fixes tried",
+        trials.map(|(trial, runs)| whose(&runs) + &trial_line(&runs[0].diagnosis, trial)),
+    ));
     let advice = board.comparison.iter().map(|comparison| comparison.recommendation.clone());
     lines.extend(section("recommendation", advice.filter(|advice| !advice.is_empty())));
     printed(lines)

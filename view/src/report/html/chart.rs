@@ -1,9 +1,11 @@
 //! One chart as inline SVG. Its labels are HTML, so that they keep their size when the chart stretches.
 
-use leaktop_protocol::text::{count, printable};
+use leaktop_protocol::text::{count, duration, printable};
 use maud::{Markup, html};
 
+use crate::chart::{Chart, Frame};
 use crate::history::Extent;
+use crate::long_step::LongStep;
 use crate::plot::{Plot, Window};
 use crate::run::Run;
 
@@ -30,12 +32,16 @@ pub(super) fn legend(runs: &[&Run]) -> Markup {
 /// The same figure of one run or several, on shared axes: a line along the floor, and a band up to the peaks.
 pub(super) fn figure(lines: &[(&Run, &Plot)], window: Window) -> Markup {
     let width = (window.to - window.from).saturating_add(1).min(MOST_COLUMNS) as usize;
-    let columns: Vec<_> = lines.iter().map(|(run, plot)| run.columns(plot, window, width)).collect();
-    let scales = lines.iter().zip(&columns).filter_map(|((_, plot), columns)| plot.scale(columns, true));
-    let (Some(scale), Some(&(first_run, first))) = (scales.reduce(Extent::join), lines.first()) else {
+    let frame = Frame { window, width, starts_the_run: true, has_middle: true };
+    let mut charts: Vec<_> = lines.iter().map(|(run, plot)| run.chart(plot, frame)).collect();
+    let (scale, Some(&(first_run, first))) =
+        (charts.iter().filter_map(|it| it.scale).reduce(Extent::join), lines.first())
+    else {
         return html! {};
     };
-    let (bottom, top) = first.unit.labels(scale);
+    if charts.len() > 1 {
+        charts = charts.into_iter().map(|chart| Chart::plain(chart.columns, scale, first.unit)).collect();
+    }
     let mut changes = Vec::new();
     for (run, _) in lines {
         let own: Vec<_> = run.fix_changes().collect();
@@ -44,33 +50,63 @@ pub(super) fn figure(lines: &[(&Run, &Plot)], window: Window) -> Markup {
             Some((*change, across(column, width), own.len() - index <= MOST_LABELS))
         }));
     }
+    let figures = html! {
+        @if lines.len() == 1 {
+            " " (first.value(first_run.steps()))
+            @if let Some((_, rate)) = first_run.rate(first, first_run.steps()) { span.faint { " " (rate) "/step" } }
+        }
+    };
+    let marks = html! {
+        @for (index, (change, x, labelled)) in changes.into_iter().enumerate() {
+            div."fix-change".late[x > 70.0] style=(format!("left:{x:.2}%"))
+                title={ (change.label()) " at step " (count(change.step)) } {
+                @if labelled { span style={ "top:" (index % LABEL_ROWS) "lh" } { (change.label()) } }
+            }
+        }
+    };
+    framed(&first.label, &figures, &charts, &marks, [format!("step {}", count(window.from)), count(window.to)])
+}
+
+/// The memory in use within a step that never ended.
+pub(super) fn long_step(step: &LongStep) -> Markup {
+    let label = format!("{} in step {}", step.latest.device, count(step.latest.step));
+    let ends = [step.first_seconds, step.latest.seconds].map(duration);
+    framed(&label, &html! { " " (step.latest.in_words()) }, &[step.chart(MOST_COLUMNS as usize)], &html! {}, ends)
+}
+
+/// Charts that have one scale, under a caption and over the two ends of their axis.
+fn framed(label: &str, figures: &Markup, charts: &[Chart], marks: &Markup, ends: [String; 2]) -> Markup {
+    let Some(Chart { scale: Some(scale), labels, .. }) = charts.first() else { return html! {} };
     html! {
         figure {
-            figcaption {
-                b { (printable(&first.label)) }
-                @if lines.len() == 1 {
-                    " " (first.value(first_run.steps()))
-                    @if let Some((_, rate)) = first_run.rate(first, first_run.steps()) { span.faint { " " (rate) "/step" } }
-                }
+            figcaption { b { (printable(label)) } (figures) }
+            div.scale {
+                span { (labels.top) } @if let Some(middle) = &labels.middle { span { (middle) } } span { (labels.bottom) }
             }
-            div.scale { span { (top) } span { (bottom) } }
             div.plot {
-                svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(printable(&first.label)) {
-                    @for (index, columns) in columns.iter().enumerate() {
-                        @let (floor, band) = paths(columns, scale);
-                        g class={ "run" (index) } { path.band d=(band) {} path.floor d=(floor) {} }
+                svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(printable(label)) {
+                    @for (index, chart) in charts.iter().enumerate() {
+                        @let (floor, band) = paths(&chart.columns, *scale);
+                        g class={ "run" (index) } {
+                            @if !chart.peaks.is_empty() { path.peaks d=(paths(&up_to_peaks(chart), *scale).1) {} }
+                            path.band d=(band) {} path.floor d=(floor) {}
+                        }
                     }
                 }
-                @for (index, (change, x, labelled)) in changes.into_iter().enumerate() {
-                    div."fix-change".late[x > 70.0] style=(format!("left:{x:.2}%"))
-                        title={ (change.label()) " at step " (count(change.step)) } {
-                        @if labelled { span style={ "top:" (index % LABEL_ROWS) "lh" } { (change.label()) } }
-                    }
-                }
+                (marks)
             }
-            div.steps { span { "step " (count(window.from)) } span { (count(window.to)) } }
+            div.steps { @for end in &ends { span { (end) } } }
         }
     }
+}
+
+/// What each column's steps used above what they held.
+fn up_to_peaks(chart: &Chart) -> Vec<Option<Extent>> {
+    let above = |(held, peak): (&Option<Extent>, &Option<f64>)| {
+        let min = (*held)?.max;
+        Some(Extent { min, max: (*peak)?.max(min) })
+    };
+    chart.columns.iter().zip(&chart.peaks).map(above).collect()
 }
 
 /// The position of a column, in hundredths of the width.

@@ -2,6 +2,7 @@
 
 mod chart;
 mod markup;
+mod peak;
 mod run;
 
 use leaktop_protocol::text::printable;
@@ -54,7 +55,7 @@ pub fn page(board: &Board) -> String {
 fn side_by_side(board: &Board) -> Markup {
     let mut runs: Vec<_> = board.runs.iter().collect();
     if board.comparison.is_none() {
-        runs.sort_by_key(|run| run.diagnosis.findings.is_empty());
+        runs.sort_by_key(|run| (!run.has_died_of_memory(), run.diagnosis.findings.is_empty()));
     }
     let overlaid = &runs[..runs.len().min(MOST_OVERLAID)];
     let plots: Vec<_> = overlaid.iter().map(|run| run.shared_plots()).collect();
@@ -76,7 +77,7 @@ fn side_by_side(board: &Board) -> Markup {
         @for (index, run) in runs.iter().take(MOST_DETAILED).enumerate() {
             details open[index == 0] {
                 summary {
-                    b { (printable(&run.name)) } " " span class=(class(&run.diagnosis)) { (printable(&run.headline())) }
+                    b { (printable(&run.name)) } " " span class=(class(*run)) { (printable(&run.headline())) }
                 }
                 (run::section(run))
             }

@@ -1,14 +1,17 @@
 //! The part of the page that is about one run.
 
-use leaktop_protocol::finding::{Finding, Trial};
+use leaktop_protocol::event::Sample;
+use leaktop_protocol::finding::{Diagnosis, Finding, NoteKind, Trial};
+use leaktop_protocol::job::Job;
 use leaktop_protocol::site::list_places;
 use leaktop_protocol::text::UNKNOWN;
 use leaktop_protocol::text::{bytes, count, counted, printable};
 use maud::{Markup, html};
 
-use super::chart;
 use super::markup::{alert, class, prose, table};
+use super::{chart, peak};
 use crate::plot::Window;
+use crate::report::words::{intended_line, withdrawal_line};
 use crate::run::Run;
 use crate::site_rows::{ADOPTION, Measure, Row};
 use crate::unit::Unit;
@@ -24,18 +27,27 @@ pub(super) fn section(run: &Run) -> Markup {
             @if let Some(reason) = &end.reason { (alert(&end.ended.title(), reason)) }
         }
         @for warning in &run.warnings { (alert("Warning", warning)) }
+        @for note in diagnosis.notes.iter().filter(|note| note.kind == NoteKind::NotSeen) {
+            p { b { "Not seen: " } (prose(&note.text)) }
+        }
         @for leak in run.leaks() { (finding(leak)) }
-        @if let Some(sample) = &run.last {
+        @if run.has_died_of_memory() { (peak::section(run)) }
+        @if run.last.is_some() || run.long_step.is_some() {
             h2 { "Charts" }
             div.charts {
+                @if let Some(step) = run.unusual_step() { (chart::long_step(step)) }
                 @for plot in run.plots() { (chart::figure(&[(run, &plot)], Window::over(std::slice::from_ref(run)))) }
             }
-            p.faint { "Each chart starts at its own floor, not at zero. Shading reaches up to the peaks." }
-            @for (name, sum) in sample.memory_sums() { p.sum { b { (printable(&name)) } " " (sum) } }
+            p.faint { "Each chart starts at its own floor, not at zero. Shading reaches up to the peaks, inside a step too." }
+            @for (name, sum) in run.last.iter().flat_map(Sample::memory_sums) { p.sum { b { (printable(&name)) } " " (sum) } }
+            @if let Some(sum) = run.largest_job.as_ref().and_then(Job::sum_in_words) { p.sum { b { "job at its largest" } " " (sum) } }
         }
+        @if !run.has_died_of_memory() { (peak::section(run)) }
+        (remarks("Intended growth", diagnosis.ignored.iter().map(intended_line)))
+        (remarks("Withdrawn", diagnosis.withdrawn.iter().map(withdrawal_line)))
         @if !diagnosis.fixes.is_empty() {
             h2 { "Fixes tried" }
-            (table(["fix", "at", "when", "outcome", "growth", "remarks"], diagnosis.fixes.iter().map(trial)))
+            (table(["fix", "at", "when", "outcome", "growth", "remarks"], diagnosis.fixes.iter().map(|tried| trial(diagnosis, tried))))
         }
         @if !diagnosis.notes.is_empty() {
             h2 { "Notes" }
@@ -55,11 +67,16 @@ pub(super) fn section(run: &Run) -> Markup {
     }
 }
 
+fn remarks(heading: &str, lines: impl ExactSizeIterator<Item = String>) -> Markup {
+    html! { @if lines.len() > 0 { h2 { (heading) } @for line in lines { p { (prose(&line)) } } } }
+}
+
 fn facts(run: &Run) -> Vec<String> {
     let mut facts = vec![counted(run.steps(), "step")];
     facts.extend(run.end.as_ref().map(|end| end.ended.to_string()));
     facts.extend(run.ms_per_step().map(|ms| format!("{}/step", Unit::Millis.value(ms))));
-    facts.extend(run.peak_bytes().map(|peak| format!("tensors peaked at {}", bytes(peak))));
+    let held = run.peak_bytes().map(|held| format!("tensors peaked at {}", bytes(held)));
+    facts.extend(run.true_peak_bytes().map(|peak| format!("peak {}", bytes(peak))).or(held));
     facts.extend(run.start.as_ref().map(|start| format!("libtorch {}", start.torch)));
     let dropped = run.last.as_ref().map_or(0, |sample| sample.dropped);
     facts.extend((dropped > 0).then(|| format!("{} dropped", counted(dropped, "sample"))));
@@ -71,10 +88,10 @@ fn finding(finding: &Finding) -> Markup {
     html! {
         article class=(tone) {
             h3 {
-                span class=(tone) { (finding.kind.to_string()) ", " (finding.status.to_string()) }
+                span class=(tone) { (finding.title()) ", " (finding.status.to_string()) }
                 @if !finding.sites.is_empty() { " at " (printable(&list_places(&finding.sites))) }
             }
-            p.faint { (finding.growth_per_step.to_string()) ", since step " (count(finding.since_step)) }
+            p.faint { (finding.growth()) ", " (finding.since()) }
             @for excerpt in &finding.source {
                 pre { span.faint { (printable(&excerpt.file)) ":" (excerpt.line) "\n" } (printable(&excerpt.text)) }
             }
@@ -82,19 +99,25 @@ fn finding(finding: &Finding) -> Markup {
             p { (prose(finding.explanation())) }
             @if !finding.evidence.is_empty() { ul { @for line in &finding.evidence { li { code { (prose(line)) } } } } }
             @if !finding.change.is_empty() { p.change { (prose(&finding.change)) } }
+            @if let Some(edit) = &finding.edit {
+                pre {
+                    span.faint { (printable(&edit.file)) ":" (edit.line) "\n" }
+                    del { "- " (printable(&edit.before)) } "\n" ins { "+ " (printable(&edit.after)) }
+                }
+            }
             p { b { "Safe toggles: " } (finding.safe_fixes()) }
         }
     }
 }
 
-fn trial(trial: &Trial) -> [String; 6] {
+fn trial(diagnosis: &Diagnosis, trial: &Trial) -> [String; 6] {
     let remarks: Vec<_> = trial.reclaimed().into_iter().chain(trial.reason.clone()).collect();
     [
         trial.fix.to_string(),
         list_places(&trial.sites),
         trial.steps(),
         trial.outcome.to_string(),
-        trial.growth_change().unwrap_or(UNKNOWN.to_owned()),
+        diagnosis.growth_change(trial).unwrap_or(UNKNOWN.to_owned()),
         remarks.join("\n"),
     ]
 }
@@ -104,7 +127,7 @@ fn site(run: &Run, row: &Row) -> [String; 6] {
     [
         row.label(run),
         row.state(run),
-        row.growth.to_string(),
+        row.growth.in_full_per(row.diagnosed(run).map_or("step", Finding::round)),
         bytes(alive.bytes),
         count(alive.tensors),
         count(alive.nodes),

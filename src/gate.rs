@@ -1,0 +1,55 @@
+//! The conditions on which a run fails CI: `--fail-on-leak` and `--max-peak`.
+
+use leaktop_protocol::finding::Verdict;
+use leaktop_protocol::text::{bytes, count};
+use leaktop_view::board::Board;
+
+use crate::options::Showing;
+use crate::stderr::say;
+
+/// The exit code of a run that has failed a condition.
+const FAILED_CODE: i32 = 3;
+/// That of a run which shows too little to pass one.
+const UNKNOWN_CODE: i32 = 1;
+
+/// How a run stands against the conditions, from the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Judgement {
+    #[default]
+    Passed,
+    Unknown,
+    Failed,
+}
+
+impl Judgement {
+    /// Judges a finished board. The summary tells of a leak; what is wrong with the peak is said here.
+    pub fn of(board: &Board, showing: &Showing) -> Self {
+        let leaks = showing.fail_on_leak && board.verdict() == Verdict::Leak;
+        let peak = showing.max_peak.map_or(Self::Passed, |limit| Self::of_peak(board.true_peak_bytes(), limit));
+        if leaks { Self::Failed } else { peak }
+    }
+
+    fn of_peak(peak: Option<u64>, limit: u64) -> Self {
+        let Some(peak) = peak else {
+            say("error: --max-peak cannot be checked, because no peak was measured in this run".to_owned());
+            return Self::Unknown;
+        };
+        if peak <= limit {
+            return Self::Passed;
+        }
+        let exact = |size| format!("{} bytes", count(size));
+        let sizes = Some([peak, limit].map(bytes)).filter(|[peak, limit]| peak != limit);
+        let [peak, limit] = sizes.unwrap_or([peak, limit].map(exact));
+        say(format!("the peak, {peak}, is over the {limit} of --max-peak"));
+        Self::Failed
+    }
+
+    /// The exit code, given the program's `own`.
+    pub fn code(self, own: i32) -> i32 {
+        match (self, own) {
+            (Self::Failed, _) => FAILED_CODE,
+            (Self::Unknown, 0) => UNKNOWN_CODE,
+            _ => own,
+        }
+    }
+}

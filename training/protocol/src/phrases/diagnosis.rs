@@ -1,0 +1,229 @@
+//! Growth, findings, fixes and the verdict in words.
+
+use std::fmt;
+
+use crate::event::Ending;
+use crate::finding::{Diagnosis, Finding, Forecast, Growth, NoteKind, Outcome, Status, Trial, Verdict};
+use crate::job::Role;
+use crate::site::list_places;
+use crate::text::{UNKNOWN, count, counted, rough_duration, short_bytes, signed_bytes, signed_count};
+
+/// A forecast beyond this many seconds says more about the noise in the rate than about the job.
+const FARTHEST_FORECAST: f64 = 2.0 * 86_400.0;
+
+impl Growth {
+    /// The one figure that says most: `+2.1 MiB/step`, or `+5 nodes/step` when the bytes are few.
+    pub fn brief(&self) -> String {
+        self.brief_per("step")
+    }
+
+    fn brief_per(&self, round: &str) -> String {
+        if self.bytes < 1024.0 && self.nodes > 0.0 {
+            format!("{} nodes/{round}", signed_count(self.nodes))
+        } else {
+            format!("{}/{round}", signed_bytes(self.bytes))
+        }
+    }
+
+    /// Every figure that is not zero, per `step` or per `pass`.
+    pub fn in_full_per(&self, round: &str) -> String {
+        let counted = |rate: f64, noun| {
+            let digits = signed_count(rate);
+            (digits != "+0").then(|| format!("{digits} {noun}{}", if digits == "+1" { "" } else { "s" }))
+        };
+        let bytes = (self.bytes.abs() >= 0.5).then(|| signed_bytes(self.bytes));
+        let parts: Vec<_> =
+            [bytes, counted(self.tensors, "tensor"), counted(self.nodes, "node")].into_iter().flatten().collect();
+        if parts.is_empty() { "no growth".to_owned() } else { format!("{} per {round}", parts.join(", ")) }
+    }
+}
+
+impl fmt::Display for Growth {
+    /// `+2.1 MiB, +3 tensors, +5 nodes per step`, without the figures that are zero.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.in_full_per("step"))
+    }
+}
+
+impl fmt::Display for Forecast {
+    /// `cuda:0 full in ~10 min`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} full in ~{}", self.memory, rough_duration(self.seconds))
+    }
+}
+
+impl Diagnosis {
+    /// The verdict in a few words: `LEAK +2.1 MiB/step, cuda:0 full in ~10 min`.
+    pub fn headline(&self) -> String {
+        let forecast = self.full_in.as_ref().filter(|forecast| forecast.seconds < FARTHEST_FORECAST);
+        match forecast.filter(|_| self.is_leaking()) {
+            Some(forecast) => format!("{}, {forecast}", self.headline_without_forecast()),
+            None => self.headline_without_forecast(),
+        }
+    }
+
+    /// `LEAK +2.1 MiB/step`.
+    pub fn headline_without_forecast(&self) -> String {
+        // What piles up within a step is the most urgent, and adds nothing to the growth per step.
+        let worst = self.growing().find(|finding| finding.per_pass).or(self.growing().next());
+        match (self.verdict, worst, self.suspects.first()) {
+            (Verdict::Leak, None, _) => "LEAK, stopped by a fix".to_owned(),
+            (Verdict::Leak, Some(leak), _) if leak.per_pass || leak.process != Role::Main => {
+                format!("LEAK {}{}", leak.rate(), leak.whose())
+            }
+            (Verdict::Leak, ..) => format!("LEAK {}", self.growth_per_step.brief()),
+            (.., Some(suspect)) => format!("SUSPECTED {}{}", suspect.rate(), suspect.whose()),
+            (Verdict::Healthy, ..) => format!("HEALTHY{}", self.reservations()),
+            (Verdict::TooEarly, ..) => "TOO EARLY to say".to_owned(),
+        }
+    }
+
+    /// What a healthy verdict does not cover.
+    fn reservations(&self) -> &'static str {
+        match (self.notes.iter().any(|note| note.kind == NoteKind::NotSeen), self.ignored.is_empty()) {
+            (false, true) => "",
+            (false, false) => ", with intended growth",
+            (true, true) => ", but not all is seen",
+            (true, false) => ", with intended growth, but not all is seen",
+        }
+    }
+
+    fn growing(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.status == Status::Growing)
+    }
+
+    /// Whether there is a leak that no fix has stopped.
+    pub fn is_leaking(&self) -> bool {
+        self.verdict == Verdict::Leak && self.growing().next().is_some()
+    }
+
+    /// What one of its fixes did, once there is growth to compare: `+2.1 MiB/step → +10 KiB/step`.
+    pub fn growth_change(&self, trial: &Trial) -> Option<String> {
+        let after = trial.growth_after.filter(|_| trial.outcome != Outcome::Refused)?;
+        let withdrawn = self.withdrawn.iter().map(|withdrawal| &withdrawal.finding);
+        let mut all = self.findings.iter().chain(&self.suspects).chain(&self.ignored).chain(withdrawn);
+        let round = all.find(|finding| trial.finding == Some(finding.id)).map_or("step", Finding::round);
+        let words =
+            |growth: Growth| if growth == Growth::default() { growth.to_string() } else { growth.brief_per(round) };
+        Some(format!("{} → {}", trial.growth_before.map_or(UNKNOWN.to_owned(), words), words(after)))
+    }
+}
+
+impl Ending {
+    /// `OUT OF MEMORY`.
+    pub fn title(self) -> String {
+        self.to_string().replace('-', " ").to_uppercase()
+    }
+}
+
+impl Finding {
+    /// What its growth is counted by: `step` or `pass`.
+    pub fn round(&self) -> &'static str {
+        if self.per_pass { "pass" } else { "step" }
+    }
+
+    /// `+2.1 MiB/step` or `+300 MiB/pass`.
+    pub fn rate(&self) -> String {
+        self.growth_per_step.brief_per(self.round())
+    }
+
+    /// `+2.1 MiB, +5 nodes per step`.
+    pub fn growth(&self) -> String {
+        self.growth_per_step.in_full_per(self.round())
+    }
+
+    /// `since step 3`, or `within step 21` for what piles up in one.
+    pub fn since(&self) -> String {
+        format!("{} step {}", if self.per_pass { "within" } else { "since" }, count(self.since_step))
+    }
+
+    fn whose(&self) -> &'static str {
+        match self.process {
+            Role::Main => "",
+            Role::Worker => " in workers",
+            Role::Child => " in child processes",
+        }
+    }
+
+    /// Its kind, and its process unless that is the one that trains: `host-growth in workers`.
+    pub fn title(&self) -> String {
+        format!("{}{}", self.kind, self.whose())
+    }
+
+    /// Its sites, or that it has none.
+    pub fn places(&self) -> String {
+        if self.sites.is_empty() { "an unknown line".to_owned() } else { list_places(&self.sites) }
+    }
+
+    /// The advice without the change that ends it.
+    pub fn explanation(&self) -> &str {
+        let length = self.advice.len().checked_sub(self.change.len());
+        length.and_then(|length| self.advice.get(..length)).unwrap_or(&self.advice).trim_end()
+    }
+
+    /// `detach, no_grad`, or `none`.
+    pub fn safe_fixes(&self) -> String {
+        let fixes: Vec<_> = self.fixes.iter().map(ToString::to_string).collect();
+        if fixes.is_empty() { "none".to_owned() } else { fixes.join(", ") }
+    }
+}
+
+impl Trial {
+    /// `from step 181`, `steps 181-300`, or `at step 181` for a refusal.
+    pub fn steps(&self) -> String {
+        let from = count(self.step);
+        match self.until_step {
+            None => format!("from step {from}"),
+            Some(until) if until == self.step => format!("at step {from}"),
+            Some(until) => format!("steps {from}-{}", count(until)),
+        }
+    }
+
+    /// `reclaimed 378 MiB`, or the nodes when the bytes are few. `None` when it freed nothing.
+    pub fn reclaimed(&self) -> Option<String> {
+        match (self.reclaimed_bytes, self.reclaimed_nodes) {
+            (0, 0) => None,
+            (..1024, nodes @ 1..) => Some(format!("reclaimed {}", counted(nodes, "node"))),
+            (bytes, _) => Some(format!("reclaimed {}", short_bytes(bytes))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::finding::Note;
+
+    fn leaking(finding: Finding, seconds: f64) -> Diagnosis {
+        let growth_per_step = Growth { bytes: 2048.0, ..Growth::default() };
+        Diagnosis {
+            verdict: Verdict::Leak,
+            growth_per_step,
+            full_in: Some(Forecast { memory: "host".into(), steps: 1.0, seconds }),
+            findings: vec![Finding { status: Status::Growing, growth_per_step, ..finding }],
+            ..Diagnosis::default()
+        }
+    }
+
+    #[test]
+    fn the_headline_has_the_right_round_and_process_and_no_distant_forecast() {
+        let (within, worker) = (Finding { per_pass: true, ..Finding::default() }, Role::Worker);
+        assert_eq!(leaking(within, 4.0).headline(), "LEAK +2 KiB/pass, host full in ~5 s");
+        let in_worker = Finding { process: worker, ..Finding::default() };
+        assert_eq!(leaking(in_worker, 3.0 * 86_400.0).headline(), "LEAK +2 KiB/step in workers");
+    }
+
+    #[test]
+    fn healthy_says_what_it_does_not_cover() {
+        let notes = vec![Note { kind: NoteKind::NotSeen, ..Note::default() }];
+        let diagnosis = Diagnosis { verdict: Verdict::Healthy, notes, ..Diagnosis::default() };
+        assert_eq!(diagnosis.headline(), "HEALTHY, but not all is seen");
+    }
+
+    #[test]
+    fn growth_leaves_out_the_figures_that_are_zero() {
+        let growth = Growth { bytes: 2.1 * 1_048_576.0, tensors: 1.0, nodes: 0.0 };
+        assert_eq!(growth.to_string(), "+2.1 MiB, +1 tensor per step");
+        assert_eq!(Growth::default().to_string(), "no growth");
+    }
+}
