@@ -2,11 +2,13 @@
 //!
 //! It owns no process. Whoever does says when one has exited, and how.
 
+mod admission;
 mod cgroup;
 mod connection;
-mod early;
 mod endings;
 mod kernel_kill;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixListener;
@@ -14,7 +16,6 @@ use std::path::Path;
 use std::time::Instant;
 
 use flume::{Receiver, Sender};
-use leaktop_protocol::codec::MAX_RUNS;
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{End, Ending, Event, Start};
 
@@ -137,12 +138,12 @@ impl Connections {
             return self.deliver(source, run, event);
         }
         let is_first = !self.are_lanes && self.sources[connection.source].runs.is_empty();
-        let trains = early::trains(&event) || (is_first && early::is_worth_watching(&event));
+        let trains = admission::trains(&event) || (is_first && admission::is_worth_watching(&event));
         let has_died = matches!(&event, Event::End(end) if end.ended.is_death());
         if let Event::Start(start) = &event {
             connection.start = Some(start.clone());
         }
-        early::keep(&mut connection.early, event);
+        admission::keep(&mut connection.early, event);
         if has_died {
             let source = connection.source;
             self.note_death(source);
@@ -168,39 +169,6 @@ impl Connections {
     fn note_death(&mut self, source: usize) {
         let peers = self.open.values_mut().filter(|connection| connection.source == source);
         peers.for_each(|peer| peer.peer_died = Some(Instant::now()));
-    }
-
-    fn admit_with_peers(&mut self, id: usize) {
-        let Some(connection) = self.open.get_mut(&id) else { return };
-        let (rank, is_first) = (connection.rank(), self.sources[connection.source].runs.is_empty());
-        // A lane shows one process: the first that trains, or rank 0.
-        let is_unwanted = self.are_lanes && (!is_first || rank.is_some_and(|rank| rank > 0));
-        if is_unwanted || self.intake.viewer.board.lock().runs.len() >= MAX_RUNS {
-            return connection.early.clear();
-        }
-        // Ranks reach their first step in any order, and should be shown in theirs. A rank's workers inherit its
-        // number, but connect after it.
-        let mut by_rank = BTreeMap::from([(rank, id)]);
-        if is_first && rank.is_some() && !self.are_lanes {
-            for (&id, peer) in self.open.iter().filter(|(_, peer)| peer.rank().is_some()) {
-                by_rank.entry(peer.rank()).or_insert(id);
-            }
-        }
-        for id in by_rank.into_values() {
-            let Some(connection) = self.open.get_mut(&id) else { continue };
-            let (source, events) = (connection.source, std::mem::take(&mut connection.early));
-            let run = self.admit(source, events);
-            self.open.entry(id).and_modify(|connection| connection.run = Some(run));
-        }
-    }
-
-    /// `events` are a process's first, of which there is at least one.
-    fn admit(&mut self, source: usize, events: Vec<Event>) -> usize {
-        let run = if self.are_lanes { source } else { self.intake.admit(&events[0]) };
-        let pid = if let Event::Start(start) = &events[0] { start.pid } else { 0 };
-        self.sources[source].runs.push((run, pid));
-        events.into_iter().for_each(|event| self.deliver(source, run, event));
-        run
     }
 
     fn ending_of(&self, run: usize) -> Option<Ending> {
