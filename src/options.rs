@@ -9,6 +9,7 @@ use clap::Args;
 use leaktop_protocol::command::FixPlan;
 
 use crate::error::Error;
+use crate::size::parse_size;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
 pub const SOCKET: &str = "LEAKTOP_SOCKET";
@@ -18,14 +19,13 @@ pub const LANE: &str = "LEAKTOP_LANE";
 const HEADLESS: &str = "LEAKTOP_HEADLESS";
 const REPORT: &str = "LEAKTOP_REPORT";
 const FAIL_ON_LEAK: &str = "LEAKTOP_FAIL_ON_LEAK";
+const MAX_PEAK: &str = "LEAKTOP_MAX_PEAK";
 const FIX: &str = "LEAKTOP_FIX";
+const IGNORE: &str = "LEAKTOP_IGNORE";
 const INSIST: &str = "LEAKTOP_INSIST";
 const RECORD: &str = "LEAKTOP_RECORD";
 const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
 const NO_NVML: &str = "LEAKTOP_NO_NVML";
-
-/// The exit code of `--fail-on-leak`.
-pub const LEAK_CODE: i32 = 3;
 
 /// How the result is shown.
 #[derive(Args, Clone, Debug, Default)]
@@ -39,6 +39,9 @@ pub struct Showing {
     /// Exit with 3 if the verdict is leak [env: LEAKTOP_FAIL_ON_LEAK=1]
     #[arg(long)]
     pub fail_on_leak: bool,
+    /// Exit with 3 if more than this was in use at once, as in 20GiB [env: LEAKTOP_MAX_PEAK]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, allow_hyphen_values = true)]
+    pub max_peak: Option<u64>,
 }
 
 /// How training is watched.
@@ -53,6 +56,9 @@ pub struct Options {
     /// Apply --fix even where it would change training [env: LEAKTOP_INSIST=1]
     #[arg(long)]
     pub insist: bool,
+    /// Take the growth of this holder, scope or file:line as intended; repeatable [env: LEAKTOP_IGNORE]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ignored_name)]
+    pub ignore: Vec<String>,
     /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
@@ -77,11 +83,22 @@ fn flag(name: &str) -> Result<bool, Error> {
     }
 }
 
+fn ignored_name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("name a holder, a scope or a line, as in replay_buffer or train.py:37"),
+        name => Ok(name.to_owned()),
+    }
+}
+
 impl Showing {
     /// Takes from the environment what the command line has left out.
     pub fn or_env(mut self) -> Result<Self, Error> {
         self.headless |= flag(HEADLESS)?;
         self.fail_on_leak |= flag(FAIL_ON_LEAK)?;
+        if let Some(size) = variable(MAX_PEAK).filter(|_| self.max_peak.is_none()) {
+            let size = parse_size(&size.to_string_lossy());
+            self.max_peak = Some(size.map_err(|error| Error::Setting(format!("{MAX_PEAK}: {error}")))?);
+        }
         if self.report.is_empty() {
             self.report.extend(variable(REPORT).map(PathBuf::from));
         }
@@ -101,15 +118,19 @@ impl Options {
             let plans: Result<_, _> = plans.to_string_lossy().split(',').map(|plan| plan.trim().parse()).collect();
             self.fix = plans.map_err(|error| Error::Setting(format!("{FIX}: {error}")))?;
         }
+        if let Some(names) = variable(IGNORE).filter(|_| self.ignore.is_empty()) {
+            self.ignore = names.to_string_lossy().split(',').filter_map(|name| ignored_name(name).ok()).collect();
+        }
         Ok(self)
     }
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.
     pub fn pass_to(&self, child: &mut Command, fixes: &[FixPlan]) {
-        for name in [REPORT, RECORD, FAIL_ON_LEAK, LANE] {
+        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE] {
             child.env_remove(name);
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
+        child.env(IGNORE, self.ignore.join(","));
         for (name, is_on) in [(INSIST, self.insist), (NO_NVML, self.no_nvml)] {
             child.env(name, if is_on { "1" } else { "0" });
         }

@@ -141,7 +141,7 @@ pub enum Contents {
     Opaque,
 }
 
-/// A container that has grown since the last census.
+/// A container that has grown since the last inventory.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grower {
     /// `None` if it is too small to be worth a search, or the search failed.

@@ -7,7 +7,7 @@ use leaktop_protocol::site::SiteId;
 
 use crate::growth::Counter;
 use crate::holder::Kept;
-use crate::policy::objects::KEPT_WINDOW;
+use crate::policy::objects::{KEPT_SAMPLE, KEPT_WINDOW};
 use crate::snapshot::{Snapshot, Tensor};
 
 /// The particular way in which memory is kept. Each has its own advice.
@@ -75,8 +75,13 @@ pub fn is_cast(tensor: &Tensor) -> bool {
     matches!(&*tensor.dtype, "float16" | "bfloat16")
 }
 
-/// A sample of at most `size` of the last of `items`, evenly spread.
-pub fn spread<T: Copy>(items: &[T], size: usize) -> Vec<T> {
+/// As many of `items` as the search for their holder needs.
+pub fn spread<T: Copy>(items: &[T]) -> Vec<T> {
+    sample(items, KEPT_SAMPLE)
+}
+
+/// At most `size` of the last of `items`, evenly spread.
+pub fn sample<T: Copy>(items: &[T], size: usize) -> Vec<T> {
     let items = &items[items.len().saturating_sub(KEPT_WINDOW)..];
     items.iter().copied().step_by(items.len().div_ceil(size).max(1)).collect()
 }

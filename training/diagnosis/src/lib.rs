@@ -7,11 +7,13 @@
 
 mod budget;
 mod cases;
+pub mod census;
 mod conclusions;
 mod detectors;
 mod diagnoser;
 mod fixes;
 mod floor;
+mod forecast;
 mod growth;
 mod heap;
 mod holder;
@@ -20,15 +22,18 @@ pub mod job;
 mod leak;
 mod notes;
 mod outcomes;
+mod outside;
 mod policy;
 pub mod post_mortem;
 mod review;
 mod safety;
 pub mod snapshot;
 mod subject;
+mod urgent;
 
 pub use self::conclusions::{Conclusions, first_id};
 pub use self::diagnoser::{Change, Diagnoser};
 pub use self::growth::StepExtras;
 pub use self::holder::{Contents, Grower, Holder, Keeper, Keeping, Kept, Lifespan, Search, Store};
 pub use self::subject::{Enforced, FixId, HeapLook, Leaf, Objects, Optimizers, Order, Subject};
+pub use self::urgent::Climb;

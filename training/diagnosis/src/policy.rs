@@ -128,14 +128,16 @@ pub mod heap {
     pub const GARBAGE_BYTES: f64 = 1024.0 * 1024.0;
     /// A library's own container may have a limit that cannot be seen, so it must grow for this many spans.
     pub const LIBRARY_SPANS: u64 = 4;
-    /// After a census that has found nothing, the next waits until the growth is this many times as old.
-    pub const CENSUS_BACKOFF: u64 = 4;
+    /// After an inventory that has found nothing, the next waits until the growth is this many times as old.
+    pub const INVENTORY_BACKOFF: u64 = 4;
     /// Caches of kernels and shapes fill ever more slowly; a leak keeps this share of its pace.
     pub const PERSISTENCE: f64 = 0.7;
     /// Readings are few and noisy, so confirmed growth goes on while it keeps this share of its rate,
     /// over one part in so many of its age.
     pub const KEPT_PACE: f64 = 0.25;
     pub const PACE_WINDOW: u64 = 8;
+    /// Where the floors show no trend, the heap that goes with a leak is measured over this many readings.
+    pub const SLOPE_READINGS: usize = 32;
     /// Growth that turned out to be garbage must span this many times as long before the collector is run again.
     pub const GARBAGE_BACKOFF: u64 = 2;
     /// A generous bound on the heap behind one node or tensor, apart from its storage.

@@ -85,7 +85,7 @@ impl Reviewer {
             self.catch_up_on_sites(subject);
         }
 
-        // The collector, a snapshot and a census never share a step.
+        // The collector, a snapshot and an inventory never share a step.
         self.budget.begin(subject.now());
         let may_work = self.budget.allows_work(subject.now());
         let mut has_examined = false;
@@ -93,8 +93,8 @@ impl Reviewer {
             self.rule_out_garbage(subject);
         } else if must_confirm || (may_work && wants_snapshot) {
             has_examined = self.examine(fixes, subject);
-        } else if may_work && subject.objects().is_some() && self.heap.wants_census(&self.measured) {
-            self.take_census(fixes, subject);
+        } else if may_work && subject.objects().is_some() && self.heap.wants_inventory(&self.measured) {
+            self.take_inventory(fixes, subject);
         } else if may_work && self.heap.wants_collection {
             self.collect_garbage(subject);
         }
@@ -181,8 +181,8 @@ impl Reviewer {
         }
     }
 
-    fn take_census(&mut self, fixes: &Fixes, subject: &dyn Subject) {
-        self.heap.take_census(&self.measured, &mut self.cases, &self.budget, subject);
+    fn take_inventory(&mut self, fixes: &Fixes, subject: &dyn Subject) {
+        self.heap.take_inventory(&self.measured, &mut self.cases, &self.budget, subject);
         self.measured.heap.disturb();
         self.follow_cases(fixes);
         self.find_settings(subject);

@@ -40,7 +40,7 @@ pub trait Objects {
     fn holders(&self, leaks: &[Search], time: Duration) -> Vec<Holder>;
     /// Counts the entries of the program's containers, and gives those that have grown since the last count.
     /// Only those that have added `least_bytes` are named, and those whose size says nothing.
-    fn census(&self, least_bytes: u64, time: Duration) -> Vec<Grower>;
+    fn inventory(&self, least_bytes: u64, time: Duration) -> Vec<Grower>;
     /// What trains the program's parameters.
     fn optimizers(&self) -> Option<Optimizers>;
     /// Starts or continues a look for the line that grows the heap. It gives up on a step longer than `longest_step`.

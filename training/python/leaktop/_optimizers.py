@@ -6,6 +6,7 @@ import itertools
 import weakref
 from dataclasses import dataclass
 
+import torch
 from torch.optim import Optimizer
 
 from leaktop._objects import subclasses
@@ -17,6 +18,9 @@ class Record:
     # An address would not tell optimizers apart: a new one often gets that of an old one.
     serial: int
     last_step: int | None = None
+    # How many parameters had state when that was last looked at, and whether any of it was sparse.
+    states: int = 0
+    is_sparse: bool = False
 
 
 class Optimizers:
@@ -35,6 +39,16 @@ class Optimizers:
             forget = functools.partial(self.live.pop, address)
             self.live[address] = Record(weakref.ref(optimizer, forget), next(self._serials))
         return self.live[address]
+
+    def has_sparse_state(self, optimizer: Optimizer) -> bool:
+        """A sparse tensor gets new storages with each write, so such an optimizer's operators must be watched."""
+        record = self.record(optimizer)
+        if record.states != len(optimizer.state):
+            values = (value for state in optimizer.state.values() for value in state.values())
+            with torch._C.DisableTorchFunction():
+                record.is_sparse = any(isinstance(value, torch.Tensor) and value.is_sparse for value in values)
+            record.states = len(optimizer.state)
+        return record.is_sparse
 
     def restart(self) -> None:
         """Finds those that were made before the session. torch marks each class of which it has made one."""

@@ -46,9 +46,14 @@ def route(hits: list[tuple[Visit, int]], births: list[int], is_pile: bool) -> Ro
     if not hits or sum(map(count, roots)) * 3 < len(births):
         return None
     heaviest = max(roots, key=lambda visit: (count(visit), id(visit) in children))
-    in_calls = {visit.root.call.thread: visit for visit in roots if visit.root.call is not None}
-    in_threads = len(in_calls) >= FEWEST and count(heaviest) * 2 < sum(map(count, roots))
-    path = [list(in_calls.values())[-1] if in_threads else heaviest]
+    # Threads that pile up each have the same variable of the same function.
+    alike: defaultdict[object, dict[int, Visit]] = defaultdict(dict)
+    for visit in roots:
+        if visit.root.call is not None:
+            alike[id(visit.root.call.code), visit.root.name][visit.root.call.thread] = visit
+    in_calls = max(alike.values(), key=len, default={})
+    in_threads = len(in_calls) >= FEWEST - 1 and sum(map(count, in_calls.values())) > count(heaviest)
+    path = [max(in_calls.values(), key=count) if in_threads else heaviest]
     while id(path[-1]) in children:
         path.append(max(children[id(path[-1])], key=count))
 

@@ -52,12 +52,12 @@ def _is_of_gc(call: ast.Call) -> bool:
     return isinstance(call.func, ast.Attribute) and last_name(call.func.value) == "gc"
 
 
-def counts(collects: bool, censuses: int) -> dict[Keeping, int]:
+def counts(collects: bool, inventories: int) -> dict[Keeping, int]:
     """A number for each that rises for as long as it keeps more."""
     found: dict[Keeping, int] = {"TracedGraphs": len(torch.jit._state._python_cu.get_functions())}
     profiler = sys.modules.get("torch.autograd.profiler")
     if profiler is not None and _roots.namespace(profiler).get("_is_profiler_enabled") is True:
-        found["Profiler"] = censuses
+        found["Profiler"] = inventories
     if not collects:
         found["Garbage"] = gc.get_count()[0]
     return found

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from leaktop import _holder, _roots, _state
-from leaktop._census import Census, Grower
+from leaktop._inventory import Inventory, Grower
 from leaktop._heap_look import HeapLook
 from leaktop._keeper import Keeper
 from leaktop._optimizers import optimizers
@@ -44,7 +44,7 @@ def _unnoticed() -> Iterator[bool]:
 class Searches:
     def __init__(self) -> None:
         self._look: HeapLook | None = None
-        self._census = Census(_is_users)
+        self._inventory = Inventory(_is_users)
         self._sources: dict[tuple[str, re.Pattern[bytes]], bool] = {}
 
     def holders(self, leaks: list[_holder.Leak], seconds: float) -> list[Keeper | bool]:
@@ -52,10 +52,10 @@ class Searches:
         with _unnoticed() as collects:
             return _holder.of_tensors(leaks, _is_users, collects, seconds)
 
-    def census(self, least_bytes: int, seconds: float) -> list[Grower]:
+    def inventory(self, least_bytes: int, seconds: float) -> list[Grower]:
         """The containers that have grown since the last call."""
         with _unnoticed() as collects:
-            return self._census.take(least_bytes, collects, seconds)
+            return self._inventory.take(least_bytes, collects, seconds)
 
     def optimizers(self) -> tuple[list[int | None], list[tuple[int, int | None]], bool]:
         """When the optimizers and their parameters last stepped, and whether the program could train without them."""

@@ -3,6 +3,7 @@
 mod aside;
 mod frames;
 mod keepers;
+mod modules;
 mod searches;
 mod session;
 mod step_finder;

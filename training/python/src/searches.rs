@@ -71,9 +71,9 @@ impl Objects for Searches {
         found.unwrap_or_default()
     }
 
-    fn census(&self, least_bytes: u64, time: Duration) -> Vec<Grower> {
+    fn inventory(&self, least_bytes: u64, time: Duration) -> Vec<Grower> {
         let found = self.ask(move |searches| {
-            let found = searches.call_method1("census", (least_bytes, time.as_secs_f64()))?;
+            let found = searches.call_method1("inventory", (least_bytes, time.as_secs_f64()))?;
             found.try_iter()?.map(|found| keepers::grower(&found?)).collect()
         });
         found.unwrap_or_default()

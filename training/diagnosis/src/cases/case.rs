@@ -107,7 +107,7 @@ impl Case {
         self.keeper().is_some_and(|own| own.is(keeper))
     }
 
-    /// Whether it may keep any amount of heap that no census can see.
+    /// Whether it may keep any amount of heap that no inventory can see.
     pub fn hides_heap(&self) -> bool {
         let is_unreachable = |keeper: &Keeper| matches!(keeper.keeping, Keeping::Garbage | Keeping::Threads);
         let hides = self.mechanism == Mechanism::HiddenCycle || self.keeper().is_some_and(is_unreachable);

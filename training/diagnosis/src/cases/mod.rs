@@ -144,7 +144,7 @@ impl Cases {
         confirmed
     }
 
-    /// Settles the cases that a census has opened.
+    /// Settles the cases that an inventory has opened.
     pub fn confirm_on_heap(&mut self, step: u64) {
         for case in self.all.iter_mut().filter(|case| case.is_on_heap()) {
             if let Some(holder) = case.searched.take() {

@@ -76,7 +76,7 @@ impl Cases {
         let waits = |on_heap| self.all.iter().any(|case| case.stage == Stage::Waiting && case.is_on_heap() == on_heap);
         let snapshot = waits(false).then(|| subject.snapshot()).flatten();
         let objects = subject.objects().filter(|_| waits(true));
-        let growers = objects.map(|objects| objects.census(0, budget.time_for_search(subject.now())));
+        let growers = objects.map(|objects| objects.inventory(0, budget.time_for_search(subject.now())));
         let is_released = |case: &mut Case| match (&snapshot, &growers) {
             _ if case.stage != Stage::Waiting => false,
             (Some(snapshot), _) if !case.is_on_heap() => {

@@ -13,8 +13,8 @@ use rustc_hash::FxHashSet;
 use super::cycles;
 use super::detector::{Answer, Detector, Scene};
 use crate::growth::{Counter, Measurements, Quantity, Trends};
-use crate::leak::{Leak, Mechanism, group, is_cast, kept_tensor, spread};
-use crate::policy::objects::{KEPT_SAMPLE, LOOP_SAMPLE, MOST_CANDIDATES, REPEATS};
+use crate::leak::{Leak, Mechanism, group, is_cast, kept_tensor, sample, spread};
+use crate::policy::objects::{LOOP_SAMPLE, MOST_CANDIDATES, REPEATS};
 use crate::snapshot::Snapshot;
 
 pub struct Graphs;
@@ -130,7 +130,7 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
     } else {
         let heads: FxHashSet<_> = first.roots.iter().collect();
         kept.retain(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| heads.contains(&node)));
-        match cycles::common_loop(snapshot, &spread(&kept, LOOP_SAMPLE)) {
+        match cycles::common_loop(snapshot, &sample(&kept, LOOP_SAMPLE)) {
             Some((mechanism, path)) => (mechanism, vec![path]),
             None => (Mechanism::KeptGraphs, vec![kept_graphs(snapshot, first, kept.first().copied())]),
         }
@@ -146,7 +146,7 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
         counters: explained(snapshot, culprits, trends),
         evidence,
         are_casts: !first.is_link && kept.iter().all(|&tensor| is_cast(&snapshot.tensors[tensor])),
-        kept: spread(&kept, KEPT_SAMPLE)
+        kept: spread(&kept)
             .into_iter()
             .map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor]))
             .collect(),

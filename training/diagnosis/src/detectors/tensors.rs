@@ -11,7 +11,7 @@ use super::detector::{Answer, Detector, Scene};
 use crate::growth::{Counter, Measurements, Quantity, Trends, growth_of};
 use crate::holder::Kept;
 use crate::leak::{Leak, Mechanism, group, is_cast, kept_tensor, spread};
-use crate::policy::objects::{FEW_STORAGES, KEPT_SAMPLE, PIN_BYTES, PIN_RATIO};
+use crate::policy::objects::{FEW_STORAGES, PIN_BYTES, PIN_RATIO};
 use crate::snapshot::{Snapshot, Tensor};
 
 pub struct Tensors;
@@ -146,7 +146,7 @@ fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
             .collect(),
         evidence: evidence.collect(),
         are_casts: tensors.iter().all(|tensor| is_cast(tensor)),
-        kept: spread(tensors, KEPT_SAMPLE).iter().map(|tensor| kept_tensor(snapshot, tensor)).collect(),
+        kept: spread(tensors).iter().map(|tensor| kept_tensor(snapshot, tensor)).collect(),
     }
 }
 
@@ -175,7 +175,7 @@ fn storage_leak(snapshot: &Snapshot, site: SiteId) -> Leak {
         None => (
             Mechanism::KeptTensors,
             format!("storages of up to {size}, kept through an alias of their tensor"),
-            spread(&storages, KEPT_SAMPLE).iter().map(alias).collect(),
+            spread(&storages).iter().map(alias).collect(),
         ),
     };
     let counters = [(Quantity::Bytes, site)].into();

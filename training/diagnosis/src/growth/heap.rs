@@ -1,10 +1,12 @@
 //! Follows the heap apart from the tensors' storages, and says how much of it grows steadily.
 
+use std::collections::VecDeque;
+
 use leaktop_protocol::event::Sample;
 
 use super::heap_readings::HeapReadings;
 use crate::floor::{Floor, Trend};
-use crate::policy::heap::{KEPT_PACE, OBJECT_BYTES, PACE_WINDOW, PERSISTENCE};
+use crate::policy::heap::{KEPT_PACE, OBJECT_BYTES, PACE_WINDOW, PERSISTENCE, SLOPE_READINGS};
 
 /// Growth of the heap, without its one-off jumps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +34,7 @@ pub struct Heap {
     floors: Floors,
     readings: HeapReadings,
     latest: Reading,
+    recent: VecDeque<Reading>,
     /// What grows beyond storages, whether or not tensors and nodes account for it.
     pub rate: f64,
     /// What they cannot account for.
@@ -48,6 +51,8 @@ impl Heap {
         let whole = whole - self.readings.excess(sample.step, whole - storages, self.rate);
         let (step, bytes) = (sample.step, whole - storages);
         self.latest = Reading { step, bytes };
+        self.recent.drain(..self.recent.len().saturating_sub(SLOPE_READINGS - 1));
+        self.recent.push_back(self.latest);
         self.floors.whole.observe(step, whole);
         self.floors.beyond_storages.observe(step, bytes);
         self.floors.beyond_objects.observe(step, bytes - (sample.nodes + sample.tensors) as i64 * OBJECT_BYTES);
@@ -81,7 +86,16 @@ impl Heap {
             Some(growth) => Some((growth, self.latest)),
             None => self.known.and_then(|known| self.still_growing(known, span)),
         };
-        self.rate = all.or(self.going_on()).map_or(0.0, |growth| growth.trend.rate);
+        self.rate = all.or(self.going_on()).map_or_else(|| self.slope(), |growth| growth.trend.rate);
+    }
+
+    /// The median slope of the latest readings. It proves no growth, but measures one that is lost in their noise.
+    fn slope(&self) -> f64 {
+        let half = self.recent.len() / 2;
+        let pairs = self.recent.iter().zip(self.recent.iter().skip(half.max(1)));
+        let mut slopes: Vec<_> = pairs.map(|(a, b)| (b.bytes - a.bytes) as f64 / (b.step - a.step).max(1) as f64).collect();
+        slopes.sort_by(f64::total_cmp);
+        slopes.get(half / 2).map_or(0.0, |slope| slope.max(0.0))
     }
 
     /// The unexplained growth, also through a stretch that is too uneven to start a case.
@@ -101,12 +115,12 @@ impl Heap {
 
     /// Starts the floors anew, so that what a fix gave back is not taken for a sawtooth.
     pub fn restart(&mut self) {
-        self.floors = Floors::default();
+        (self.floors, self.recent) = Default::default();
     }
 
     /// What grew has turned out to be garbage.
     pub fn forget(&mut self) {
-        (self.floors, self.rate, self.unexplained, self.known) = Default::default();
+        (self.floors, self.recent, self.rate, self.unexplained, self.known) = Default::default();
     }
 
     pub fn heap_bytes(&self) -> usize {

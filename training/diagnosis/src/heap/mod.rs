@@ -3,14 +3,14 @@
 //! Frameworks fill bounded caches for thousands of steps, so no rate tells a leak. Growth becomes a case when a
 //! container is found that grows with it and accounts for it, or when it is steady and has reached a size that matters.
 
-mod census;
+mod inventory;
 mod look;
 mod shares;
 
 use leaktop_protocol::finding::{Growth, Kind, Note, NoteKind};
 use leaktop_protocol::text::{bytes, counted, signed_bytes, signed_count};
 
-use self::census::{Pile, Schedule};
+use self::inventory::{Pile, Schedule};
 use self::look::Look;
 pub use self::look::Progress;
 pub use self::shares::share_out;
@@ -30,7 +30,7 @@ pub struct HeapWatch {
     /// The growth that is being looked into, as of the last review.
     growth: Option<HeapGrowth>,
     schedule: Schedule,
-    /// What the containers of the last census add per step.
+    /// What the containers of the last inventory add per step.
     in_containers: f64,
     /// No container explains the growth, and the collector has yet to show whether it is garbage.
     pub wants_collection: bool,
@@ -41,7 +41,7 @@ pub struct HeapWatch {
 
 impl HeapWatch {
     /// Decides whether there is anything to look into, and opens a case for large growth that no container explains.
-    pub fn review(&mut self, measured: &Measurements, cases: &mut Cases, can_take_census: bool) {
+    pub fn review(&mut self, measured: &Measurements, cases: &mut Cases, can_take_inventory: bool) {
         let modules = cases.all.iter().filter(|case| case.finding.kind == Kind::ParametersGrow);
         let in_modules: f64 = modules.map(|case| case.present_growth.tensors * MODULE_BYTES_PER_PARAMETER).sum();
         let least = in_modules.max(LEAST_BYTES_PER_PASS * measured.passes_per_step() as f64);
@@ -50,7 +50,7 @@ impl HeapWatch {
         });
         self.wants_collection &= self.growth.is_some();
         let Some(growth) = self.growth else { return };
-        let has_counted = !can_take_census || self.schedule.has_seen_large(growth, measured);
+        let has_counted = !can_take_inventory || self.schedule.has_seen_large(growth, measured);
         let is_open = cases.all.iter().any(|case| case.is_on_heap() && case.keeper().is_none());
         // The size of objects that own themselves cannot be measured, and they are the likeliest cause.
         let is_claimed = cases.all.iter().any(Case::hides_heap);
@@ -76,24 +76,30 @@ impl HeapWatch {
         Answer::Yes(Pace { per_step, since: case.finding.since_step, period: trend.period })
     }
 
-    pub fn wants_census(&self, measured: &Measurements) -> bool {
+    pub fn wants_inventory(&self, measured: &Measurements) -> bool {
         self.look.is_none() && self.growth.is_some_and(|growth| self.schedule.is_due(growth, measured))
     }
 
-    /// Whether growth is waiting for the census that says what it is.
-    pub fn is_undecided(&self, measured: &Measurements, can_take_census: bool) -> bool {
+    /// Whether growth is waiting for the inventory that says what it is.
+    pub fn is_undecided(&self, measured: &Measurements, can_take_inventory: bool) -> bool {
         self.growth.is_some_and(|growth| {
             let will_be_large = growth.trend.rate * (2 * measured.span()) as f64 >= LARGE_BYTES;
-            will_be_large || (can_take_census && !self.schedule.has_answer(growth, measured))
+            will_be_large || (can_take_inventory && !self.schedule.has_answer(growth, measured))
         })
     }
 
     /// Counts the containers, and opens a case for each that is a leak.
-    pub fn take_census(&mut self, measured: &Measurements, cases: &mut Cases, budget: &Budget, subject: &dyn Subject) {
+    pub fn take_inventory(
+        &mut self,
+        measured: &Measurements,
+        cases: &mut Cases,
+        budget: &Budget,
+        subject: &dyn Subject,
+    ) {
         let Some((growth, objects)) = self.growth.zip(subject.objects()) else { return };
         let steps = self.schedule.steps_since_last(growth, measured);
         let least = steps.map_or(u64::MAX, |steps| steps * measured.passes_per_step() * OBJECTS_PER_PASS as u64);
-        let growers = objects.census(least, budget.time_for_search(subject.now()));
+        let growers = objects.inventory(least, budget.time_for_search(subject.now()));
         let piles = growers.into_iter().filter_map(|grower| Some(Pile::new(grower, steps?)));
         // What claims far more than the heap gains is replaced as it goes, or refers to what was there before.
         let piles = piles.filter(|pile| pile.rate <= measured.heap.rate * MOST_OVERCOUNT);

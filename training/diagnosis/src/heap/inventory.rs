@@ -2,9 +2,9 @@
 
 use crate::growth::{HeapGrowth, Measurements};
 use crate::holder::{Contents, Grower, Keeper, Keeping};
-use crate::policy::heap::{CENSUS_BACKOFF, LARGE_BYTES, LIBRARY_SPANS, NUMBERS_PER_PASS, OBJECTS_PER_PASS};
+use crate::policy::heap::{INVENTORY_BACKOFF, LARGE_BYTES, LIBRARY_SPANS, NUMBERS_PER_PASS, OBJECTS_PER_PASS};
 
-/// The first census is a baseline. Each later one shows what has grown since the one before.
+/// The first inventory is a baseline. Each later one shows what has grown since the one before.
 #[derive(Debug, Default)]
 pub struct Schedule {
     last: Option<u64>,
@@ -15,7 +15,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The steps since a census that can serve as the baseline for `growth`.
+    /// The steps since an inventory that can serve as the baseline for `growth`.
     pub fn steps_since_last(&self, growth: HeapGrowth, measured: &Measurements) -> Option<u64> {
         self.last.filter(|last| last + measured.span() >= growth.trend.since).map(|last| measured.step - last)
     }
@@ -30,7 +30,7 @@ impl Schedule {
     /// `is_promising` says that a container needs only more time to count as a leak.
     pub fn taken(&mut self, growth: HeapGrowth, measured: &Measurements, is_promising: bool) {
         let (step, has_answer) = (measured.step, self.steps_since_last(growth, measured).is_some());
-        let wait = step.saturating_sub(growth.trend.since) * if is_promising { 1 } else { CENSUS_BACKOFF - 1 };
+        let wait = step.saturating_sub(growth.trend.since) * if is_promising { 1 } else { INVENTORY_BACKOFF - 1 };
         let (next, was_large) = (step + if has_answer { wait } else { 0 }, has_answer && growth.gain >= LARGE_BYTES);
         *self = Self { last: Some(step), next, has_answer, was_large };
     }
@@ -85,6 +85,6 @@ impl Pile {
         let (span, heap_age) = (measured.span(), measured.step.saturating_sub(growth.trend.since));
         let is_users = self.keeper.as_ref().is_some_and(|keeper| keeper.is_users);
         let needed = if is_users || growth.gain >= LARGE_BYTES { span * 3 / 4 } else { span * LIBRARY_SPANS };
-        self.age.min(heap_age) >= needed && self.age * CENSUS_BACKOFF >= heap_age.min(span * LIBRARY_SPANS)
+        self.age.min(heap_age) >= needed && self.age * INVENTORY_BACKOFF >= heap_age.min(span * LIBRARY_SPANS)
     }
 }

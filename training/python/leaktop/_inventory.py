@@ -46,7 +46,7 @@ class Count(NamedTuple):
     value: Any
 
 
-class Census:
+class Inventory:
     """Between two counts it keeps only numbers, and those off the heap that is being measured."""
 
     def __init__(self, is_users: Callable[[str], bool]) -> None:
