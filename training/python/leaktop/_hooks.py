@@ -43,6 +43,7 @@ _thread = _Thread()
 # A step cannot end within backward, where the graph is in use, so these wait for its end.
 _stepped_in_backward: list[Optimizer] = []
 _record = uncompiled(optimizers.record)
+_has_sparse_state = uncompiled(optimizers.has_sparse_state)
 
 
 def install() -> None:
@@ -87,6 +88,7 @@ def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[
         and not optimizer._optimizer_step_post_hooks
         and len(_global_optimizer_pre_hooks) + len(_global_optimizer_post_hooks) == 2
         and _thread.steps_seen >= _WATCHED_STEPS
+        and not _has_sparse_state(optimizer)
     )
     session = _state.session
     if is_steady and session is not None and session.begin_unwatched():
