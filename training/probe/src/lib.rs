@@ -18,6 +18,7 @@ mod trace;
 mod watch;
 
 pub use config::{Config, Summary};
+pub use job::{look_prefix, report_child};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;
 pub use runtime::{Interpreter, ModuleCalls, Runtime, StackKey, Stacks};

@@ -4,17 +4,19 @@ import atexit
 import os
 import sys
 import sysconfig
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
-from leaktop import _ending, _hooks, _shim, _state
+from leaktop import _children, _ending, _hooks, _shim, _state, _workers
 from leaktop._native import Session
 from leaktop._optimizers import optimizers
 from leaktop._searches import Searches
 
 _is_embedded = False
 _searches = Searches()
+_job_hooks = ExitStack()
 # A worker that is forked during a look at the heap must not go on tracing.
 os.register_at_fork(after_in_child=_searches.close)
 
@@ -43,6 +45,8 @@ def _start(embedded: bool) -> None:
     _state.session = Session(_shim.build(_shim.find_torch()), program, embedded, machinery, _searches, optimizers)
     _is_embedded = embedded
     _hooks.install()
+    _children.install(_job_hooks)
+    _workers.install(_job_hooks, machinery)
 
 
 def finish(error: BaseException | None) -> str | None:
@@ -55,6 +59,7 @@ def _finish(end: _ending.End) -> str | None:
     if session is None:
         return None
     _hooks.remove()
+    _job_hooks.close()
     _searches.close()
     return session.finish(*end)
 

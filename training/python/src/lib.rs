@@ -15,6 +15,7 @@ mod _native {
     use std::path::PathBuf;
 
     use leaktop::internal::{self, Host};
+    use leaktop_protocol::site::Line;
     use pyo3::prelude::*;
 
     #[pymodule_export]
@@ -36,6 +37,18 @@ mod _native {
     #[pyfunction]
     fn frame_reader() -> usize {
         leaktop_probe::frame_reader()
+    }
+
+    /// Says which of the user's lines, innermost first, have started the process `pid`.
+    #[pyfunction]
+    fn report_child(pid: u32, lines: Vec<(String, u32)>) {
+        leaktop_probe::report_child(pid, lines.into_iter().map(|(file, line)| Line { file, line }).collect());
+    }
+
+    /// With a worker's pid added, the folder whose existence asks it to look into itself.
+    #[pyfunction]
+    fn look_prefix() -> OsString {
+        leaktop_probe::look_prefix().into()
     }
 
     /// The host memory that this process can still take, and what it has resident.

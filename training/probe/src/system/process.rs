@@ -1,6 +1,6 @@
 //! Hooks on the life of the process: fork, exit, and the death of its parent.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CString, c_int, c_void};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Once;
@@ -42,6 +42,14 @@ pub fn at_exit(hook: fn(u8)) {
     EXIT_HOOKS.lock().push(hook);
     // SAFETY: the handler does not unwind or read its argument, and this library is never unloaded.
     unsafe { on_exit(run_hooks, std::ptr::null_mut()) };
+}
+
+/// Renames the calling thread. The kernel keeps 15 bytes.
+pub fn name_thread(name: &str) {
+    if let Ok(name) = CString::new(name) {
+        // SAFETY: the kernel copies the string, which ends in a zero.
+        unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+    }
 }
 
 /// Has the kernel kill the child when the thread that spawns it ends.

@@ -1,0 +1,168 @@
+//! Growth within the processes of one role. They come and go, so it is their sum that is followed.
+
+use leaktop_protocol::finding::{Finding, Note, NoteKind, Withdrawal};
+use leaktop_protocol::job::Role;
+use leaktop_protocol::site::Line;
+use leaktop_protocol::text::{bytes, count, signed_bytes};
+
+use super::case::{Case, Moment, Outcome, Suspicion};
+use super::looks::Looks;
+use super::members::{Member, Members};
+use super::policy::{BYTES_PER_FURTHER_PROCESS, BYTES_THAT_MATTER, LOOK_SHARE, MANY_OBJECTS, SUSPECT_SHARE};
+use super::reading::WorkerLook;
+use super::series::{Rise, Series};
+use super::words::{Cause, Writer, processes};
+
+#[derive(Debug)]
+pub struct RoleGrowth {
+    role: Role,
+    kept: Series,
+    copied: Series,
+    /// The rises of those two when growth was last seen.
+    rises: (Option<Rise>, Option<Rise>),
+    pub case: Case,
+    pub looks: Looks,
+    /// What became of the last finding that was withdrawn.
+    released: Option<Note>,
+    slow: Option<Note>,
+}
+
+fn gain(member: &Member) -> i64 {
+    member.kept() + member.copied()
+}
+
+impl RoleGrowth {
+    pub fn new(role: Role, id: u32) -> Self {
+        let (kept, copied, rises, looks) = Default::default();
+        Self { role, kept, copied, rises, case: Case::new(id), looks, released: None, slow: None }
+    }
+
+    pub fn observe(&mut self, step: u64, members: &Members, has_new_pages: bool) {
+        self.kept.observe(step, members.of(self.role).map(Member::kept).sum());
+        if has_new_pages {
+            self.copied.observe(step, members.of(self.role).map(Member::copied).sum());
+        }
+        self.looks.asked.take_if(|pid| members.of(self.role).all(|member| member.now.pid != *pid));
+    }
+
+    /// `is_explained` says that the processes pile up, so that their warm-ups are part of that finding.
+    pub fn review(&mut self, now: Moment, members: &Members, is_explained: bool) -> Option<Withdrawal> {
+        let rises = (self.kept.rise(), self.copied.rise());
+        let rise = [rises.0, rises.1].into_iter().flatten().reduce(Rise::plus).filter(|_| !is_explained);
+        let further = members.of(self.role).filter(|member| gain(member) > 0).count().saturating_sub(1);
+        let matters = BYTES_THAT_MATTER + further as f64 * BYTES_PER_FURTHER_PROCESS;
+        let reaches = |share: f64| rise.filter(|rise| rise.gain >= matters * share);
+        if reaches(LOOK_SHARE).is_some() {
+            self.rises = rises;
+            let most_grown = members.of(self.role).max_by_key(|member| gain(member));
+            if let Some(member) = most_grown.filter(|_| self.role == Role::Worker && self.lines().is_empty()) {
+                self.looks.ask(member.now.pid, now.step);
+            }
+        }
+        let suspicion = reaches(SUSPECT_SHARE).map(|rise| Suspicion {
+            rise,
+            is_proven: rise.gain >= matters
+                && now.has_outlasted_tasks(rise)
+                && !self.looks.may_be_filling(rise.since, now.step),
+        });
+        let outcome = self.case.review(now.step, self.kept.latest() + self.copied.latest(), suspicion);
+        let slow = reaches(LOOK_SHARE).filter(|rise| rise.is_lasting && self.case.rise.is_none());
+        self.slow = slow.map(|rise| self.slow_note(rise));
+        self.withdraw(outcome?, now.step)
+    }
+
+    fn slow_note(&self, rise: Rise) -> Note {
+        let text = format!(
+            "The {} grow by {} per step, {} so far: too little to tell a leak from a cache that is filling.",
+            processes(self.role),
+            signed_bytes(rise.rate),
+            bytes(rise.gain as u64)
+        );
+        Note { kind: NoteKind::SlowGrowth, text, is_minor: true }
+    }
+
+    fn withdraw(&mut self, outcome: Outcome, step: u64) -> Option<Withdrawal> {
+        let (rise, finding) = self.case.rise.zip(self.case.finding.as_ref())?;
+        let (size, who) = (bytes(rise.gain as u64), processes(self.role));
+        let reason = match outcome {
+            Outcome::LevelledOff => format!("the {who} levelled off after gaining {size}"),
+            Outcome::GivenBack => {
+                let at = finding.sites.first().map(|place| format!(" at {place}")).unwrap_or_default();
+                let text = format!("The {who} gained {size}{at}, and had given it back by step {}.", count(step));
+                self.released = Some(Note { kind: NoteKind::Released, text, is_minor: false });
+                "its memory was given back".to_owned()
+            }
+        };
+        self.looks = Looks::default();
+        self.case.withdraw(step, &reason)
+    }
+
+    fn cause(&self) -> Cause {
+        let WorkerLook { line, growing, largest } = &self.looks.answer;
+        let [kept, copied] = [self.rises.0, self.rises.1].map(|rise| rise.map_or(0.0, |rise| rise.gain));
+        // New objects that fill the holes of an inherited heap copy its pages too. Only a look can tell.
+        let has_many_objects = largest.as_ref().is_some_and(|largest| largest.length >= MANY_OBJECTS);
+        let fills_holes = line.is_some() && (growing.is_some() || !has_many_objects);
+        if copied > kept && !fills_holes { Cause::Copied } else { Cause::Kept }
+    }
+
+    /// The lines that a look has found, the one to change first.
+    fn lines(&self) -> Vec<Line> {
+        let WorkerLook { line, growing, largest } = &self.looks.answer;
+        let mut lines: Vec<_> = match self.cause() {
+            Cause::Copied => largest.iter().filter_map(|largest| largest.line.clone()).collect(),
+            _ => growing.iter().filter_map(|growing| growing.line.clone()).chain(line.clone()).collect(),
+        };
+        lines.dedup();
+        lines
+    }
+
+    /// Words the finding anew, unless its processes are gone.
+    pub fn publish(&mut self, members: &Members, writer: &mut Writer) {
+        let most_grown = members.of(self.role).max_by_key(|member| gain(member));
+        let Some((rise, most_grown)) = self.case.rise.zip(most_grown) else { return };
+        let (cause, mut lines) = (self.cause(), self.lines());
+        let holder = if cause == Cause::Copied { &self.looks.answer.largest } else { &self.looks.answer.growing };
+        let part = |rise: Option<Rise>, what| {
+            let rise = rise.filter(|rise| rise.gain >= BYTES_THAT_MATTER * LOOK_SHARE / 2.0)?;
+            Some(format!("{what}: {} per step, {} so far", signed_bytes(rise.rate), bytes(rise.gain as u64)))
+        };
+        let reused = if cause == Cause::Copied { "pages copied on write" } else { "inherited pages written to" };
+        let (pid, name) = (most_grown.now.pid, &most_grown.now.name);
+        let mut evidence: Vec<_> = part(self.rises.0, "new memory").into_iter().collect();
+        evidence.extend(part(self.rises.1, reused));
+        evidence.push(format!("process {pid} ({name}) has gained most: {}", signed_bytes(gain(most_grown) as f64)));
+        if cause == Cause::Copied {
+            evidence.push(format!("at most {} more can be copied", bytes(self.uncopied(members))));
+        }
+        evidence.extend(holder.iter().map(|holder| {
+            let limit = holder.limit.map(|limit| format!(" of at most {}", count(limit))).unwrap_or_default();
+            format!("`{}` had {} items{limit}", holder.name, count(holder.length))
+        }));
+        if let Some(origin) =
+            most_grown.now.origin.as_ref().and_then(|lines| lines.first()).filter(|_| lines.is_empty())
+        {
+            evidence.push(format!("{origin} started it; the line within it is not known"));
+            lines.push(origin.clone());
+        }
+        let words = writer.finding(cause, self.role, &lines, holder.as_ref().map(|holder| holder.name.as_str()));
+        self.case.publish(rise.rate, Finding { evidence, ..words });
+    }
+
+    fn uncopied(&self, members: &Members) -> u64 {
+        members.of(self.role).map(Member::uncopied).sum()
+    }
+
+    /// Whether it could ever take `bytes` more.
+    pub fn can_take(&self, bytes: u64, members: &Members) -> bool {
+        self.cause() != Cause::Copied || self.uncopied(members) >= bytes
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Note> {
+        self.released.iter().chain(&self.slow).cloned()
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.kept.heap_bytes() + self.copied.heap_bytes()
+    }
+}

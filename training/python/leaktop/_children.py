@@ -1,0 +1,43 @@
+"""Tells the probe which of the user's lines start child processes."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from multiprocessing.process import BaseProcess
+from types import FrameType
+from typing import Any
+
+from leaktop import _native, _state
+from leaktop._patches import patched
+from leaktop._uncompiled import never_compile
+
+_MOST_LINES = 3
+
+
+def install(installed: ExitStack) -> None:
+    for owner, name in [(BaseProcess, "start"), (subprocess.Popen, "_execute_child")]:
+        installed.enter_context(patched(owner, name, _reporting))
+
+
+def _reporting(start: Callable[..., None]) -> Callable[..., None]:
+    def start_and_report(process: Any, *args: Any, **kwargs: Any) -> None:
+        start(process, *args, **kwargs)
+        if _state.session is not None and type(process.pid) is int:
+            _native.report_child(process.pid, _users_lines(_state.session.is_users))
+
+    never_compile(start_and_report)
+    return start_and_report
+
+
+def _users_lines(is_users: Callable[[str], bool]) -> list[tuple[str, int]]:
+    lines: list[tuple[str, int]] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and len(lines) < _MOST_LINES:
+        if frame.f_lineno and is_users(frame.f_code.co_filename):
+            lines.append((frame.f_code.co_filename, frame.f_lineno))
+        frame = frame.f_back
+    return lines
+
+
+never_compile(_users_lines)

@@ -1,0 +1,132 @@
+"""Lets a data loader's worker look into itself, between two batches, once the training process has seen it grow.
+
+The probe's `job/looks.rs` is the other end: a folder named after the worker asks, and a file in it answers.
+"""
+
+import json
+import os
+import stat
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from torch.utils.data._utils import worker
+
+from leaktop import _data_set, _native
+from leaktop._data_set import Container, Line
+from leaktop._heap_look import HeapLook
+from leaktop._patches import patched
+
+_SECONDS_BETWEEN_CHECKS = 0.005
+# Tracing slows a worker several times over, so a look ends after this many batches or this much processor time.
+_MOST_BATCHES = 12
+_MOST_PROCESSOR_SECONDS = 0.5
+_LONGEST_BATCH_SECONDS = 20.0
+
+
+class _Look:
+    def __init__(self, machinery: list[Path]) -> None:
+        self._machinery = machinery
+        self._data_set = getattr(worker.get_worker_info(), "dataset", None)
+        # If the data set is all a library's, that is where the line is.
+        self._takes_libraries = False
+        self._takes_libraries = not _data_set.has_code(self._data_set, self._is_own)
+        self._before = _data_set.containers(self._data_set, self._is_own)
+        self.heap = HeapLook(self._is_own)
+        self._batches = 0
+        self._ends_at = time.process_time() + _MOST_PROCESSOR_SECONDS
+
+    def _is_own(self, file: str) -> bool:
+        """The session could tell, but a forked child must not enter native code, whose locks may be held."""
+        path = Path(file)
+        within = (path.relative_to(folder) for folder in self._machinery if path.is_relative_to(folder))
+        is_generated = file.startswith("<") and file not in ("<stdin>", "<string>")
+        # The standard library's folder may have site-packages inside it.
+        is_machinery = is_generated or not all(map(_is_installed, within))
+        return not is_machinery and (self._takes_libraries or not _is_installed(path))
+
+    def advance(self) -> bool:
+        """Takes in the end of a batch. Gives whether the look goes on."""
+        self._batches += 1
+        is_last = self._batches > _MOST_BATCHES or time.process_time() > self._ends_at
+        return self.heap.advance(_LONGEST_BATCH_SECONDS, is_last)
+
+    def answer(self) -> dict[str, object]:
+        self.heap.close()
+        now = _data_set.containers(self._data_set, self._is_own)
+        gains = {key: now[key].length - before.length for key, before in self._before.items() if key in now}
+        answer: dict[str, object] = {"line": self.heap.line()}
+        if gains and 2 * max(gains.values()) >= self._batches:
+            growing = now[max(gains, key=gains.__getitem__)]
+            answer["growing"] = _describe(growing, growing.storing_line())
+        if now:
+            largest = max(now.values(), key=lambda container: container.length)
+            answer["largest"] = _describe(largest, largest.uses[0])
+        return answer
+
+
+def _is_installed(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def _describe(container: Container, line: Line | None) -> dict[str, object]:
+    return {"name": container.name, "length": container.length, "limit": container.limit, "line": line}
+
+
+class _Listener:
+    """Only a worker calls it, so each has its own, as it was made."""
+
+    def __init__(self, machinery: list[Path]) -> None:
+        self._machinery = machinery
+        self._prefix = _native.look_prefix()
+        self._next_check = 0.0
+        self._look: _Look | None = None
+
+    def between_batches(self) -> None:
+        if self._look is None and time.monotonic() < self._next_check:
+            return
+        self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+        folder = f"{self._prefix}{os.getpid()}"
+        try:
+            if not _is_asked(folder):
+                return self._end()
+            self._look = self._look or _Look(self._machinery)
+            if self._look.advance():
+                return
+            answer = self._look.answer()
+        except Exception:
+            # The finding then says that the line is not known.
+            answer = {}
+        self._end()
+        with suppress(OSError):
+            Path(folder, "draft").write_text(json.dumps(answer))
+            Path(folder, "draft").rename(Path(folder, "answer"))
+
+    def _end(self) -> None:
+        look, self._look = self._look, None
+        if look is not None:
+            look.heap.close()
+
+
+def _is_asked(folder: str) -> bool:
+    try:
+        found = os.lstat(folder)
+    except OSError:
+        return False
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not Path(folder, "answer").exists()
+
+
+def install(installed: ExitStack, machinery: list[Path]) -> None:
+    """Reaches the workers that this process forks, and this process if it becomes one."""
+    listener = _Listener(machinery)
+
+    def listening(is_alive: Callable[[object], bool]) -> Callable[[object], bool]:
+        def listen(watchdog: object) -> bool:
+            listener.between_batches()
+            return is_alive(watchdog)
+
+        return listen
+
+    # A worker asks this before each batch, and nothing else does. So no traceback gains a frame.
+    installed.enter_context(patched(worker.ManagerWatchdog, "is_alive", listening))
