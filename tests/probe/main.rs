@@ -4,6 +4,7 @@ mod counts;
 mod cuda;
 mod diagnoses;
 mod fixes;
+mod job;
 mod oracle;
 mod rig;
 mod scenarios;

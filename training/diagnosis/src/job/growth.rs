@@ -8,8 +8,11 @@ use leaktop_protocol::text::{bytes, count, signed_bytes};
 use super::case::{Case, Moment, Outcome, Suspicion};
 use super::looks::Looks;
 use super::members::{Member, Members};
-use super::policy::{BYTES_PER_FURTHER_PROCESS, BYTES_THAT_MATTER, LOOK_SHARE, MANY_OBJECTS, SUSPECT_SHARE};
-use super::reading::WorkerLook;
+use super::policy::{
+    BYTES_PER_FURTHER_PROCESS, BYTES_THAT_MATTER, LOOK_SHARE, MANY_OBJECTS, SETTLING_BATCHES, SUSPECT_SHARE,
+    UNEXPLAINED_MARGIN,
+};
+use super::reading::{Container, WorkerLook};
 use super::series::{Rise, Series};
 use super::words::{Cause, Writer, processes};
 
@@ -51,24 +54,36 @@ impl RoleGrowth {
         let rise = [rises.0, rises.1].into_iter().flatten().reduce(Rise::plus).filter(|_| !is_explained);
         let further = members.of(self.role).filter(|member| gain(member) > 0).count().saturating_sub(1);
         let matters = BYTES_THAT_MATTER + further as f64 * BYTES_PER_FURTHER_PROCESS;
-        let reaches = |share: f64| rise.filter(|rise| rise.gain >= matters * share);
-        if reaches(LOOK_SHARE).is_some() {
+        let notable = rise.filter(|rise| rise.gain >= matters * LOOK_SHARE);
+        if notable.is_some() {
             self.rises = rises;
             let most_grown = members.of(self.role).max_by_key(|member| gain(member));
             if let Some(member) = most_grown.filter(|_| self.role == Role::Worker && self.lines().is_empty()) {
                 self.looks.ask(member.now.pid, now.step);
             }
         }
-        let suspicion = reaches(SUSPECT_SHARE).map(|rise| Suspicion {
+        let matters = self.allow_for_settling(matters, (further + 1) as u64 * members.batch_bytes);
+        let is_suspect =
+            |rise: &Rise| rise.gain >= matters * SUSPECT_SHARE && (rise.is_suspect || self.case.is_confirmed());
+        let suspicion = rise.filter(is_suspect).map(|rise| Suspicion {
             rise,
             is_proven: rise.gain >= matters
                 && now.has_outlasted_tasks(rise)
                 && !self.looks.may_be_filling(rise.since, now.step),
         });
         let outcome = self.case.review(now.step, self.kept.latest() + self.copied.latest(), suspicion);
-        let slow = reaches(LOOK_SHARE).filter(|rise| rise.is_lasting && self.case.rise.is_none());
+        let slow = notable.filter(|rise| rise.is_lasting && self.case.rise.is_none());
         self.slow = slow.map(|rise| self.slow_note(rise));
         self.withdraw(outcome?, now.step)
+    }
+
+    /// Raises the size that matters for workers, until it is known what they keep. `batches` is one batch for each.
+    fn allow_for_settling(&self, matters: f64, batches: u64) -> f64 {
+        if self.role != Role::Worker || !self.lines().is_empty() {
+            return matters;
+        }
+        let margin = if self.looks.has_looked() && self.cause() == Cause::Kept { UNEXPLAINED_MARGIN } else { 1.0 };
+        matters * margin + SETTLING_BATCHES * batches as f64
     }
 
     fn slow_note(&self, rise: Rise) -> Note {
@@ -97,20 +112,24 @@ impl RoleGrowth {
         self.case.withdraw(step, &reason)
     }
 
+    /// The container whose objects could account for copied pages.
+    fn many_objects(&self) -> Option<&Container> {
+        self.looks.answer.largest.as_ref().filter(|largest| largest.length >= MANY_OBJECTS)
+    }
+
     fn cause(&self) -> Cause {
-        let WorkerLook { line, growing, largest } = &self.looks.answer;
+        let WorkerLook { line, growing, .. } = &self.looks.answer;
         let [kept, copied] = [self.rises.0, self.rises.1].map(|rise| rise.map_or(0.0, |rise| rise.gain));
         // New objects that fill the holes of an inherited heap copy its pages too. Only a look can tell.
-        let has_many_objects = largest.as_ref().is_some_and(|largest| largest.length >= MANY_OBJECTS);
-        let fills_holes = line.is_some() && (growing.is_some() || !has_many_objects);
+        let fills_holes = line.is_some() && (growing.is_some() || self.many_objects().is_none());
         if copied > kept && !fills_holes { Cause::Copied } else { Cause::Kept }
     }
 
     /// The lines that a look has found, the one to change first.
     fn lines(&self) -> Vec<Line> {
-        let WorkerLook { line, growing, largest } = &self.looks.answer;
+        let WorkerLook { line, growing, .. } = &self.looks.answer;
         let mut lines: Vec<_> = match self.cause() {
-            Cause::Copied => largest.iter().filter_map(|largest| largest.line.clone()).collect(),
+            Cause::Copied => self.many_objects().and_then(|many| many.line.clone()).into_iter().collect(),
             _ => growing.iter().filter_map(|growing| growing.line.clone()).chain(line.clone()).collect(),
         };
         lines.dedup();
@@ -122,7 +141,7 @@ impl RoleGrowth {
         let most_grown = members.of(self.role).max_by_key(|member| gain(member));
         let Some((rise, most_grown)) = self.case.rise.zip(most_grown) else { return };
         let (cause, mut lines) = (self.cause(), self.lines());
-        let holder = if cause == Cause::Copied { &self.looks.answer.largest } else { &self.looks.answer.growing };
+        let holder = if cause == Cause::Copied { self.many_objects() } else { self.looks.answer.growing.as_ref() };
         let part = |rise: Option<Rise>, what| {
             let rise = rise.filter(|rise| rise.gain >= BYTES_THAT_MATTER * LOOK_SHARE / 2.0)?;
             Some(format!("{what}: {} per step, {} so far", signed_bytes(rise.rate), bytes(rise.gain as u64)))
@@ -145,7 +164,7 @@ impl RoleGrowth {
             evidence.push(format!("{origin} started it; the line within it is not known"));
             lines.push(origin.clone());
         }
-        let words = writer.finding(cause, self.role, &lines, holder.as_ref().map(|holder| holder.name.as_str()));
+        let words = writer.finding(cause, self.role, &lines, holder.map(|holder| holder.name.as_str()));
         self.case.publish(rise.rate, Finding { evidence, ..words });
     }
 

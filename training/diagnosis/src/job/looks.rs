@@ -16,7 +16,7 @@ pub struct Looks {
 impl Looks {
     /// Asks `pid`, unless a look is under way, or the last was too recent or one too many.
     pub fn ask(&mut self, pid: u32, step: u64) {
-        if self.asked.is_none() && self.taken < MOST_LOOKS && (self.taken == 0 || step >= 2 * self.answered_at) {
+        if self.asked.is_none() && self.taken < MOST_LOOKS && (!self.has_looked() || step >= 2 * self.answered_at) {
             (self.asked, self.asked_at) = (Some(pid), step);
         }
     }
@@ -26,9 +26,13 @@ impl Looks {
         self.taken += 1;
     }
 
+    pub fn has_looked(&self) -> bool {
+        self.taken > 0
+    }
+
     /// Whether growth that began at `since` may yet be a cache with a limit.
     pub fn may_be_filling(&self, since: u64, step: u64) -> bool {
-        let is_awaited = self.taken == 0 && self.asked.is_some() && step < self.asked_at + LOOK_STEPS;
+        let is_awaited = !self.has_looked() && self.asked.is_some() && step < self.asked_at + LOOK_STEPS;
         let is_filling = |filled: f64| {
             let needed = self.answered_at.saturating_sub(since) as f64 / filled * FILLING_MARGIN;
             filled >= SOON_FULL && step < since + needed as u64 + LOOK_STEPS

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 
 use leaktop_protocol::job::Role;
 
+use super::copies::Copies;
 use super::policy::START_UP_SECONDS;
-use super::reading::{Pages, ProcessReading, Reading};
+use super::reading::{ProcessReading, Reading};
 
 #[derive(Debug)]
 pub struct Member {
@@ -15,19 +16,21 @@ pub struct Member {
     pub now: ProcessReading,
     pub first_step: u64,
     first_seconds: f64,
-    /// Its anonymous memory, and its pages, once it had started up.
-    base: Option<(u64, Option<Pages>)>,
+    /// Its anonymous memory once it had started up, and what it has copied since.
+    base: Option<(u64, Option<Copies>)>,
 }
 
 impl Member {
-    fn update(&mut self, reading: &ProcessReading, seconds: f64) {
+    fn update(&mut self, reading: &ProcessReading, seconds: f64, by_sharer: u64) {
         let is_young = reading.role != Role::Worker && seconds - self.first_seconds < START_UP_SECONDS;
         if reading.role != self.now.role || reading.is_watched || (is_young && reading.libraries != self.now.libraries)
         {
             self.base = None;
         } else if self.base.is_some() || reading.is_waiting || !is_young {
-            let (_, pages) = self.base.get_or_insert((reading.anonymous, None));
-            *pages = pages.or(reading.pages);
+            let (_, copies) = self.base.get_or_insert((reading.anonymous, None));
+            if let Some(pages) = reading.pages {
+                copies.get_or_insert(Copies::from(pages)).update(pages, by_sharer);
+            }
         }
         self.now = ProcessReading { pages: reading.pages.or(self.now.pages), ..reading.clone() };
     }
@@ -39,14 +42,7 @@ impl Member {
 
     /// The inherited pages that it has copied by writing to them.
     pub fn copied(&self) -> i64 {
-        let Some((from, to)) = self.base.and_then(|(_, pages)| pages).zip(self.now.pages) else { return 0 };
-        let gain = |from: u64, to: u64| to as i64 - from as i64;
-        // A page also turns private when its last sharer writes to it or ends, but then this process has not touched it.
-        let own = gain(from.private, to.private).min(to.touched - from.touched);
-        // A copy moves at least half a page into its share. A file's dirty pages move none.
-        let shares = from.proportional_anonymous.zip(to.proportional_anonymous);
-        let own = shares.map_or(own, |(from, to)| own.min(2 * gain(from, to)));
-        (own - gain(from.anonymous, to.anonymous).max(0)).max(0)
+        self.base.and_then(|(_, copies)| copies).map_or(0, |copies| copies.bytes())
     }
 
     /// The inherited pages that it could still copy.
@@ -54,18 +50,24 @@ impl Member {
         self.now.pages.map_or(0, |pages| pages.anonymous.saturating_sub(pages.private))
     }
 
-    /// What its end would give back.
-    pub fn cost(&self) -> u64 {
-        self.now.pages.map_or(self.now.anonymous, |pages| pages.private)
+    /// What its end would give back. Without pages there is only a figure that includes what it has inherited.
+    pub fn cost(&self, has_pages: bool) -> Option<u64> {
+        if has_pages { self.now.pages.map(|pages| pages.private) } else { Some(self.now.anonymous) }
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Members(BTreeMap<u32, Member>);
+pub struct Members {
+    by_pid: BTreeMap<u32, Member>,
+    /// About the size of a batch: the most shared memory that a process has let go of at once.
+    pub batch_bytes: u64,
+}
 
 impl Members {
     pub fn update(&mut self, reading: &Reading) {
-        let mut before = std::mem::take(&mut self.0);
+        // With two forks or more, a page that the parent rewrites is still shared among them.
+        let by_sharer = if reading.processes.len() == 2 { self.faulted_since(&reading.processes[0]) } else { None };
+        let mut before = std::mem::take(&mut self.by_pid);
         for process in &reading.processes {
             let new = || Member {
                 now: process.clone(),
@@ -74,13 +76,18 @@ impl Members {
                 base: None,
             };
             let mut member = before.remove(&process.pid).unwrap_or_else(new);
-            member.update(process, reading.seconds);
-            self.0.insert(process.pid, member);
+            self.batch_bytes = self.batch_bytes.max(member.now.shared_memory.saturating_sub(process.shared_memory));
+            member.update(process, reading.seconds, by_sharer.unwrap_or_default());
+            self.by_pid.insert(process.pid, member);
         }
     }
 
+    fn faulted_since(&self, process: &ProcessReading) -> Option<u64> {
+        process.pages?.faulted.checked_sub(self.by_pid.get(&process.pid)?.now.pages?.faulted)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Member> + Clone {
-        self.0.values()
+        self.by_pid.values()
     }
 
     pub fn of(&self, role: Role) -> impl Iterator<Item = &Member> + Clone {
@@ -92,6 +99,6 @@ impl Members {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.0.len() * size_of::<Member>() * 3 / 2
+        self.by_pid.len() * size_of::<Member>() * 3 / 2
     }
 }

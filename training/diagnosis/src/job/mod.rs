@@ -1,6 +1,7 @@
 //! Finds growth in the rest of the job: its other processes, descriptors, threads and shared memory.
 
 mod case;
+mod copies;
 mod growth;
 mod looks;
 mod members;

@@ -24,6 +24,8 @@ struct Brood<'a> {
     members: Vec<&'a Member>,
     /// The steps at which they appeared.
     starts: BTreeSet<u64>,
+    /// Whether this system tells of pages at all.
+    has_pages: bool,
 }
 
 impl<'a> Brood<'a> {
@@ -36,18 +38,15 @@ impl<'a> Brood<'a> {
             brood.members.push(member);
             brood.starts.insert(member.first_step);
         }
-        broods.into_values().max_by_key(|brood| brood.starts.len())
+        let has_pages = members.all().any(|member| member.now.pages.is_some());
+        broods.into_values().max_by_key(|brood| brood.starts.len()).map(|brood| Self { has_pages, ..brood })
     }
 
-    /// The median, since the newest are still starting.
+    /// The median, since the newest are still starting, and the oldest are left with what their parent has rewritten.
     fn cost_of_one(&self) -> u64 {
-        let read = self.members.iter().filter(|member| member.now.pages.is_some());
-        let mut costs: Vec<_> = read.map(|member| member.cost()).collect();
-        if costs.is_empty() {
-            costs.extend(self.members.iter().map(|member| member.cost()));
-        }
+        let mut costs: Vec<_> = self.members.iter().filter_map(|member| member.cost(self.has_pages)).collect();
         costs.sort_unstable();
-        costs.get(costs.len() / 2).copied().unwrap_or_default()
+        costs.get(costs.len().saturating_sub(1) / 2).copied().unwrap_or_default()
     }
 }
 

@@ -2,7 +2,9 @@
 
 const MIB: f64 = 1024.0 * 1024.0;
 
-/// Growth is confirmed once it has spanned this many steps, and so many readings that one jump cannot pass for a slope.
+/// Growth is suspected once it has spanned this many steps, which outlasts the filling of a prefetch queue.
+pub const SUSPECT_STEPS: u64 = 24;
+/// It is confirmed once it has spanned this many steps, and so many readings that one jump cannot pass for a slope.
 pub const CONFIRM_STEPS: u64 = 40;
 pub const CONFIRM_READINGS: usize = 6;
 /// Other processes keep their own time, and a quick loop takes a thousand steps while one saves a checkpoint. So growth
@@ -17,6 +19,10 @@ pub const JUMP_RATIO: f64 = 2.0;
 /// Steady growth matters from this size on, and from more for each further process, since each warms up by itself.
 pub const BYTES_THAT_MATTER: f64 = 16.0 * MIB;
 pub const BYTES_PER_FURTHER_PROCESS: f64 = 2.0 * MIB;
+/// A worker's heap also takes this many batches to settle into their holes, unless a look shows what it keeps.
+pub const SETTLING_BATCHES: f64 = 4.0;
+/// If a look shows nothing kept, it is a native leak or a heap that is still settling, and must be this much larger.
+pub const UNEXPLAINED_MARGIN: f64 = 3.0;
 /// The shares of that size from which growth is a suspect, and from which a worker is asked for its line.
 pub const SUSPECT_SHARE: f64 = 0.5;
 pub const LOOK_SHARE: f64 = 0.25;
@@ -31,7 +37,7 @@ pub const LOOK_STEPS: u64 = 64;
 pub const SOON_FULL: f64 = 0.02;
 pub const FILLING_MARGIN: f64 = 1.5;
 /// Fewer objects than this cannot account for copied pages that matter.
-pub const MANY_OBJECTS: u64 = 10_000;
+pub const MANY_OBJECTS: u64 = 1000;
 
 /// Processes pile up once one line has started living ones on this many occasions. Three may be three data loaders.
 pub const SUSPECT_STARTS: usize = 3;

@@ -47,7 +47,7 @@ pub struct ProcessReading {
     pub pages: Option<Pages>,
 }
 
-/// The figures of `smaps_rollup`, in bytes.
+/// What a process has done with its pages, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Pages {
     /// The proportional set size.
@@ -60,6 +60,8 @@ pub struct Pages {
     pub private: u64,
     /// Pages that the process has itself touched, less those of files. A fork starts with none.
     pub touched: i64,
+    /// Its minor faults, at a page each. Every copy takes one.
+    pub faulted: u64,
 }
 
 /// What a worker has found in itself.

@@ -1,6 +1,6 @@
 //! A figure that is read on a clock: at uneven steps, and with jumps of any size between two readings.
 
-use super::policy::{CONFIRM_READINGS, CONFIRM_STEPS, JUMP_RATIO, PERSISTENCE};
+use super::policy::{CONFIRM_READINGS, CONFIRM_STEPS, JUMP_RATIO, PERSISTENCE, SUSPECT_STEPS};
 use crate::floor::Floor;
 
 /// Readings are dropped while the gap that they leave is at most this fraction of its age.
@@ -17,6 +17,8 @@ pub struct Rise {
     pub since: u64,
     /// The usual longest wait between two rises.
     pub period: u64,
+    /// It has gone on for a while, and is not fading.
+    pub is_suspect: bool,
     /// It has gone on for long enough, and is not fading.
     pub is_lasting: bool,
 }
@@ -95,6 +97,7 @@ impl Series {
             gain: (rate * (now - trend.since) as f64).min(latest as f64 - self.level_at(trend.since as f64)),
             since: trend.since,
             period: trend.period,
+            is_suspect: trend.persistence >= PERSISTENCE && now - trend.since >= SUSPECT_STEPS,
             is_lasting: trend.lasting && trend.persistence >= PERSISTENCE && readings >= CONFIRM_READINGS,
         })
     }

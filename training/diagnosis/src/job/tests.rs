@@ -1,1 +1,178 @@
+use leaktop_protocol::finding::{Finding, NoteKind, Status};
+use leaktop_protocol::site::Line;
 
+use super::*;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const INHERITED: u64 = 400 * MIB;
+
+struct Roomy;
+
+impl Limits for Roomy {
+    fn host_free(&self) -> Option<u64> {
+        Some(10_000 * MIB)
+    }
+    fn most_descriptors(&self, _: u32) -> Option<u64> {
+        Some(1024)
+    }
+    fn threads_left(&self, _: u32, _: u64) -> Option<u64> {
+        None
+    }
+    fn shared_memory_size(&self) -> Option<u64> {
+        Some(64 * MIB)
+    }
+}
+
+/// A fork that has taken `new` bytes, copied `copied`, and been left with `left` by its parent's writes.
+fn fork(pid: u32, role: Role, [new, copied, left]: [u64; 3]) -> ProcessReading {
+    let (anonymous, private) = (INHERITED + new, 5 * MIB + new + copied + left);
+    let share = private + (anonymous - private) / 2;
+    let pages = Pages {
+        proportional: share,
+        proportional_anonymous: Some(share),
+        anonymous,
+        private,
+        touched: (new + copied) as i64,
+        faulted: new + copied,
+    };
+    ProcessReading { pid, role, is_waiting: true, anonymous, pages: Some(pages), ..ProcessReading::default() }
+}
+
+fn main_process() -> ProcessReading {
+    fork(1, Role::Main, [0; 3])
+}
+
+fn worker(pid: u32, new: u64) -> ProcessReading {
+    fork(pid, Role::Worker, [new, 0, 0])
+}
+
+/// The conclusions after each reading of a job of 10 ms steps. Readings come at uneven steps, and a look gives `look`.
+fn follow(steps: u64, look: WorkerLook, job: impl Fn(u64) -> Vec<ProcessReading>) -> Vec<Conclusions> {
+    let mut diagnoser = JobDiagnoser::new(Language::Python);
+    let readings = std::iter::successors(Some(1), |step| Some(step + 2 + step * 7 % 5 + step / 32));
+    let read = |step| {
+        let mut processes = job(step);
+        if processes.first().is_none_or(|first| first.role != Role::Main) {
+            processes.insert(0, main_process());
+        }
+        diagnoser.observe(&Reading { step, seconds: step as f64 / 100.0, processes, shared_memory: None }, &Roomy);
+        if diagnoser.wanted_look().is_some() {
+            diagnoser.take_look(look.clone(), step);
+        }
+        diagnoser.conclusions()
+    };
+    readings.take_while(|&step| step <= steps).map(read).collect()
+}
+
+fn last(steps: u64, job: impl Fn(u64) -> Vec<ProcessReading>) -> Conclusions {
+    follow(steps, WorkerLook::default(), job).pop().expect("a reading")
+}
+
+#[track_caller]
+fn only(conclusions: &Conclusions) -> &Finding {
+    assert_eq!(conclusions.findings.iter().map(|finding| finding.status).collect::<Vec<_>>(), [Status::Growing]);
+    &conclusions.findings[0]
+}
+
+#[track_caller]
+fn assert_quiet(job: impl Fn(u64) -> Vec<ProcessReading>) {
+    let said: Vec<_> = follow(2000, WorkerLook::default(), job).into_iter().flat_map(|all| all.findings).collect();
+    assert_eq!(said, []);
+}
+
+#[test]
+fn a_worker_that_keeps_memory_is_suspected_then_confirmed_with_its_line_and_a_forecast() {
+    let look = WorkerLook { line: Some(Line { file: "data.py".into(), line: 7 }), ..WorkerLook::default() };
+    let all = follow(400, look, |step| vec![worker(2, step * 256 * KIB)]);
+    let mut statuses: Vec<_> = all.iter().map(|all| all.findings.first().map(|finding| finding.status)).collect();
+    statuses.dedup();
+    assert_eq!(statuses, [None, Some(Status::Suspected), Some(Status::Growing)]);
+    let end = &all[all.len() - 1];
+    assert_eq!((only(end).process, only(end).places()), (Role::Worker, "data.py:7".to_owned()));
+    assert_eq!(only(end).growth_per_step.bytes, 262_144.0);
+    assert_eq!(end.full_in.as_ref().map(|forecast| forecast.seconds.round()), Some(400.0));
+}
+
+#[test]
+fn copied_pages_have_their_own_cure_and_cannot_fill_a_host_that_has_room_for_the_parent() {
+    let end = last(400, |step| vec![fork(2, Role::Worker, [0, step * 256 * KIB, 0])]);
+    assert!(only(&end).advice.contains("copy-on-write") && only(&end).change.contains("numpy"));
+    assert_eq!(end.full_in, None);
+}
+
+#[test]
+fn pages_that_a_parent_rewrites_are_not_its_workers_doing() {
+    assert_quiet(|step| vec![fork(2, Role::Worker, [0, 0, step * 128 * KIB])]);
+    // Both take faults for their batches, and the worker's collector reads much at a time.
+    assert_quiet(|step| {
+        let mut job = vec![main_process(), fork(2, Role::Worker, [0, 0, step * 128 * KIB])];
+        job.iter_mut().flat_map(|process| &mut process.pages).for_each(|pages| {
+            (pages.faulted, pages.touched) = (step * MIB, ((step / 70).min(4) * 25 * MIB) as i64);
+        });
+        job
+    });
+}
+
+#[test]
+fn jumps_and_warm_ups_are_no_growth() {
+    assert_quiet(|step| vec![worker(2, step * KIB + if step > 100 { 200 * MIB } else { 0 })]);
+    assert_quiet(|step| vec![worker(2, (1e8 * (1.0 - (-(step as f64) / 8.0).exp())) as u64)]);
+    assert_quiet(|step| (2..34).map(|pid| worker(pid, step.min(100) * 10 * KIB)).collect());
+    assert_quiet(|step| (0..2).map(|index| worker(2 + index + 2 * (step / 50) as u32, step % 50 * 64 * KIB)).collect());
+}
+
+#[test]
+fn a_child_is_not_judged_while_it_starts_or_if_it_is_watched_itself() {
+    let child = |step: u64| fork(2, Role::Child, [step.min(300) * MIB, 0, 0]);
+    assert_quiet(|step| vec![ProcessReading { is_waiting: step > 300, ..child(step) }]);
+    assert_quiet(|step| vec![ProcessReading { libraries: step.min(300), ..child(step) }]);
+    assert_quiet(|step| vec![ProcessReading { is_watched: true, ..child(step) }]);
+    assert_eq!(only(&last(300, |step| vec![child(step)])).process, Role::Child);
+}
+
+#[test]
+fn growth_that_ends_is_withdrawn_with_its_reason_and_not_called_again_each_epoch() {
+    let reasons = |end: &Conclusions| end.withdrawn.iter().map(|each| each.reason.clone()).collect::<Vec<_>>();
+    let levelled = last(600, |step| vec![worker(2, step.min(200) * MIB)]);
+    assert!(levelled.findings.is_empty() && reasons(&levelled)[0].contains("levelled off"));
+    let replaced = last(2000, |step| vec![worker(2 + (step / 200) as u32, step % 200 * MIB)]);
+    assert_eq!((replaced.findings.len(), reasons(&replaced)), (0, vec!["its memory was given back".to_owned()]));
+    assert_eq!(replaced.notes[0].kind, NoteKind::Released);
+}
+
+#[test]
+fn workers_that_end_after_the_last_step_leave_the_finding_as_it_was() {
+    let mut diagnoser = JobDiagnoser::new(Language::Python);
+    for step in (1..=200).chain([201; 50]) {
+        let processes = [main_process()].into_iter().chain((step <= 200).then(|| worker(2, step * MIB))).collect();
+        diagnoser.observe(&Reading { step, processes, ..Reading::default() }, &Roomy);
+    }
+    assert_eq!(only(&diagnoser.conclusions()).process, Role::Worker);
+}
+
+#[test]
+fn children_that_pile_up_are_one_finding_and_a_few_late_loaders_are_none() {
+    let children = |count: u64| (0..count).map(|index| fork(2 + index as u32, Role::Child, [5 * MIB, 0, 0])).collect();
+    let end = last(400, |step| children(1 + step / 25));
+    assert_eq!(only(&end).process, Role::Child);
+    assert!((only(&end).growth_per_step.bytes / (10 * MIB / 25) as f64 - 1.0).abs() < 0.1);
+    let loaders = follow(1000, WorkerLook::default(), |step| children(8 * (1 + step / 50).min(3)));
+    assert!(loaders.iter().flat_map(|all| &all.findings).all(|finding| finding.status == Status::Suspected));
+}
+
+#[test]
+fn a_note_gives_the_time_to_its_own_limit_or_says_that_it_is_unknown() {
+    let end = last(400, |step| vec![ProcessReading { descriptors: Some(step), threads: Some(step), ..main_process() }]);
+    assert_eq!(end.notes.iter().map(|note| note.kind).collect::<Vec<_>>(), [NoteKind::Descriptors, NoteKind::Threads]);
+    assert!(end.notes[0].text.contains("+1 per step. It reaches its limit of 1,024 (ulimit -n) in ~6 s"));
+    assert!(end.notes[1].text.contains("Its limit is unknown."));
+}
+
+#[test]
+fn a_long_run_takes_little_memory() {
+    let mut series = Series::default();
+    (1..1_000_000).step_by(3).for_each(|step| series.observe(step, step as i64));
+    assert!(series.heap_bytes() < 64 << 10);
+    assert_eq!(series.rise().map(|rise| rise.rate), Some(1.0));
+}

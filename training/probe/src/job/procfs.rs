@@ -98,6 +98,9 @@ impl Procfs {
 
     /// It walks the process's page tables under its mmap lock, which takes milliseconds for each GiB.
     pub fn pages(&self, pid: u32) -> Result<Pages, Unread> {
+        // The process's name comes before the figures, and may hold anything.
+        let faults = |text: &str| text.rsplit_once(')')?.1.split_whitespace().nth(7)?.parse::<u64>().ok();
+        let faulted = self.read(&format!("{pid}/stat"), faults)? * rustix::param::page_size() as u64;
         self.read(&format!("{pid}/smaps_rollup"), |text| {
             let anonymous = size(text, "Anonymous:")?;
             let of_files = size(text, "Rss:")?.saturating_sub(anonymous);
@@ -107,6 +110,7 @@ impl Procfs {
                 anonymous,
                 private: size(text, "Private_Dirty:")?,
                 touched: size(text, "Referenced:")? as i64 - of_files as i64,
+                faulted,
             })
         })
     }
