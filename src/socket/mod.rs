@@ -2,8 +2,13 @@
 //!
 //! It owns no process. Whoever does says when one has exited, and how.
 
+mod admission;
+mod cgroup;
 mod connection;
 mod endings;
+mod kernel_kill;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixListener;
@@ -11,10 +16,10 @@ use std::path::Path;
 use std::time::Instant;
 
 use flume::{Receiver, Sender};
-use leaktop_protocol::codec::MAX_RUNS;
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{End, Ending, Event, Start};
 
+use self::cgroup::KillCount;
 use self::connection::{Connection, News};
 pub use self::endings::StopRequest;
 use crate::error::Error;
@@ -30,6 +35,8 @@ struct Source {
     listener: UnixListener,
     /// The process whose exit status will be passed to [`Connections::conclude`].
     main_pid: Option<u32>,
+    /// The kernel's kills for memory, from the start of that process.
+    kills: Option<KillCount>,
     /// The runs of its processes, each with the process's id.
     runs: Vec<(usize, u32)>,
     /// The events of a process that ended without a step, to show if no other has any.
@@ -62,12 +69,13 @@ impl Connections {
     pub fn listen(&mut self, path: &Path) -> Result<usize, Error> {
         let listener = UnixListener::bind(path).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         let listener = listener.map_err(Error::cannot("open a socket for the program (TMPDIR chooses where)"))?;
-        self.sources.push(Source { listener, main_pid: None, runs: Vec::new(), stepless: Vec::new() });
+        self.sources.push(Source { listener, main_pid: None, kills: None, runs: Vec::new(), stepless: Vec::new() });
         Ok(self.sources.len() - 1)
     }
 
     pub fn set_main_pid(&mut self, source: usize, pid: u32) {
         self.sources[source].main_pid = Some(pid);
+        self.sources[source].kills = KillCount::now();
     }
 
     /// Takes the processes that have connected since the last call.
@@ -129,12 +137,13 @@ impl Connections {
         if let (source, Some(run)) = (connection.source, connection.run) {
             return self.deliver(source, run, event);
         }
-        let trains = matches!(event, Event::Sample(_) | Event::End(End { ended: Ending::OutOfMemory, .. }));
+        let is_first = !self.are_lanes && self.sources[connection.source].runs.is_empty();
+        let trains = admission::trains(&event) || (is_first && admission::is_worth_watching(&event));
         let has_died = matches!(&event, Event::End(end) if end.ended.is_death());
         if let Event::Start(start) = &event {
             connection.start = Some(start.clone());
         }
-        connection.early.push(event);
+        admission::keep(&mut connection.early, event);
         if has_died {
             let source = connection.source;
             self.note_death(source);
@@ -146,7 +155,11 @@ impl Connections {
 
     fn deliver(&mut self, source: usize, run: usize, event: Event) {
         let Event::End(end) = event else { return self.intake.take(run, event) };
-        let end = self.stop_request.explain(end);
+        let mut end = self.stop_request.explain(end);
+        let kills = self.sources[source].kills.as_ref().filter(|_| kernel_kill::may_be(&end));
+        if let Some(kills) = kills.and_then(KillCount::risen) {
+            end = kernel_kill::explain(end, &self.intake.viewer.board.lock().runs[run], kills);
+        }
         if end.ended.is_death() {
             self.note_death(source);
         }
@@ -156,39 +169,6 @@ impl Connections {
     fn note_death(&mut self, source: usize) {
         let peers = self.open.values_mut().filter(|connection| connection.source == source);
         peers.for_each(|peer| peer.peer_died = Some(Instant::now()));
-    }
-
-    fn admit_with_peers(&mut self, id: usize) {
-        let Some(connection) = self.open.get_mut(&id) else { return };
-        let (rank, is_first) = (connection.rank(), self.sources[connection.source].runs.is_empty());
-        // A lane shows one process: the first that trains, or rank 0.
-        let is_unwanted = self.are_lanes && (!is_first || rank.is_some_and(|rank| rank > 0));
-        if is_unwanted || self.intake.viewer.board.lock().runs.len() >= MAX_RUNS {
-            return connection.early.clear();
-        }
-        // Ranks reach their first step in any order, and should be shown in theirs. A rank's workers inherit its
-        // number, but connect after it.
-        let mut by_rank = BTreeMap::from([(rank, id)]);
-        if is_first && rank.is_some() && !self.are_lanes {
-            for (&id, peer) in self.open.iter().filter(|(_, peer)| peer.rank().is_some()) {
-                by_rank.entry(peer.rank()).or_insert(id);
-            }
-        }
-        for id in by_rank.into_values() {
-            let Some(connection) = self.open.get_mut(&id) else { continue };
-            let (source, events) = (connection.source, std::mem::take(&mut connection.early));
-            let run = self.admit(source, events);
-            self.open.entry(id).and_modify(|connection| connection.run = Some(run));
-        }
-    }
-
-    /// `events` are a process's first, of which there is at least one.
-    fn admit(&mut self, source: usize, events: Vec<Event>) -> usize {
-        let run = if self.are_lanes { source } else { self.intake.admit(&events[0]) };
-        let pid = if let Event::Start(start) = &events[0] { start.pid } else { 0 };
-        self.sources[source].runs.push((run, pid));
-        events.into_iter().for_each(|event| self.deliver(source, run, event));
-        run
     }
 
     fn ending_of(&self, run: usize) -> Option<Ending> {
@@ -223,6 +203,11 @@ impl Connections {
             let has_finished = self.stop_request.explain(end.clone()).ended == Ending::Finished;
             events.extend(has_finished.then(|| Event::Warning { text: no_steps(has_attached).to_owned() }));
             self.admit(source, events);
+        } else if let [(run, _)] = self.sources[source].runs[..]
+            && end.ended == Ending::Finished
+            && self.intake.viewer.board.lock().runs[run].last.is_none()
+        {
+            self.intake.take(run, Event::Warning { text: no_steps(true).to_owned() });
         }
         let (runs, main_pid) = (self.sources[source].runs.clone(), self.sources[source].main_pid);
         for &(run, pid) in &runs {
