@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from leaktop import _ending, _hooks, _shim, _state
+from leaktop import _children, _ending, _hooks, _shim, _state, _workers
 from leaktop._native import Session
 from leaktop._optimizers import optimizers
 from leaktop._searches import Searches
@@ -43,6 +43,8 @@ def _start(embedded: bool) -> None:
     _state.session = Session(_shim.build(_shim.find_torch()), program, embedded, machinery, _searches, optimizers)
     _is_embedded = embedded
     _hooks.install()
+    _children.install()
+    _workers.install(machinery)
 
 
 def finish(error: BaseException | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Wraps functions of torch's for as long as a session lasts."""
+"""Wraps functions of other people's for as long as a session lasts."""
 
 import functools
 from collections.abc import Callable
