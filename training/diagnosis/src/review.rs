@@ -212,7 +212,7 @@ impl Reviewer {
     }
 
     /// Training has ended. What was gathered for a purpose may have been used and freed since the last step.
-    pub fn close(&mut self, _: &Fixes, subject: &mut dyn Subject) {
+    pub fn close(&mut self, subject: &mut dyn Subject) {
         self.catch_up_on_sites(subject);
         for case in self.cases.take_released(&self.budget, subject) {
             self.outcomes.released(&case, self.measured.step);

@@ -51,7 +51,7 @@ pub struct Tensor {
     pub shape: Vec<i64>,
     /// Such as `float32`.
     pub dtype: Rc<str>,
-    /// Such as `cuda:0`.
+    /// Such as `cuda:0` or `cpu, pinned`.
     pub device: Rc<str>,
     /// The bytes of its own elements, which may be far fewer than its storage has.
     pub element_bytes: u64,

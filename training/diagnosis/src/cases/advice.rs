@@ -203,5 +203,5 @@ fn how_to_mark(case: &Case, language: Language) -> Option<String> {
     let name = case.keeper().map(|keeper| keeper.name.clone()).or(line.clone()).or(place.scope.clone())?;
     let sign = if language == Language::Rust { "//" } else { "#" };
     let comment = line.map_or(String::new(), |line| format!(", a `{sign} leaktop: ignore` comment on {line},"));
-    Some(format!("If this is a buffer that is still filling, mark it with `--ignore {name}`{comment} or the key i."))
+    Some(format!("If this is a buffer that is still filling, mark it with `--ignore {name}`{comment} or the key x."))
 }

@@ -129,7 +129,8 @@ impl Diagnoser {
 
     /// Training has ended.
     pub fn close(&mut self, subject: &mut dyn Subject) {
-        self.reviewer.close(&self.fixes, subject);
+        self.reviewer.close(subject);
+        self.fixes.warnings.extend(self.reviewer.ignores.unused());
         self.plans.close(&mut self.fixes, self.reviewer.context(subject).sites);
     }
 

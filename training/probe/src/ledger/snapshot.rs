@@ -8,13 +8,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::live_set::{Birth, Entry};
 use super::objects::Ledger;
 use crate::gate::Held;
-use crate::shim::{self, Id, Scratch};
+use crate::shim::{self, Backing, Device, Id, Scratch};
 
 /// Objects of each kind in one snapshot. This bounds the time of every walk over it.
 const MOST_OBJECTS: usize = 60_000;
 
 fn indices<const KIND: u8>(entries: &[(&Entry<KIND>, Birth)]) -> FxHashMap<Id, usize> {
     entries.iter().enumerate().map(|(index, (entry, _))| (entry.weak.id(), index)).collect()
+}
+
+fn describe_memory((device, backing): (Device, Backing)) -> Rc<str> {
+    let kind = match backing {
+        Backing::Plain => "",
+        Backing::Pinned => ", pinned",
+        Backing::Shared => ", shared",
+    };
+    (shim::device_name(device) + kind).into()
 }
 
 #[derive(Default)]
@@ -64,7 +73,7 @@ impl Ledger {
                 shape: facts.shape[..facts.dimensions as usize].to_vec(),
                 dtype: names.get(&scratch.text),
                 device: Rc::clone(
-                    devices.entry(facts.device).or_insert_with(|| shim::device_name(facts.device).into()),
+                    devices.entry((facts.device, facts.backing)).or_insert_with_key(|&key| describe_memory(key)),
                 ),
                 element_bytes: facts.element_bytes,
                 owners: facts.owners,
