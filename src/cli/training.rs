@@ -4,11 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use leaktop_probe::{Runtime, host_free, rss};
+use leaktop_probe::{Runtime, host_free, limit_address_space, rss};
 use leaktop_protocol::event::{End, Ending};
 use leaktop_protocol::text;
-use leaktop_scenarios::{ALL, Setup};
+use leaktop_scenarios::{ALL, HOST_ROOM, Setup};
 use leaktop_tui::Mode;
+use tch::Device;
 
 use super::codes::FAILURE_CODE;
 use super::device::find_device;
@@ -68,6 +69,14 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
             trainer(session.watch());
             thread::sleep(shortest_step.saturating_sub(started.elapsed()));
             session.step();
+            // The guard looks only between steps. By now libtorch and our threads have mapped what they need.
+            if step == GUARD_EVERY
+                && scenario.fills_memory
+                && setup.device == Device::Cpu
+                && let Err(error) = limit_address_space(guard.limit.min(HOST_ROOM))
+            {
+                return End::new(Ending::Stopped, Some(format!("the demo could not limit its memory: {error}")));
+            }
             let reason =
                 step.is_multiple_of(GUARD_EVERY).then(|| guard.reason_to_stop(session.tensor_bytes())).flatten();
             if reason.is_some() || session.watch().stop_requested() {

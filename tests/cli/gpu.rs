@@ -65,3 +65,14 @@ fn nvml_that_fails_or_hangs_midway_turns_unknown_and_holds_nothing_up() {
         running.finish().has_code(0).logs("other unknown");
     }
 }
+
+#[test]
+#[cfg_attr(not(cuda_build), ignore = "this libtorch is a CPU-only build")]
+fn a_key_saves_a_validation_that_is_filling_the_device() {
+    let sandbox = Sandbox::new();
+    let mut terminal = sandbox.terminal("with-gpu leaktop demo full-validation --steps 70 --report r.json");
+    terminal.resize(120, 36).shows("total += &loss").press("d");
+    assert_eq!(terminal.shows("FINISHED").press("q").finish(), "0");
+    let report = sandbox.json("r.json");
+    assert_eq!([&report["ended"], &report["fixes"][0]["outcome"]], ["finished", "stopped"], "{report}");
+}

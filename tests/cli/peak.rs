@@ -35,3 +35,13 @@ fn a_comparison_has_the_peak_inside_a_step_beside_the_one_at_its_end() {
     let lane = &sandbox.json("r.json")["lanes"][0];
     assert!(lane["true_peak_bytes"].as_u64() >= Some(8 << 20) && lane["peak_bytes"].as_u64() < Some(1 << 20), "{lane}");
 }
+
+#[test]
+fn a_validation_that_fills_the_host_is_explained_by_its_line_and_scope() {
+    let sandbox = Sandbox::new();
+    let line = "leaktop demo full-validation --device cpu --memory-limit 256 --steps 70 --report r.json";
+    sandbox.run(line).has_code(1).logs("OUT OF MEMORY").logs("no_grad is missing");
+    let report = sandbox.json("r.json");
+    assert_eq!([&report["oom"]["cause"], &report["peak"]["modules"][0]["name"]], ["leak", "validate"]);
+    assert_eq!(report["findings"][0]["source"][0]["text"], "total += &loss;");
+}

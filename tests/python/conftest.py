@@ -81,6 +81,10 @@ class Runner:
     def watched(self, *command, **options):
         return self.leaktop("run", *command, **options)
 
+    def events(self, kind, recording="run.jsonl"):
+        events = map(json.loads, (self.folder / recording).read_text().splitlines())
+        return [event for event in events if event.get("event") == kind]
+
     def check_both_ways(self, script, kind, line):
         """The script is healthy and unchanged by watching, and with the argument `leak` it leaks on `line`."""
         healthy = self.watched(script)
@@ -98,23 +102,23 @@ class WarmRunner(Runner):
         super().__init__(folder)
         self.server = server
 
-    def fork(self, command, environment):
+    def fork(self, command, environment, code=0):
         request = [str(self.folder), [str(word) for word in command], environment]
         print(json.dumps(request), file=self.server.stdin, flush=True)
-        code = int(self.server.stdout.readline())
+        actual = int(self.server.stdout.readline())
         stdout, stderr = ((self.folder / name).read_text() for name in ("stdout", "stderr"))
-        assert code == 0, stderr
+        assert actual == code, stderr
         return stdout, stderr
 
     def alone(self, *command):
         return self.fork(command, {})[0]
 
-    def watched(self, *command, fix=None, record=None):
+    def watched(self, *command, fix=None, record=None, code=0, **environment):
         report = self.folder / "report.json"
         report.unlink(missing_ok=True)
-        environment = {"LEAKTOP_HEADLESS": "1", "LEAKTOP_REPORT": str(report)}
+        environment |= {"LEAKTOP_HEADLESS": "1", "LEAKTOP_REPORT": str(report)}
         environment |= {"LEAKTOP_FIX": fix or "", "LEAKTOP_RECORD": record or ""}
-        return Watched(0, *self.fork(command, environment), json.loads(report.read_text()))
+        return Watched(code, *self.fork(command, environment, code), json.loads(report.read_text()))
 
 
 @pytest.fixture
@@ -122,13 +126,28 @@ def run(tmp_path):
     return Runner(tmp_path)
 
 
-@pytest.fixture(scope="session")
-def warm_python():
+def start_warm_python(*under):
     # Compiled under no file name, so that its lines do not pass for the user's.
     start = f"exec(compile(open({WARM_PYTHON!r}).read(), '<warm>', 'exec'))"
     pipe = subprocess.PIPE
-    with subprocess.Popen([sys.executable, "-c", start], stdin=pipe, stdout=pipe, text=True) as server:
+    return subprocess.Popen([*under, sys.executable, "-c", start], stdin=pipe, stdout=pipe, text=True)
+
+
+@pytest.fixture(scope="session")
+def warm_python():
+    with start_warm_python() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def warm_python_on_stand_in(stand_in_gpu):
+    with start_warm_python(*stand_in_gpu) as server:
+        yield server
+
+
+@pytest.fixture
+def warm_gpu(tmp_path, warm_python_on_stand_in):
+    return WarmRunner(tmp_path, warm_python_on_stand_in)
 
 
 @pytest.fixture
@@ -136,7 +155,7 @@ def warm(tmp_path, warm_python):
     return WarmRunner(tmp_path, warm_python)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def stand_in_gpu():
     from leaktop import _shim
 

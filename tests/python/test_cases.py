@@ -12,17 +12,23 @@ def test_case(warm, case):
     want = json.loads((case / "case.json").read_text())
     command = (case / "train.py", "--steps", 400)
     plain = warm.alone(*command)
-    fixed = warm.watched(*command, fix="auto")
+    fixed = warm.watched(*command, fix="auto", record="run.jsonl")
     # Where nothing may be fixed, the run with `--fix auto` is also the plain watched run.
     watched = warm.watched(*command) if want.get("live_fix") else fixed
     assert watched.stdout == fixed.stdout == plain
     assert watched.report["verdict"] == want["verdict"], watched.stderr
+    if "note" in want:
+        assert want["note"] in [note["kind"] for note in watched.report["notes"]], watched.stderr
 
-    if want["verdict"] == "leak":
+    if want["verdict"] == "healthy":
+        assert "leak" not in [diagnosis["verdict"] for diagnosis in warm.events("diagnosis")], watched.stderr
+    else:
         finding = watched.finding
         assert [each["kind"] for each in watched.report["findings"]] == [want["kind"]], watched.stderr
         assert Path(finding["sites"][0]["file"]).name == "train.py"
         assert finding["sites"][0]["line"] in want["lines"], watched.stderr
+        assert finding["process"] == want.get("process", "main")
+        assert re.search(want.get("says", ""), " ".join([finding["advice"], *finding["evidence"]]))
         if "holder" in want:
             assert re.search(rf"\b({want['holder']})\b", finding["holder"] or ""), finding["holder"]
         if want["kind"] == "graph-cycle":

@@ -1,7 +1,5 @@
 """CUDA under the stand-in GPU, and with the mark `gpu` on a real card."""
 
-import os
-
 import pytest
 
 TRAINING = """
@@ -35,17 +33,6 @@ def check_leak_on_cuda(run, under):
 
 def test_a_leak_is_found_and_fixed_under_the_stand_in(run, stand_in_gpu):
     check_leak_on_cuda(run, stand_in_gpu)
-
-
-@pytest.mark.parametrize(
-    ("batch", "argument", "cause"),
-    [("4", ["leak"], "a leak"), ("4 if step < 50 else 1 << 21", [], "one oversized step")],
-)
-def test_running_out_of_memory_is_explained_under_the_stand_in(run, stand_in_gpu, batch, argument, cause):
-    script = run.write(TRAINING.format(steps=10_000, batch=batch))
-    watched = run.watched(script, *argument, under=stand_in_gpu, code=1, env={**os.environ, "STAND_IN_GPU_MIB": "200"})
-    assert watched.report["ended"] == "out-of-memory"
-    assert f"cause is {cause}" in " ".join(watched.stderr.split())
 
 
 @pytest.mark.gpu

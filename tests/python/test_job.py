@@ -1,7 +1,6 @@
 """The rest of the job: workers, children, descriptors, threads, shared memory, and other allocators."""
 
 import ctypes.util
-import json
 import os
 
 import pytest
@@ -113,14 +112,9 @@ def write(runner, source):
     return runner.write(source, prelude=runner.PRELUDE + TRAIN)
 
 
-def diagnoses(runner):
-    events = map(json.loads, (runner.folder / "run.jsonl").read_text().splitlines())
-    return [event for event in events if event.get("event") == "diagnosis"]
-
-
 def alarms(runner):
     """What was said of other processes at any step."""
-    said = (finding for each in diagnoses(runner) for finding in each["findings"] + each["suspects"])
+    said = (finding for each in runner.events("diagnosis") for finding in each["findings"] + each["suspects"])
     return [finding["evidence"] for finding in said if finding["process"] != "main"]
 
 
@@ -187,7 +181,7 @@ def test_pages_copied_on_write_are_told_from_objects_that_are_kept(warm):
 
 def test_a_cache_with_a_limit_is_left_to_fill(warm):
     watched = warm.watched(write(warm, CACHING.format(limit=1200)), record="run.jsonl")
-    assert {each["verdict"] for each in diagnoses(warm)} <= {"too-early", "healthy"}, watched.stderr
+    assert {each["verdict"] for each in warm.events("diagnosis")} <= {"too-early", "healthy"}, watched.stderr
     assert warm.watched(write(warm, CACHING.format(limit=None))).finding["holder"] == "self.decode"
 
 
@@ -203,7 +197,7 @@ def test_growth_that_ends_with_its_workers_is_withdrawn(warm):
     """
     watched = warm.watched(write(warm, source), record="run.jsonl")
     assert watched.report["verdict"] == "healthy", watched.stderr
-    assert [each["reason"] for each in diagnoses(warm)[-1]["withdrawn"]] == ["its memory was given back"]
+    assert [each["reason"] for each in warm.events("diagnosis")[-1]["withdrawn"]] == ["its memory was given back"]
     assert "train.py:" in note(watched, "released")
 
 

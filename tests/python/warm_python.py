@@ -8,6 +8,7 @@ import json
 import os
 import runpy
 import sys
+import traceback
 
 import torch._dynamo  # noqa: F401 (every optimizer imports it)
 
@@ -20,12 +21,17 @@ def run(folder, argv, environment):
     for descriptor, name in [(1, "stdout"), (2, "stderr")]:
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
     sys.argv = argv
-    if environment:
+    if "LEAKTOP_HEADLESS" in environment:
         _agent._start(embedded=False)
-    runpy.run_path(argv[0], run_name="__main__")
-    _agent.finish(None)
+    failure = None
+    try:
+        runpy.run_path(argv[0], run_name="__main__")
+    except Exception as error:
+        traceback.print_exc()
+        failure = error
+    _agent.finish(failure)
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(failure is not None)
 
 
 for request in sys.stdin:

@@ -170,7 +170,7 @@ bool allocator(Device device, AllocatorFacts* facts) noexcept {
     const auto now = [](const auto& stat) { return static_cast<uint64_t>(stat[0].current); };
     *facts = {now(stats.requested_bytes), now(stats.allocated_bytes), now(stats.reserved_bytes),
               static_cast<uint64_t>(stats.num_ooms), static_cast<uint64_t>(stats.requested_bytes[0].peak),
-              private_pools(stats)};
+              private_pools(stats), now(stats.inactive_split_bytes)};
     return true;
   });
 }

@@ -97,6 +97,7 @@ struct AllocatorFacts {
   uint64_t requested, allocated, reserved, failures;
   uint64_t peak;     // Of `requested`, since the program last reset it.
   uint64_t private_pools;  // The part of `reserved` that only CUDA graphs and their like may use.
+  uint64_t splits;         // The free parts of segments that are partly in use.
 };
 
 struct Shown {

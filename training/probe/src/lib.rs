@@ -29,7 +29,7 @@ pub use shim::linked::{Libtorch, linked_libtorch};
 pub use system::deferral::with_handlers_deferred;
 pub use system::frame::frame_reader;
 pub use system::heap::{bytes_in_use, malloc_bytes, report_viewer_heap};
-pub use system::host::{host_free, rss};
+pub use system::host::{host_free, limit_address_space, rss};
 pub use system::nvml::describe_gpus;
 pub use system::process::{at_exit, die_with_parent};
 pub use system::signals::{HeldSignals, is_signal_ignored, spawn_thread, with_signals_blocked};

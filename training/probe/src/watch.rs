@@ -132,6 +132,11 @@ impl Watch {
         self.stop_requested.load(Relaxed)
     }
 
+    /// How much more tensors could take on the busiest device, as of the last step.
+    pub fn room(&self) -> Option<u64> {
+        self.observer.meter.room()
+    }
+
     /// Whether this is a fork of the watched process, in which the watch does nothing.
     pub fn is_forked_child(&self) -> bool {
         process::is_forked()

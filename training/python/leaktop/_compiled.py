@@ -50,7 +50,9 @@ def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
     if _state.session is not None and type(results) in (tuple, list):
         with torch._C.DisableTorchFunction():
             # An input may be among them. What is new has no references but the tuple's, the loop's and the call's.
-            shown = [(result._cdata, sys.getrefcount(result) <= 3) for result in results if type(result) is torch.Tensor]
+            shown = [
+                (result._cdata, sys.getrefcount(result) <= 3) for result in results if type(result) is torch.Tensor
+            ]
         _state.session.show_compiled(shown)
     return results
 

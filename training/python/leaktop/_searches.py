@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 from leaktop import _holder, _roots, _state
-from leaktop._inventory import Inventory, Grower
 from leaktop._heap_look import HeapLook
+from leaktop._inventory import Grower, Inventory
 from leaktop._keeper import Keeper
 from leaktop._optimizers import optimizers
 

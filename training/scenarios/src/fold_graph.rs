@@ -11,6 +11,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "fold-graph",
     summary: "a conv net per fold, whose gradients carry a graph back to their parameters",
     scopes: &["train", "gradients"],
+    fills_memory: false,
     build,
 };
 

@@ -10,6 +10,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "healthy",
     summary: "Adam, varying batch sizes and a validation sawtooth; nothing leaks",
     scopes: &["train", "validate"],
+    fills_memory: false,
     build,
 };
 

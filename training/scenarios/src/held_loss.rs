@@ -10,6 +10,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "held-loss",
     summary: "a sequence GAN that keeps each loss in a field; it looks like a leak, but is bounded",
     scopes: &["discriminator", "generator"],
+    fills_memory: false,
     build,
 };
 

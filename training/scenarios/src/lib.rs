@@ -4,6 +4,7 @@
 
 mod data;
 mod fold_graph;
+mod full_validation;
 mod healthy;
 mod held_loss;
 mod loss_sum;
@@ -14,6 +15,8 @@ mod stored_outputs;
 use leaktop_probe::Watch;
 use tch::nn::{self, OptimizerConfig};
 use tch::{Cuda, Device};
+
+pub use self::full_validation::HOST_ROOM;
 
 /// Runs one training step and records its loss. The caller marks the step's end.
 pub type Trainer = Box<dyn FnMut(&Watch)>;
@@ -36,6 +39,8 @@ pub struct Scenario {
     pub summary: &'static str,
     /// The scopes that its steps open.
     pub scopes: &'static [&'static str],
+    /// Whether it fills its device within one step, so that the host must be given a limit.
+    pub fills_memory: bool,
     build: fn(Device) -> Trainer,
 }
 
@@ -47,6 +52,7 @@ pub const ALL: &[Scenario] = &[
     modules_in_loop::SCENARIO,
     held_loss::SCENARIO,
     fold_graph::SCENARIO,
+    full_validation::SCENARIO,
     healthy::SCENARIO,
 ];
 

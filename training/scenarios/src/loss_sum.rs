@@ -10,6 +10,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "loss-sum",
     summary: "a VAE with an adversary; the loss is made a leaf again and added to two totals",
     scopes: &["autoencoder", "adversary", "totals"],
+    fills_memory: false,
     build,
 };
 

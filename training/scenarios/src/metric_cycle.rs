@@ -10,6 +10,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "metric-cycle",
     summary: "a transformer whose accuracy code writes max + 1 into the distances that max saved",
     scopes: &["train", "accuracy"],
+    fills_memory: false,
     build,
 };
 

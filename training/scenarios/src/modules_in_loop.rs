@@ -10,6 +10,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "modules-in-loop",
     summary: "an encoder with a patch discriminator and optimizer per layer, built anew on every step",
     scopes: &["train", "critics"],
+    fills_memory: false,
     build,
 };
 

@@ -10,6 +10,7 @@ pub const SCENARIO: Scenario = Scenario {
     name: "stored-outputs",
     summary: "a conv classifier whose validation outputs are kept with their graphs",
     scopes: &["train", "validate"],
+    fills_memory: false,
     build,
 };
 

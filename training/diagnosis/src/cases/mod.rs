@@ -203,11 +203,6 @@ impl Cases {
         })
     }
 
-    /// The bytes per step that the user has marked as intended.
-    pub fn ignored_bytes(&self) -> f64 {
-        self.all.iter().filter(|case| case.is_ignored).map(|case| case.present_growth.bytes).sum()
-    }
-
     pub fn sort(&mut self) {
         self.all.sort_by(|a, b| b.weight().total_cmp(&a.weight()));
     }

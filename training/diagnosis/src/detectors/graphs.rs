@@ -146,10 +146,7 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
         counters: explained(snapshot, culprits, trends),
         evidence,
         are_casts: !first.is_link && kept.iter().all(|&tensor| is_cast(&snapshot.tensors[tensor])),
-        kept: spread(&kept)
-            .into_iter()
-            .map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor]))
-            .collect(),
+        kept: spread(&kept).into_iter().map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor])).collect(),
     }
 }
 

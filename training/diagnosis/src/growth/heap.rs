@@ -93,7 +93,8 @@ impl Heap {
     fn slope(&self) -> f64 {
         let half = self.recent.len() / 2;
         let pairs = self.recent.iter().zip(self.recent.iter().skip(half.max(1)));
-        let mut slopes: Vec<_> = pairs.map(|(a, b)| (b.bytes - a.bytes) as f64 / (b.step - a.step).max(1) as f64).collect();
+        let mut slopes: Vec<_> =
+            pairs.map(|(a, b)| (b.bytes - a.bytes) as f64 / (b.step - a.step).max(1) as f64).collect();
         slopes.sort_by(f64::total_cmp);
         slopes.get(half / 2).map_or(0.0, |slope| slope.max(0.0))
     }

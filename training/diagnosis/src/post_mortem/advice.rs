@@ -116,7 +116,7 @@ impl Death<'_> {
             .find(|line| line.role == Role::Other && is_notable(line.bytes) && line.place.line.is_some())
         {
             advice.push(format!(
-                "No graph needs the {} made at {}; see whether it can be freed sooner.",
+                "See also whether the {} made at {} can be freed sooner.",
                 bytes(line.bytes),
                 line.place
             ));

@@ -1,15 +1,20 @@
 //! Samples of real runs: the scripts of the same names in `tests/python/cases`, as `--record` wrote them, cut down to
 //! the keys that matter here.
 
+use leaktop_diagnosis::Contents;
 use leaktop_protocol::event::Sample;
 use leaktop_protocol::finding::{Diagnosis, Kind, Verdict};
 
 use crate::fake::Training;
 
+/// What that script adds to its list in each step.
+const LOGITS_BYTES: u64 = 25_000;
+
 /// The diagnosis after each step.
 fn replay(name: &str) -> Vec<Diagnosis> {
     let path = format!("{}/tests/captured/{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
     let (mut training, mut heap) = (Training::new(&[]), None);
+    training.fake.container = (name == "python-lists-of-logits").then_some((LOGITS_BYTES, Contents::Numbers));
     let take = |line| {
         let sample: Sample = serde_json::from_str(line).expect("a sample");
         // A sample repeats the latest reading.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use leaktop_diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
 use leaktop_diagnosis::{
-    Diagnoser, Enforced, FixId, HeapLook, Holder, Kept, Leaf, Objects, Optimizers, Order, StepExtras, Subject,
+    Contents, Diagnoser, Enforced, FixId, Grower, HeapLook, Holder, Keeper, Leaf, Objects, Optimizers, Order, Search,
+    StepExtras, Subject,
 };
 use leaktop_protocol::event::{Language, Sample, SiteCounts};
 use leaktop_protocol::finding::Diagnosis;
@@ -35,20 +36,30 @@ pub struct Fake {
     pub backward_lag: Option<u64>,
     pub leaves: Vec<Leaf>,
     pub optimizers: Option<Optimizers>,
-    /// How full the holder is, if it has a limit.
-    pub filled: Option<f64>,
+    /// What every holder is like. Each line has its own, unless this has a pattern.
+    pub keeper: Keeper,
+    /// What one container on the heap gains with each step: an entry of so many bytes.
+    pub container: Option<(u64, Contents)>,
+    pub is_evaluating: bool,
     pub collection: Duration,
     pub is_heap_large: bool,
     pub has_no_holder: bool,
     pub in_force: Vec<Order>,
     pub work: RefCell<Vec<(u64, Work)>>,
     clock: Cell<Duration>,
+    last_inventory: Cell<u64>,
     births: BTreeMap<SiteId, Births>,
 }
 
 impl Fake {
     fn note(&self, work: Work) {
         self.work.borrow_mut().push((self.step, work));
+    }
+
+    fn keeper_at(&self, lines: &[Line]) -> Keeper {
+        let pattern = if self.keeper.pattern.is_empty() { format!("{lines:?}") } else { self.keeper.pattern.clone() };
+        let [path, name, spoken] = ["kept"; 3].map(str::to_owned);
+        Keeper { path, name, spoken, pattern, is_users: true, ..self.keeper.clone() }
     }
 }
 
@@ -122,13 +133,24 @@ impl Objects for Fake {
         0
     }
 
-    fn holders(&self, leaks: &[&[Kept]], _: Duration) -> Vec<Holder> {
+    fn holders(&self, leaks: &[Search], _: Duration) -> Vec<Holder> {
         self.note(Work::Search(leaks.len()));
         if self.has_no_holder {
             return vec![Holder::Nobody; leaks.len()];
         }
-        let (path, name) = ("kept".to_owned(), "kept".to_owned());
-        vec![Holder::Variable { path, name, holds_parameters: false, filled: self.filled }; leaks.len()]
+        leaks.iter().map(|leak| Holder::Found(Box::new(self.keeper_at(&leak.lines)))).collect()
+    }
+
+    fn inventory(&self, _: u64, _: Duration) -> Vec<Grower> {
+        let (length, added) = (self.step, self.step - self.last_inventory.replace(self.step));
+        let keeper = Some(self.keeper_at(&[]));
+        Vec::from_iter(self.container.map(|(each, contents)| Grower {
+            keeper,
+            length,
+            added,
+            bytes: added * each,
+            contents,
+        }))
     }
 
     fn optimizers(&self) -> Option<Optimizers> {
@@ -173,14 +195,16 @@ impl Training {
         self.diagnoser.diagnosis(&self.fake)
     }
 
+    pub fn sample(&self, step: u64, sites: Vec<SiteCounts>) -> Sample {
+        let backward_nodes = u64::from(!self.fake.is_evaluating);
+        Sample { step, ms: 10.0, backward_nodes, sites, host_free: self.host_free, ..Sample::default() }
+    }
+
     /// Goes on up to step `last`, at 10 ms a step. `counts` gives each step's sites.
     pub fn until(&mut self, last: u64, mut counts: impl FnMut(u64, &mut Fake) -> Vec<SiteCounts>) -> Diagnosis {
         for step in self.fake.step + 1..=last {
             let sites = counts(step, &mut self.fake);
-            self.take(
-                &Sample { step, ms: 10.0, backward_nodes: 1, sites, host_free: self.host_free, ..Sample::default() },
-                None,
-            );
+            self.take(&self.sample(step, sites), None);
         }
         self.diagnoser.diagnosis(&self.fake)
     }

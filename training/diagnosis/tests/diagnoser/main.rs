@@ -4,4 +4,5 @@ mod budget;
 mod captured;
 mod fake;
 mod fixes;
+mod heap;
 mod stages;

@@ -1,6 +1,6 @@
 //! A case from suspicion to its end.
 
-use leaktop_protocol::finding::{Kind, Status, Verdict};
+use leaktop_protocol::finding::{Kind, NoteKind, Status, Verdict};
 
 use crate::fake::{Training, graphs, tensors};
 
@@ -16,6 +16,8 @@ fn growth_is_suspected_then_confirmed_then_withdrawn_when_it_ends() {
         (early.suspects[0].id, Some(48), Some("kept"))
     );
     assert_eq!((late.verdict, late.suspects.len()), (Verdict::Healthy, 0));
+    assert_eq!(late.withdrawn[0].finding.id, finding.id);
+    assert!(late.withdrawn[0].reason.contains("stopped growing"), "{}", late.withdrawn[0].reason);
 }
 
 #[test]
@@ -42,8 +44,43 @@ fn what_the_collector_frees_is_never_a_leak() {
 #[test]
 fn a_container_with_a_limit_is_left_to_fill_but_not_for_ever() {
     let mut training = Training::new(&[]);
-    training.fake.filled = Some(0.5);
+    training.fake.keeper.filled = Some(0.5);
     assert_eq!(training.until(160, |step, _| vec![tensors(1, step)]).verdict, Verdict::Healthy);
-    training.fake.filled = Some(1.0);
+    training.fake.keeper.filled = Some(1.0);
     assert_eq!(training.until(200, |step, _| vec![tensors(1, step)]).verdict, Verdict::Leak);
+}
+
+#[test]
+fn leaks_with_one_holder_are_one_finding_at_their_joint_rate() {
+    let mut training = Training::new(&[]);
+    training.fake.keeper.pattern = "memory".to_owned();
+    let diagnosis = training.until(100, |step, _| vec![tensors(1, step), tensors(2, 2 * step)]);
+    let [finding] = &diagnosis.findings[..] else { panic!("{:?}", diagnosis.findings) };
+    assert_eq!((finding.sites.len(), finding.growth_per_step.bytes), (2, 3000.0));
+}
+
+#[test]
+fn what_an_evaluation_gathers_and_frees_is_a_note_and_what_training_keeps_is_a_leak() {
+    for is_evaluation in [true, false] {
+        let mut training = Training::new(&[]);
+        training.fake.keeper.is_read = true;
+        let counts = |step: u64, fake: &mut crate::fake::Fake| {
+            let is_gathering = (50..250).contains(&step);
+            fake.is_evaluating = is_evaluation && is_gathering;
+            vec![tensors(1, if is_gathering { step - 50 } else { 0 })]
+        };
+        let diagnoses: Vec<_> = (1..=300).map(|last| training.until(last, counts)).collect();
+        assert_eq!(diagnoses.iter().any(|diagnosis| diagnosis.verdict == Verdict::Leak), !is_evaluation);
+        assert!(diagnoses[299].notes.iter().any(|note| note.kind == NoteKind::Released));
+    }
+}
+
+#[test]
+fn intended_growth_is_listed_apart_until_the_mark_is_taken_away() {
+    let mut training = Training::new(&[]);
+    training.diagnoser = training.diagnoser.ignoring(vec!["train.py:1".to_owned()]);
+    let diagnosis = training.until(100, |step, _| vec![tensors(1, step)]);
+    assert_eq!((diagnosis.verdict, diagnosis.ignored.len(), diagnosis.full_in), (Verdict::Healthy, 1, None));
+    training.diagnoser.ignore(diagnosis.ignored[0].id, false);
+    assert_eq!(training.until(104, |step, _| vec![tensors(1, step)]).verdict, Verdict::Leak);
 }

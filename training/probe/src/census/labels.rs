@@ -2,7 +2,7 @@
 
 use leaktop_diagnosis::census::{Census, Row};
 use leaktop_protocol::peak::Role;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::count::{Count, Descent};
 use crate::gate::Held;
@@ -25,6 +25,7 @@ pub struct Labeller<'a> {
     owners: FxHashMap<Id, (Role, ModuleId)>,
     /// The storages of leaves that require grad.
     trained: Vec<Id>,
+    saved: FxHashSet<Id>,
     /// `None` if the optimizers cannot be asked.
     state_to_come: Option<u64>,
 }
@@ -36,11 +37,12 @@ impl<'a> Labeller<'a> {
         let state_to_come = belongings.as_ref().map(|belongings| belongings.state_to_come);
         let Belongings { storages, .. } = belongings.unwrap_or_default();
         let owners = storages.into_iter().map(|(storage, role, module)| (storage, (role, module))).collect();
-        Self { model, owners, trained: Vec::new(), state_to_come }
+        Self { model, owners, trained: Vec::new(), saved: FxHashSet::default(), state_to_come }
     }
 
     /// A leaf that requires grad is a parameter, and its `.grad` a gradient.
-    pub fn ask_tensors(&mut self, ledger: &Ledger, held: &Held) {
+    /// While the step's nodes live, they also tell of what they have saved but not made, such as a batch.
+    pub fn ask_tensors(&mut self, ledger: &Ledger, occasion: Occasion, held: &Held) {
         let mut scratch = Scratch::default();
         let all = ledger
             .tensors()
@@ -50,6 +52,10 @@ impl<'a> Labeller<'a> {
         for facts in all.values().filter(|facts| facts.is_parameter) {
             self.trained.push(facts.storage);
             self.add_leaf(facts.storage, all.get(&facts.grad).map(|gradient| gradient.storage));
+        }
+        for node in ledger.nodes().take(MOST_TENSORS).filter(|_| occasion == Occasion::WithinStep) {
+            node.facts(held, &mut scratch);
+            self.saved.extend(scratch.words.iter().filter_map(|word| Some(all.get(word)?.storage)));
         }
     }
 
@@ -67,7 +73,10 @@ impl<'a> Labeller<'a> {
         let mut groups: FxHashMap<(Descent, Role, ModuleId, Option<Shape>, u64, bool), u64> = FxHashMap::default();
         let mut trained_bytes = 0;
         for block in &count.blocks {
-            let by_making = (by_descent(block.descent), block.making.map_or(0, |making| making.module));
+            // What lasts from step to step, such as a buffer, would be there without the graph.
+            let is_saved = !block.descent.is_old && self.saved.contains(&block.storage.id());
+            let role = if is_saved { Role::Activations } else { by_descent(block.descent) };
+            let by_making = (role, block.making.map_or(0, |making| making.module));
             let (role, module) = self.owners.get(&block.storage.id()).copied().unwrap_or(by_making);
             // In the middle of its first step, only an optimizer itself can tell its state from its temporaries.
             let seems_to_last = occasion == Occasion::StepEnded || self.state_to_come.is_none();

@@ -16,8 +16,6 @@ use crate::system::host;
 const DEVICE_IS_FULL: &str = "out of memory";
 const HOST_IS_FULL: [&str; 4] = ["can't allocate memory", "MemoryError", "bad_alloc", "Cannot allocate memory"];
 const ROOT_HAS_NO_GRAPH: &str = "does not have a grad_fn";
-/// A census allocates too, and failing at that would end a program that means to catch its own error.
-const CENSUS_ROOM: usize = 4 << 20;
 
 fn failed_with(end: &End, message: &str) -> bool {
     end.ended == Ending::Failed && end.reason.as_ref().is_some_and(|reason| reason.contains(message))
@@ -32,7 +30,7 @@ impl Engine {
     /// Takes the evidence on a refused request, before unwinding frees the step's tensors.
     pub(super) fn note_refusal(&mut self, device: Device, site: Option<SiteId>, round: Option<Round>) {
         self.refusal = None;
-        if Vec::<u8>::new().try_reserve_exact(CENSUS_ROOM).is_err() {
+        if !self.spare.make_room() {
             return;
         }
         let moment = Moment { step: self.process.ledger.step(), site, in_optimizer: false };

@@ -10,6 +10,7 @@ mod peaks;
 mod piles;
 mod process;
 mod shared;
+mod spare;
 mod subject;
 mod suspects;
 mod within_step;
@@ -35,6 +36,7 @@ use self::peaks::Peaks;
 use self::piles::Piles;
 use self::process::Process;
 pub use self::shared::SharedEngine;
+use self::spare::Spare;
 use self::suspects::Suspects;
 use crate::config::{Config, Summary};
 use crate::devices::Devices;
@@ -67,6 +69,7 @@ pub struct Engine {
     piles: Piles,
     /// The evidence on the latest request in this step that was refused.
     refusal: Option<(Device, Exhaustion)>,
+    spare: Spare,
     suspects: Suspects,
     digests: Option<Digests>,
     last: Option<Sample>,
@@ -84,6 +87,8 @@ impl Engine {
             rank,
             torch: shim::torch_version(),
         }));
+        let mut spare = Spare::default();
+        spare.keep_up(0);
         Self {
             devices: Devices::new(observer.runtime.clone(), nvml),
             job: JobWatch::start(&observer, events),
@@ -94,6 +99,7 @@ impl Engine {
             peaks: Peaks::default(),
             piles: Piles::default(),
             refusal: None,
+            spare,
             gauges: Gauges::new(),
             suspects: Suspects::default(),
             digests: digest.then(Digests::default),
@@ -197,6 +203,7 @@ impl Engine {
     fn own_heap_bytes(&self) -> usize {
         self.process.heap_bytes()
             + self.peaks.heap_bytes()
+            + self.spare.heap_bytes()
             + self.job.heap_bytes()
             + self.outbox.heap_bytes()
             + self.diagnoser.heap_bytes()
@@ -256,6 +263,7 @@ impl Engine {
         observer.calls.put_off_pulse();
         (self.refusal, self.piles.climb) = (None, None);
         ledger.begin_step(step + 1);
+        self.spare.keep_up(step);
         if step == ADOPTING_STEPS {
             observer.adopts_inputs.store(false, Relaxed);
             observer.watch_inputs_if_needed();

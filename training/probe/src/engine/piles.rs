@@ -7,6 +7,7 @@ use leaktop_diagnosis::Climb;
 use crate::devices::Devices;
 use crate::observer::loops::Round;
 use crate::observer::meter::{Meter, Standing};
+use crate::shim;
 
 /// Looks at a pile take one part in this many of the time, unless fewer passes than this are left.
 const TIME_PARTS: u32 = 20;
@@ -17,6 +18,8 @@ struct Mark {
     round: Round,
     at: Instant,
     standings: Vec<Standing>,
+    /// What each device's allocator had reserved at the loop's first mark.
+    first_reserved: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -31,10 +34,18 @@ impl Piles {
     /// Takes in a pass. Gives the climb of the memory that would be full first.
     pub fn measure(&mut self, round: Round, meter: &Meter, devices: &mut Devices) -> Option<Climb> {
         let standings = meter.all();
-        let rooms: Vec<_> = standings.iter().map(|standing| devices.room(standing.device)).collect();
+        let last = self.last.take().filter(|last| last.round.id == round.id && last.round.passes < round.passes);
+        let facts = Vec::from_iter(standings.iter().map(|at| shim::allocator(at.device).unwrap_or_default()));
+        let mut first_reserved = last.as_ref().map(|last| last.first_reserved.clone()).unwrap_or_default();
+        first_reserved.extend(facts.iter().skip(first_reserved.len()).map(|facts| facts.reserved));
+        let rooms = standings.iter().zip(facts).zip(&first_reserved).map(|((standing, facts), &first)| {
+            // A loop that has needed new segments cannot use the pieces that the old ones have left.
+            let unusable = if facts.reserved > first { facts.splits } else { 0 };
+            devices.room(standing.device).map(|room| room.saturating_sub(unusable))
+        });
+        let rooms: Vec<_> = rooms.collect();
         standings.iter().zip(&rooms).for_each(|(standing, &room)| meter.set_room(standing.device, room));
-        let mark = Mark { round, at: Instant::now(), standings: standings.clone() };
-        let last = self.last.replace(mark).filter(|last| last.round.id == round.id && last.round.passes < round.passes);
+        self.last = Some(Mark { round, at: Instant::now(), standings: standings.clone(), first_reserved });
         self.climb = last.and_then(|last| {
             let passes = (round.passes - last.round.passes) as f64;
             let climbs = standings.iter().zip(rooms).zip(&last.standings).filter_map(|((standing, room), before)| {

@@ -152,6 +152,11 @@ impl Meter {
         record
     }
 
+    /// What was left of the busiest device when that was last asked.
+    pub fn room(&self) -> Option<u64> {
+        busiest(&self.levels.lock())?.room
+    }
+
     pub fn set_room(&self, device: Device, room: Option<u64>) {
         self.with_level(device, |level| level.room = room);
     }

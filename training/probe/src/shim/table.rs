@@ -147,6 +147,7 @@ pub struct AllocatorFacts {
     pub failures: u64,
     pub peak: u64,
     pub private_pools: u64,
+    pub splits: u64,
 }
 
 #[repr(C)]

@@ -5,6 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 /// The resident memory of this process.
 pub fn rss() -> Option<u64> {
     // Read on every step, so the file stays open.
@@ -12,8 +14,7 @@ pub fn rss() -> Option<u64> {
     let mut buffer = [0; 128];
     let length = STATM.as_ref()?.read_at(&mut buffer, 0).ok()?;
     let pages: u64 = str::from_utf8(&buffer[..length]).ok()?.split(' ').nth(1)?.parse().ok()?;
-    // SAFETY: sysconf only reads a setting.
-    Some(pages * u64::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).ok()?)
+    Some(pages * rustix::param::page_size() as u64)
 }
 
 /// The memory that this process can still take: the host's, or less under a cgroup's limit or `ulimit -v`.
@@ -26,10 +27,20 @@ pub fn host_free() -> Option<u64> {
         .min()
 }
 
-fn address_space_free() -> Option<u64> {
-    let limit = fs::read_to_string("/proc/self/limits").ok()?;
-    let limit: u64 = limit.split_once("Max address space")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(limit.saturating_sub(field(&fs::read_to_string("/proc/self/status").ok()?, "VmSize:")? * 1024))
+fn address_space() -> Option<u64> {
+    Some(field(&fs::read_to_string("/proc/self/status").ok()?, "VmSize:")? * 1024)
+}
+
+/// What `ulimit -v` leaves, if it is set.
+pub fn address_space_free() -> Option<u64> {
+    Some(getrlimit(Resource::As).current?.saturating_sub(address_space()?))
+}
+
+/// Has the system refuse this process more than `room` further bytes.
+pub fn limit_address_space(room: u64) -> std::io::Result<()> {
+    let (limit, used) = (getrlimit(Resource::As), address_space().ok_or(std::io::ErrorKind::NotFound)?);
+    let current = Some((used + room).min(limit.current.unwrap_or(u64::MAX)));
+    Ok(setrlimit(Resource::As, Rlimit { current, ..limit })?)
 }
 
 /// Hands the heap's free pages back to the system, so that resident memory falls with what a fix has freed.

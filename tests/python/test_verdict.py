@@ -1,0 +1,112 @@
+"""The verdict on programs as users write them: no false alarm at any step, and one finding for one leak."""
+
+from pathlib import Path
+
+import pytest
+
+JOBS = Path(__file__).with_name("jobs")
+
+
+def needs_frameworks(*values):
+    return pytest.param(*values, marks=pytest.mark.ecosystem)
+
+
+def watch(warm, job, **options):
+    name, *arguments = job.split()
+    return warm.watched(JOBS / name, *arguments, record="run.jsonl", GLOO_SOCKET_IFNAME="lo", **options)
+
+
+@pytest.mark.parametrize(
+    ("job", "note"),
+    [
+        ("ddp_healthy.py", None),
+        ("eval_collect.py", "released"),
+        needs_frameworks("gen_loop.py --steps 1 --tokens 400", "released"),
+        needs_frameworks("hf_lora.py --steps 200", None),
+        needs_frameworks("lightning_val.py --steps 500", None),
+        needs_frameworks("ppo.py", None),
+    ],
+)
+def test_a_healthy_job_is_at_no_step_a_leak(warm, job, note):
+    watched = watch(warm, job)
+    assert "leak" not in [diagnosis["verdict"] for diagnosis in warm.events("diagnosis")], watched.stderr
+    assert watched.report["verdict"] == "healthy"
+    assert note is None or note in [each["kind"] for each in watched.report["notes"]]
+
+
+@pytest.mark.parametrize(
+    ("job", "holder", "line", "advice"),
+    [
+        ("rl_ring.py --steps 400", "buf.memory", "self.memory", "--ignore memory"),
+        needs_frameworks("lightning_val.py --bug", "validation_step_outputs", ".append(", "call `.clear()`"),
+        needs_frameworks(
+            "hf_lora.py --bug preds --steps 280 --eval-size 120", "history", "history.append", "`history`"
+        ),
+    ],
+)
+def test_one_holder_is_one_finding_at_the_line_that_keeps(warm, job, holder, line, advice):
+    watched = watch(warm, job)
+    [finding] = watched.report["findings"]
+    assert holder in finding["holder"] and line in watched.blamed and advice in finding["advice"], watched.stderr
+
+
+def test_an_ignored_buffer_hides_no_other_leak(warm):
+    watched = watch(warm, "rl_ring.py --steps 400 --bug", LEAKTOP_IGNORE="memory")
+    assert [finding["holder"] for finding in watched.report["findings"]] == ["qlog"]
+    assert ["memory" in finding["holder"] for finding in watched.report["ignored"]] == [True]
+
+
+KEEPING = """
+    total, kept = 0, []
+    for step in range(100):
+        learn(loss := model(torch.randn(4, 8)).mean())
+        {line}
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "after"),
+    [
+        ("total += loss", "total += loss.detach()"),
+        ("kept.append({'step': step, 'loss': loss})", "kept.append({'step': step, 'loss': loss.item()})"),
+        ("kept.append(torch.randn(1 << 14)[:2])", "kept.append(torch.randn(1 << 14)[:2].clone())"),
+    ],
+)
+def test_the_edit_is_of_the_line_that_keeps(warm, line, after):
+    edit = warm.watched(warm.write(KEEPING.format(line=line))).finding["edit"]
+    assert (edit["before"], edit["after"]) == (line, after)
+
+
+def test_a_comment_marks_growth_as_intended(warm):
+    report = warm.watched(warm.write(KEEPING.format(line="kept.append(torch.ones(99))  # leaktop: ignore"))).report
+    assert (report["verdict"], [finding["holder"] for finding in report["ignored"]]) == ("healthy", ["kept"])
+
+
+def test_the_rate_includes_the_heap_that_is_kept_with_the_tensors(warm):
+    line = "kept.append((torch.ones(128), bytes(100_000)))"
+    [finding] = warm.watched(warm.write(KEEPING.format(line=line))).report["findings"]
+    assert finding["growth_per_step"]["bytes"] == pytest.approx(101_000, rel=0.1)
+
+
+def test_a_withdrawn_finding_says_why(warm):
+    watched = warm.watched(
+        warm.write(KEEPING.replace("100", "200").format(line="kept = [*kept[-80:], torch.ones(99)]"))
+    )
+    assert (watched.report["verdict"], len(watched.report["withdrawn"])) == ("healthy", 1)
+    assert watched.report["withdrawn"][0]["reason"] in " ".join(watched.stderr.split())
+
+
+@pytest.mark.parametrize(("step", "notes"), [("learn(forward())", []), ("learn(loss := forward())", ["held-over"])])
+def test_a_graph_is_held_over_only_if_it_lives_into_the_next_pass(warm, step, notes):
+    script = warm.write(f"""
+        forward = lambda: model(torch.randn(4, 8)).mean()
+        for _ in range(60):
+            {step}
+    """)
+    assert [note["kind"] for note in warm.watched(script).report["notes"]] == notes
+
+
+def test_cyclic_garbage_is_named_when_the_collector_is_off(warm):
+    line = "import gc; gc.disable(); record = {'tensor': torch.ones(999)}; record['self'] = record"
+    finding = warm.watched(warm.write(KEEPING.format(line=line))).finding
+    assert "collector is off" in finding["holder"] and "gc.enable()" in finding["advice"]

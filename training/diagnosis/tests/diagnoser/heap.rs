@@ -1,0 +1,55 @@
+//! Growth of the heap is a leak only on evidence.
+
+use leaktop_diagnosis::Contents;
+use leaktop_protocol::finding::{Diagnosis, Kind, NoteKind, Verdict};
+
+use crate::fake::Training;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// The diagnosis after each step, with a heap that has gained `gain` by then.
+fn run(steps: u64, container: Option<(u64, Contents)>, gain: impl Fn(u64) -> u64) -> Vec<Diagnosis> {
+    let mut training = Training::new(&[]);
+    training.fake.container = container;
+    let take = |step: u64| {
+        let heap = step.is_multiple_of(4).then(|| 200 * MIB + gain(step));
+        training.take(&training.sample(step, Vec::new()), heap)
+    };
+    (1..=steps).map(take).collect()
+}
+
+fn first_alarm(diagnoses: &[Diagnosis]) -> Option<&Diagnosis> {
+    diagnoses.iter().find(|diagnosis| diagnosis.verdict == Verdict::Leak)
+}
+
+#[test]
+fn a_bounded_cache_is_at_most_a_note() {
+    let diagnoses = run(3000, None, |step| step.min(2000) * 1600);
+    assert_eq!(first_alarm(&diagnoses), None);
+    assert_eq!(Vec::from_iter(diagnoses[1500].notes.iter().map(|note| note.kind)), [NoteKind::SlowGrowth]);
+    assert_eq!(diagnoses[2999].notes, []);
+}
+
+#[test]
+fn a_jump_is_no_rate() {
+    for at in [10, 45, 100, 390] {
+        let diagnoses = run(500, None, |step| step * KIB + u64::from(step >= at) * 100 * MIB);
+        assert_eq!(first_alarm(&diagnoses), None, "a jump at step {at}");
+    }
+}
+
+#[test]
+fn with_no_container_to_show_steady_growth_is_a_leak_once_its_size_matters() {
+    let diagnoses = run(400, None, |step| step * 100 * KIB);
+    let alarm = first_alarm(&diagnoses).expect("a leak");
+    assert!((160..200).contains(&alarm.step), "16 MiB take 164 steps, not {}", alarm.step);
+    assert_eq!((alarm.findings[0].kind, alarm.findings[0].growth_per_step.bytes), (Kind::HostGrowth, 102_400.0));
+}
+
+#[test]
+fn a_container_that_grows_with_the_heap_is_a_leak_unless_it_is_a_log() {
+    let leak = run(100, Some((4 * KIB, Contents::Objects)), |step| step * 4 * KIB);
+    assert_eq!(leak[99].findings[0].holder.as_deref(), Some("kept"));
+    assert_eq!(first_alarm(&run(1000, Some((400, Contents::Numbers)), |step| step * 400)), None);
+}
