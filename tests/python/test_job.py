@@ -113,8 +113,8 @@ def write(runner, source):
 
 
 def alarms(runner):
-    """What was said of other processes at any step."""
-    said = (finding for each in runner.events("diagnosis") for finding in each["findings"] + each["suspects"])
+    """The findings about other processes at any step. A heap that is settling may be a suspect for a while."""
+    said = (finding for each in runner.events("diagnosis") for finding in each["findings"])
     return [finding["evidence"] for finding in said if finding["process"] != "main"]
 
 

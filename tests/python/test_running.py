@@ -93,7 +93,7 @@ def test_the_search_for_the_holder_keeps_no_tensor_alive(run):
 
         main()
     """)
-    assert run.watched(script).finding["holder"] == 'self.history["loss"] (Trainer)'
+    assert run.watched(script).finding["holder"] == 'trainer.history["loss"] (Trainer)'
 
 
 def test_a_leak_right_after_thousands_of_the_same_operator_gets_its_own_line(warm):

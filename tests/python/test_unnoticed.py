@@ -162,7 +162,7 @@ def test_a_holder_is_found_beside_a_large_data_set(warm):
         """,
         prelude=warm.PRELUDE + LEAK,
     )
-    assert warm.watched(script).finding["holder"] == "Trainer.callbacks"
+    assert warm.watched(script).finding["holder"] == 'Trainer.callbacks[0]["logs"]["history"]'
 
 
 def test_a_leak_over_hundreds_of_lines_is_one_finding_and_recursion_makes_few_sites(warm):

@@ -44,7 +44,7 @@ def find(modules: list[tuple[torch.nn.Module, int]]) -> tuple[tuple[Storages, St
             attributes = _attributes(optimizer) if optimizer is not None else {}
             states = attributes.get("state")
             made = {id(key): kept for key, kept in list(dict.items(states))} if isinstance(states, dict) else {}
-            always, options = _STATE.get(type(optimizer), (0, ()))  # type: ignore[arg-type]
+            always, options = _STATE.get(type(optimizer), (0, ()))
             for group in attributes.get("param_groups", ()):
                 for parameter in group["params"]:
                     _, number = parameters.setdefault(id(parameter), (parameter, 0))

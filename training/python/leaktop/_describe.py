@@ -45,7 +45,7 @@ def keeper(route: Route, made: list[Line], is_pile: bool, roots: list[Root], sou
     uses = _uses.uses(source, spelling, aliases, made)
     feed = _uses.best_feed(list(_uses.feeds(uses, spelling, is_container)), spelling, made, source)
     if feed is not None:
-        below = [visit.text for visit in route.beyond[1:]] if route.beyond or not is_pile else [None]
+        below: list[str | None] = [visit.text for visit in route.beyond[1:]] if route.beyond or not is_pile else [None]
         is_scalar = is_instance(tensor, torch.Tensor) and _walk.is_scalar(tensor)
         store: Store | None = _uses.store_of(feed, uses, below, is_scalar and is_container, made)
     else:
@@ -79,7 +79,7 @@ def _handed_over(spelling: Spelling, made: list[Line], source: Source) -> Store 
     names = {*re.findall(r"\w+", spelling.path), *re.findall(r"in module (\w+)", spelling.where)} - {"self"}
     for name, line in made[:1]:
         file = source.file(name) if source.is_users(name) else None
-        start = file and file.at(line)
+        start = file.at(line) if file else None
         if file is None or start is None:
             return None
         statement = file.statement_of(start)

@@ -95,7 +95,7 @@ class Inventory:
 
 def _newest_first(value: Any) -> Iterator[object]:
     kind: Any = next((kind for kind in (list, dict, deque) if issubclass(type(value), kind)), None)
-    return iter(()) if kind is None else kind.__reversed__(value)  # type: ignore[no-any-return]
+    return iter(()) if kind is None else kind.__reversed__(value)
 
 
 class _CountingWalk(Walk):

@@ -3,6 +3,7 @@
 import ast
 import gc
 import sys
+from typing import Any
 
 import torch
 
@@ -20,7 +21,7 @@ def autocast(source: Source) -> Keeper | None:
     """The autocast block around a loop that is running, if there is one."""
     for index, (name, line) in enumerate(source.running):
         file = source.file(name)
-        node = file and file.at(line)
+        node = file.at(line) if file else None
         if file is None or node is None:
             continue
         has_loop = any(map(source.is_in_loop, source.running[index + 1 :]))
@@ -54,7 +55,8 @@ def _is_of_gc(call: ast.Call) -> bool:
 
 def counts(collects: bool, inventories: int) -> dict[Keeping, int]:
     """A number for each that rises for as long as it keeps more."""
-    found: dict[Keeping, int] = {"TracedGraphs": len(torch.jit._state._python_cu.get_functions())}
+    registry: Any = torch.jit._state._python_cu
+    found: dict[Keeping, int] = {"TracedGraphs": len(registry.get_functions())}
     profiler = sys.modules.get("torch.autograd.profiler")
     if profiler is not None and _roots.namespace(profiler).get("_is_profiler_enabled") is True:
         found["Profiler"] = inventories

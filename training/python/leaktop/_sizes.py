@@ -44,7 +44,8 @@ def of_newest(container: object, added: int) -> tuple[int, Contents]:
     scale = _Scale()
     # What an older entry refers to as well, such as the model, is shared.
     scale.weigh([item for _, item in _objects.entries(container, count, count + 1)])
-    scale.contents, sizes = "Numbers", []
+    scale.contents = "Numbers"
+    sizes: list[int] = []
     for index in reversed(range(count)):
         if not sizes or len(scale.seen) < _MOST_IN_ALL:
             sizes.append(scale.weigh([item for _, item in _objects.entries(container, index, index + 1)]))

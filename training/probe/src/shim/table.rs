@@ -231,7 +231,7 @@ mod tests {
                 shape dimensions owners element_bytes storage grad_fn grad base device backing is_parameter was_in_graph
             }
             NodeFacts { leaf is_accumulator }
-            AllocatorFacts { requested allocated reserved failures peak private_pools }
+            AllocatorFacts { requested allocated reserved failures peak private_pools splits }
             Table {
                 torch_version watch watch_inputs suspend_callbacks set_recording show is_alive copy glance
                 release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name
