@@ -61,6 +61,8 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
     let session = Session::launch(Runtime::linked(), SessionConfig::from_env(setting, options, Mode::Demo))?;
     let shortest_step = if session.has_screen() { SHOWN_STEP } else { Duration::ZERO };
     let mut guard = MemoryGuard::new(memory_limit);
+    // The guard looks only between steps, so such a scenario gets a limit in its place.
+    let needs_limit = scenario.fills_memory && setup.device == Device::Cpu;
 
     let trained = catch_unwind(AssertUnwindSafe(|| {
         let mut trainer = scenario.trainer(&setup);
@@ -69,16 +71,14 @@ pub fn train(name: &str, training: &Training, memory_limit: Option<u64>, options
             trainer(session.watch());
             thread::sleep(shortest_step.saturating_sub(started.elapsed()));
             session.step();
-            // The guard looks only between steps. By now libtorch and our threads have mapped what they need.
-            if step == GUARD_EVERY
-                && scenario.fills_memory
-                && setup.device == Device::Cpu
-                && let Err(error) = limit_address_space(guard.limit.min(HOST_ROOM))
-            {
-                return End::new(Ending::Stopped, Some(format!("the demo could not limit its memory: {error}")));
-            }
-            let reason =
-                step.is_multiple_of(GUARD_EVERY).then(|| guard.reason_to_stop(session.tensor_bytes())).flatten();
+            let reason = match step {
+                // By now libtorch and our threads have mapped what they need.
+                GUARD_EVERY if needs_limit => limit_address_space(guard.limit.min(HOST_ROOM))
+                    .err()
+                    .map(|error| format!("the demo could not limit its memory: {error}")),
+                _ if step.is_multiple_of(GUARD_EVERY) && !needs_limit => guard.reason_to_stop(session.tensor_bytes()),
+                _ => None,
+            };
             if reason.is_some() || session.watch().stop_requested() {
                 return End::new(Ending::Stopped, reason);
             }

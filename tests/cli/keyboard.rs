@@ -9,7 +9,7 @@ fn a_prompt_takes_the_screen_away_until_it_is_answered() {
     for command in BOTH_WAYS {
         let sandbox = Sandbox::new();
         let mut terminal = sandbox.terminal(&format!("{command} does=ask"));
-        terminal.prints("ready\r\nGo on? ").press(&format!("yex{BACKSPACE}s\r"));
+        terminal.resize(120, 100).prints("ready\r\nGo on? ").press(&format!("yex{BACKSPACE}s\r"));
         terminal.prints("you said \"yes\\n\"\r\nGo on? ").press("q\r").shows("FINISHED").press("q");
         assert_eq!(terminal.finish(), "0");
         let left = terminal.contents();

@@ -26,7 +26,8 @@ fn a_test_can_assert_that_a_loop_does_not_leak() {
     assert_eq!((healthy.verdict, healthy.steps, healthy.findings.len()), (Verdict::Healthy, 100, 0), "{healthy}");
     assert!(leaking.leaks() && leaking.to_string().contains("tensor-retained"));
     let finding = &leaking.findings[0];
-    assert_eq!((finding.bytes_per_step, finding.sites[0].scope.as_deref()), (1024.0, Some("collect")));
+    assert_eq!(finding.sites[0].scope.as_deref(), Some("collect"));
+    assert!((1024.0..4096.0).contains(&finding.bytes_per_step), "its data, and some heap: {finding:?}");
     let peak = leaking.peak.as_ref().unwrap();
     assert!(peak.device == "cpu" && peak.bytes.abs_diff(100 * 1024) <= 2 * 1024, "{peak:?}");
     assert!(leaking.to_json().contains("\"verdict\": \"leak\""));

@@ -26,6 +26,8 @@ pub struct Block {
     pub storage: WeakStorage,
     pub bytes: u64,
     pub descent: Descent,
+    /// In steps.
+    pub age: u64,
     pub making: Option<Making>,
 }
 
@@ -43,7 +45,7 @@ pub struct Count {
 impl Count {
     /// `in_use` is about the sum that it will come to.
     pub fn take(device: Device, moment: Moment, in_use: u64, ledger: &Ledger, nursery: &Nursery) -> Self {
-        let mut nodes: FxHashSet<_> = ledger.live_nodes().collect();
+        let mut nodes: FxHashSet<_> = ledger.live_nodes().map(|(_, origin)| origin).collect();
         nursery.peek(|batch| nodes.extend(batch.nodes.iter().filter(|seen| seen.0.is_alive()).map(|seen| (seen.1, 0))));
 
         let (blocks, crumbs, gradients) = Default::default();
@@ -57,7 +59,7 @@ impl Count {
             let descent = Descent { site, is_old: age > 0, in_graph: in_function || nodes.contains(&(site, age)) };
             count.bytes += bytes;
             if count.blocks.len() < MOST_BLOCKS || bytes * MOST_BLOCKS as u64 >= in_use {
-                count.blocks.push(Block { storage: storage.clone(), bytes, descent, making });
+                count.blocks.push(Block { storage: storage.clone(), bytes, descent, age, making });
             } else {
                 *count.crumbs.entry(descent).or_default() += bytes;
             }

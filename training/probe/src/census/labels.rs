@@ -25,7 +25,8 @@ pub struct Labeller<'a> {
     owners: FxHashMap<Id, (Role, ModuleId)>,
     /// The storages of leaves that require grad.
     trained: Vec<Id>,
-    saved: FxHashSet<Id>,
+    /// The storages that nodes have saved, each with the age of such a node.
+    saved: FxHashSet<(Id, u64)>,
     /// `None` if the optimizers cannot be asked.
     state_to_come: Option<u64>,
 }
@@ -41,8 +42,8 @@ impl<'a> Labeller<'a> {
     }
 
     /// A leaf that requires grad is a parameter, and its `.grad` a gradient.
-    /// While the step's nodes live, they also tell of what they have saved but not made, such as a batch.
-    pub fn ask_tensors(&mut self, ledger: &Ledger, occasion: Occasion, held: &Held) {
+    /// Nodes that still live also tell of what they have saved but not made, such as a batch.
+    pub fn ask_tensors(&mut self, ledger: &Ledger, held: &Held) {
         let mut scratch = Scratch::default();
         let all = ledger
             .tensors()
@@ -53,9 +54,9 @@ impl<'a> Labeller<'a> {
             self.trained.push(facts.storage);
             self.add_leaf(facts.storage, all.get(&facts.grad).map(|gradient| gradient.storage));
         }
-        for node in ledger.nodes().take(MOST_TENSORS).filter(|_| occasion == Occasion::WithinStep) {
+        for (node, (_, age)) in ledger.live_nodes().take(MOST_TENSORS) {
             node.facts(held, &mut scratch);
-            self.saved.extend(scratch.words.iter().filter_map(|word| Some(all.get(word)?.storage)));
+            self.saved.extend(scratch.words.iter().filter_map(|word| Some((all.get(word)?.storage, age))));
         }
     }
 
@@ -73,8 +74,8 @@ impl<'a> Labeller<'a> {
         let mut groups: FxHashMap<(Descent, Role, ModuleId, Option<Shape>, u64, bool), u64> = FxHashMap::default();
         let mut trained_bytes = 0;
         for block in &count.blocks {
-            // What lasts from step to step, such as a buffer, would be there without the graph.
-            let is_saved = !block.descent.is_old && self.saved.contains(&block.storage.id());
+            // What is older than its node, such as a buffer, would be there without the graph.
+            let is_saved = self.saved.contains(&(block.storage.id(), block.age));
             let role = if is_saved { Role::Activations } else { by_descent(block.descent) };
             let by_making = (role, block.making.map_or(0, |making| making.module));
             let (role, module) = self.owners.get(&block.storage.id()).copied().unwrap_or(by_making);

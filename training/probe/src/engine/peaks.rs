@@ -47,7 +47,7 @@ pub fn census_now(process: &Process, device: Device, moment: Moment, in_use: u64
 fn label(process: &Process, count: &Count, occasion: Occasion) -> Census {
     let mut labeller = Labeller::new(process.observer.runtime.model());
     if let Some(held) = process.observer.gate.hold(Duration::ZERO) {
-        labeller.ask_tensors(&process.ledger, occasion, &held);
+        labeller.ask_tensors(&process.ledger, &held);
     }
     labeller.label(count, occasion)
 }

@@ -4,7 +4,7 @@ use leaktop_protocol::site::SiteId;
 
 use super::objects::Ledger;
 use crate::observer::nursery::Making;
-use crate::shim::{StorageSize, WeakStorage};
+use crate::shim::{StorageSize, WeakNode, WeakStorage};
 
 /// Where an object was made, and how many steps ago.
 pub type Origin = (SiteId, u64);
@@ -17,8 +17,10 @@ impl Ledger {
         })
     }
 
-    pub fn live_nodes(&self) -> impl Iterator<Item = Origin> {
+    pub fn live_nodes(&self) -> impl Iterator<Item = (&WeakNode, Origin)> {
         let alive = self.nodes.entries().filter(|entry| entry.weak.is_alive());
-        alive.filter_map(|entry| self.nodes.birth(entry.weak.id())).map(|birth| (birth.site, birth.age(self.step)))
+        alive.filter_map(|entry| {
+            self.nodes.birth(entry.weak.id()).map(|birth| (&entry.weak, (birth.site, birth.age(self.step))))
+        })
     }
 }

@@ -182,10 +182,6 @@ impl Ledger {
         self.tensors.entries().map(|entry| &entry.weak)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &WeakNode> {
-        self.nodes.entries().map(|entry| &entry.weak)
-    }
-
     /// The site and step of the node that made `tensor`.
     pub fn history_of(&self, tensor: &WeakTensor, held: &Held) -> Option<(SiteId, u64)> {
         let birth = self.nodes.birth(tensor.grad_fn(held)?.id())?;
