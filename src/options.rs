@@ -23,6 +23,7 @@ const MAX_PEAK: &str = "LEAKTOP_MAX_PEAK";
 const FIX: &str = "LEAKTOP_FIX";
 const IGNORE: &str = "LEAKTOP_IGNORE";
 const INSIST: &str = "LEAKTOP_INSIST";
+const LIGHT: &str = "LEAKTOP_LIGHT";
 const RECORD: &str = "LEAKTOP_RECORD";
 const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
 const NO_NVML: &str = "LEAKTOP_NO_NVML";
@@ -59,6 +60,9 @@ pub struct Options {
     /// Take the growth of this holder, scope or file:line as intended; repeatable [env: LEAKTOP_IGNORE]
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ignored_name)]
     pub ignore: Vec<String>,
+    /// Trace few steps until something grows [env: LEAKTOP_LIGHT=1]
+    #[arg(long)]
+    pub light: bool,
     /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
     #[arg(long, value_name = "FILE")]
     pub record: Option<PathBuf>,
@@ -111,6 +115,7 @@ impl Options {
     pub fn or_env(mut self) -> Result<Self, Error> {
         self.showing = self.showing.or_env()?;
         self.insist |= flag(INSIST)?;
+        self.light |= flag(LIGHT)?;
         self.overwrite |= flag(OVERWRITE)?;
         self.no_nvml |= flag(NO_NVML)?;
         self.record = self.record.or(variable(RECORD).map(PathBuf::from));
@@ -131,7 +136,7 @@ impl Options {
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
         child.env(IGNORE, self.ignore.join(","));
-        for (name, is_on) in [(INSIST, self.insist), (NO_NVML, self.no_nvml)] {
+        for (name, is_on) in [(INSIST, self.insist), (LIGHT, self.light), (NO_NVML, self.no_nvml)] {
             child.env(name, if is_on { "1" } else { "0" });
         }
     }

@@ -41,8 +41,9 @@ impl Session {
         // Ranks would fight over the terminal.
         options.showing.headless |= embedded || rank.is_some();
         let (fixes, insist, nvml) = (options.fix.clone(), options.insist, !options.no_nvml);
-        let ignore = options.ignore.clone();
-        let config = Config { program: program.clone(), rank, fixes, insist, ignore, nvml, digest: is_lane };
+        // A comparison needs every step's counts and digest.
+        let (ignore, light) = (options.ignore.clone(), options.light && !is_lane);
+        let config = Config { program: program.clone(), rank, fixes, insist, ignore, light, nvml, digest: is_lane };
         let (watch, link) = Watch::start(runtime, config).map_err(|error| match error {
             StartError::AlreadyWatching => Error::AlreadyWatching,
             error => Error::System(error.to_string()),

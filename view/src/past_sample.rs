@@ -1,6 +1,6 @@
 //! Puts an earlier step's sample together again from the history.
 
-use leaktop_protocol::event::Sample;
+use leaktop_protocol::event::{Sample, Tracing};
 
 use crate::history::Figure;
 use crate::run::Run;
@@ -17,16 +17,19 @@ impl Run {
         let value = |figure| self.history.series(figure)?.at(step);
         let whole = |figure| value(figure).map(|value| value as u64);
         (sample.step, sample.ms) = (step, value(Figure::Millis)?);
-        (sample.tensors, sample.bytes) = (whole(Figure::Tensors)?, whole(Figure::Bytes)?);
-        (sample.nodes, sample.backward_nodes) = (whole(Figure::Nodes)?, whole(Figure::BackwardNodes)?);
+        let count = |figure| whole(figure).or(self.is_light().then_some(0));
+        (sample.tensors, sample.bytes) = (count(Figure::Tensors)?, count(Figure::Bytes)?);
+        (sample.nodes, sample.backward_nodes) = (count(Figure::Nodes)?, count(Figure::BackwardNodes)?);
+        sample.tracing = last.tracing.map(|_| if value(Figure::Nodes).is_some() { Tracing::On } else { Tracing::Off });
         (sample.rss, sample.heap, sample.host_free) = (whole(Figure::Rss), whole(Figure::Heap), None);
         for (name, scalar) in &mut sample.scalars {
             *scalar = self.history.scalar(name).and_then(|number| value(Figure::Scalar(number)));
         }
         sample.devices.retain_mut(|device| {
             let Some(number) = self.history.device(&device.name) else { return false };
-            let Some(tensor_bytes) = whole(Figure::DeviceTensors(number)) else { return false };
-            (device.tensor_bytes, device.requested, device.allocated) = (tensor_bytes, None, None);
+            let Some(tensor_bytes) = count(Figure::DeviceTensors(number)) else { return false };
+            (device.tensor_bytes, device.allocated) = (tensor_bytes, None);
+            device.requested = whole(Figure::DeviceRequested(number));
             device.reserved = whole(Figure::DeviceReserved(number));
             device.used = whole(Figure::DeviceUsed(number));
             device.process = whole(Figure::DeviceProcess(number));

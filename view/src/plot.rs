@@ -1,7 +1,7 @@
 //! What the charts of the screen and of the HTML report show: which figures, over which steps.
 
 use leaktop_protocol::finding::Kind;
-use leaktop_protocol::text::UNKNOWN;
+use leaktop_protocol::text::{NOT_TAKEN, UNKNOWN};
 
 use crate::history::{Extent, Figure, Series};
 use crate::run::Run;
@@ -20,13 +20,14 @@ pub struct Plot<'a> {
     pub peaks: Option<Figure>,
     /// How its values are written.
     pub unit: Unit,
+    /// What stands for a value that is missing.
+    missing: &'static str,
 }
 
 impl Plot<'_> {
     /// Its value at a step, in words.
     pub fn value(&self, step: u64) -> String {
-        let missing = if self.figure.is_none() { "not recorded" } else { UNKNOWN };
-        self.series.and_then(|series| series.at(step)).map_or(missing.to_owned(), |value| self.unit.value(value))
+        self.series.and_then(|series| series.at(step)).map_or(self.missing.to_owned(), |value| self.unit.value(value))
     }
 
     /// The range to draw. It starts at the floor and not at zero, so that a slow leak on a large base shows.
@@ -85,7 +86,12 @@ impl Run {
     /// A chart of one figure.
     pub fn plot(&self, label: &str, figure: Option<Figure>, unit: Unit) -> Plot<'_> {
         let series = figure.and_then(|figure| self.history.series(figure));
-        Plot { label: label.to_owned(), figure, series, peaks: None, unit }
+        let missing = match figure {
+            None => "not recorded",
+            Some(figure) if figure.is_count() && self.is_light() => NOT_TAKEN,
+            Some(_) => UNKNOWN,
+        };
+        Plot { label: label.to_owned(), figure, series, peaks: None, unit, missing }
     }
 
     /// The chart of the scalar `loss`, or failing that of the first scalar.
@@ -111,8 +117,9 @@ impl Run {
         let mut memories: Vec<_> = devices
             .filter_map(|device| {
                 let number = self.history.device(&device.name)?;
-                let held =
-                    self.plot(&format!("{} memory", device.name), Some(Figure::DeviceTensors(number)), Unit::Bytes);
+                let is_live = self.is_light() && device.requested.is_some();
+                let figure = if is_live { Figure::DeviceRequested(number) } else { Figure::DeviceTensors(number) };
+                let held = self.plot(&format!("{} memory", device.name), Some(figure), Unit::Bytes);
                 Some(Plot { peaks: Some(Figure::DevicePeak(number)), ..held })
             })
             .collect();
@@ -133,10 +140,14 @@ impl Run {
             self.plot("heap", Some(Figure::Heap), Unit::Bytes),
             self.plot("backward graph", Some(Figure::BackwardNodes), Unit::Count),
         ];
+        if self.is_light() {
+            // What is read on every step comes first.
+            plots.sort_by_key(|plot| plot.figure.is_some_and(Figure::is_count));
+        }
         if self.has_had_children {
             plots.insert(0, self.plot("job memory", Some(Figure::Job), Unit::Bytes));
             // The count of tensors says least, so it makes way.
-            plots[1..5].rotate_left(1);
+            plots[1..5].rotate_left(usize::from(!self.is_light()));
         }
         plots.extend(self.outside_plot());
         plots.extend(memories);

@@ -26,8 +26,10 @@ pub struct Run {
     pub start: Option<Start>,
     /// The sites defined so far.
     pub sites: BTreeMap<SiteId, Site>,
-    /// The last completed step.
+    /// The last completed step. If its counts were not taken, it has those of `counted_step`.
     pub last: Option<Sample>,
+    /// The last step whose counts were taken.
+    pub counted_step: u64,
     /// The step that is going on, if it is a long one; or the one in which the run died.
     pub long_step: Option<LongStep>,
     /// The latest diagnosis.
@@ -58,6 +60,13 @@ pub struct Run {
     samples: u64,
     /// The time of the steps after warm-up; during it, of those so far.
     total_ms: f64,
+}
+
+fn carry_counts(from: &Sample, to: &mut Sample) {
+    (to.tensors, to.bytes, to.nodes, to.backward_nodes) = (from.tensors, from.bytes, from.nodes, from.backward_nodes);
+    for device in &mut to.devices {
+        device.tensor_bytes = from.devices.iter().find(|old| old.name == device.name).map_or(0, |old| old.tensor_bytes);
+    }
 }
 
 impl Run {
@@ -91,7 +100,7 @@ impl Run {
         }
     }
 
-    fn take_sample(&mut self, sample: Sample) {
+    fn take_sample(&mut self, mut sample: Sample) {
         self.total_ms = sample.ms + if self.samples == WARM_UP_SAMPLES { 0.0 } else { self.total_ms };
         self.samples += 1;
         self.history.record(&sample);
@@ -99,6 +108,11 @@ impl Run {
             device.peak.inspect(|&peak| self.note_peak(&device.name, peak));
         }
         self.long_step.take_if(|long| long.latest.step <= sample.step);
+        match &self.last {
+            _ if sample.is_counted() => self.counted_step = sample.step,
+            Some(last) => carry_counts(last, &mut sample),
+            None => {}
+        }
         self.last = Some(sample);
     }
 
@@ -166,6 +180,11 @@ impl Run {
     /// Whether memory ran out, or the kernel killed the run for want of it.
     pub fn has_died_of_memory(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.ended == Ending::OutOfMemory || end.oom.is_some())
+    }
+
+    /// Whether it is watched in light mode.
+    pub fn is_light(&self) -> bool {
+        self.last.as_ref().is_some_and(|last| last.tracing.is_some())
     }
 
     /// Steps completed.

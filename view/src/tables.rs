@@ -1,5 +1,6 @@
 //! The tables of ranks and of lanes, which the screen and the reports share.
 
+use leaktop_protocol::event::Sample;
 use leaktop_protocol::site::list_places;
 use leaktop_protocol::text::{self, UNKNOWN};
 
@@ -17,7 +18,10 @@ impl Run {
 
     /// This run's row in a table of ranks.
     pub fn rank_cells(&self) -> [String; 5] {
-        let memory = self.last.as_ref().map_or(UNKNOWN.to_owned(), |sample| size(sample.bytes));
+        let bytes = |last: &Sample| {
+            if self.is_light() { last.devices.first()?.requested.or(last.rss) } else { Some(last.bytes) }
+        };
+        let memory = self.last.as_ref().and_then(bytes).map_or(UNKNOWN.to_owned(), size);
         let place = self.leaks().next().map(|finding| list_places(&finding.sites)).unwrap_or_default();
         [self.name.clone(), text::count(self.steps()), memory, self.headline_without_forecast(), place]
     }

@@ -20,6 +20,7 @@ mod holder;
 mod ignores;
 pub mod job;
 mod leak;
+mod lookout;
 mod notes;
 mod outcomes;
 mod outside;

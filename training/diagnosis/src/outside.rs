@@ -70,13 +70,15 @@ pub struct Outside {
     series: BTreeMap<(usize, Part), Series>,
     last_id: u32,
     pub conclusions: Conclusions,
+    /// Workspaces are told from tensors by counting those. This is the step from which there are enough counts.
+    counted_from: u64,
 }
 
 impl Outside {
     pub fn observe(&mut self, sample: &Sample) {
         for (index, device) in sample.devices.iter().enumerate().filter(|_| sample.step > WARM_UP_STEPS) {
             for part in [Part::Libraries, Part::Workspaces, Part::Anybody] {
-                if let Some(value) = part.of(device) {
+                if let Some(value) = part.of(device).filter(|_| part != Part::Workspaces || sample.is_counted()) {
                     let series = self.series.entry((index, part)).or_default();
                     series.floor.observe(sample.step, value);
                     series.latest = value;
@@ -85,12 +87,26 @@ impl Outside {
         }
     }
 
+    pub fn suspend(&mut self) {
+        self.counted_from = u64::MAX;
+    }
+
+    pub fn resume(&mut self, counted_from: u64) {
+        self.counted_from = counted_from;
+        let workspaces = self.series.iter_mut().filter(|((_, part), _)| *part == Part::Workspaces);
+        workspaces.for_each(|(_, series)| series.floor = Floor::default());
+    }
+
     pub fn review(&mut self, sample: &Sample, span: u64, seconds_per_step: f64) {
-        let Self { series, last_id, conclusions } = self;
+        let Self { series, last_id, conclusions, counted_from } = self;
         let (step, withdrawn) = (sample.step, std::mem::take(&mut conclusions.withdrawn));
         *conclusions = Conclusions { withdrawn, ..Conclusions::default() };
         for (&(index, part), series) in series {
             let Some(DeviceSample { name, room, .. }) = sample.devices.get(index) else { continue };
+            if part == Part::Workspaces && step < *counted_from {
+                conclusions.findings.extend(series.finding.clone());
+                continue;
+            }
             let is_leak = |trend: &Trend| {
                 trend.lasting
                     && trend.persistence >= PERSISTENCE

@@ -170,3 +170,30 @@ pub mod fixes {
     /// Older trials that have ended are forgotten, so that the list is no leak itself.
     pub const MOST_TRIALS: usize = 200;
 }
+
+/// Which steps light mode traces.
+pub mod light {
+    /// The first steps are, since they show a program's lines, its peak, and what backward runs through.
+    pub const LEARNING_STEPS: u64 = 12;
+    /// Then one in so many is. It is a prime, so that it keeps step with no period of the program's.
+    pub const SPOT_EVERY: u64 = 199;
+    /// One that has left more alive than any before is repeated this soon. So many in a row start a stretch.
+    pub const SPOT_AGAIN: u64 = 13;
+    pub const SPOT_RECORDS: u32 = 3;
+    /// No tensor or node takes less heap than this, so slower growth is left to the spot checks.
+    pub const LEAST_RATE: f64 = 128.0;
+    /// Growth that has been looked into is news again once its rate has changed by this factor, or its gain has and
+    /// is large enough to be called by its size.
+    pub const NEWS_FACTOR: f64 = 2.0;
+    pub const LEAST_GAIN: f64 = super::heap::LARGE_BYTES;
+    /// Otherwise it is looked at after this many times the steps that were traced, and then ever more rarely.
+    pub const BACKOFF: u64 = 8;
+    /// A memory that rises by one part in this many of its size has the next so many steps traced.
+    pub const LEAP_PARTS: u64 = 64;
+    pub const LEAP_STEPS: u64 = 8;
+    /// A finding is followed for this many spans. `auto` gets more, in which to prove its fix.
+    pub const FINDING_SPANS: u64 = 1;
+    pub const PROOF_SPANS: u64 = 4;
+    /// After a gap, a case is judged again once it has had this many of its periods to show.
+    pub const RESUMING_PERIODS: u64 = 5;
+}

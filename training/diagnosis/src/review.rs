@@ -8,14 +8,15 @@ use leaktop_protocol::finding::{Diagnosis, Note, Verdict};
 use leaktop_protocol::site::Site;
 
 use crate::budget::Budget;
-use crate::cases::{Cases, Input, Inquiry, Setting, Stage};
+use crate::cases::{Case, Cases, Input, Inquiry, Setting, Stage};
 use crate::detectors::{self, Detector};
 use crate::fixes::{Context, Fixes};
-use crate::growth::{Counter, Measurements, StepExtras};
+use crate::growth::{Counter, HeapGrowth, Measurements, StepExtras};
 use crate::heap::{self, HeapWatch};
 use crate::ignores::Ignores;
 use crate::notes::Notes;
 use crate::outcomes::Outcomes;
+use crate::policy::light::RESUMING_PERIODS;
 use crate::policy::pace::REVIEW_EVERY;
 use crate::policy::time::OBJECTS_PER_STEP;
 use crate::subject::Subject;
@@ -41,13 +42,28 @@ pub struct Reviewer {
     notes: Notes,
     outcomes: Outcomes,
     budget: Budget,
+    /// No review is made before this step. In light mode, steps that are not traced are unknown, and not flat.
+    resumes_at: u64,
 }
 
 impl Reviewer {
     pub fn new(language: Language) -> Self {
         let (measured, cases, ignores, sites, heap, snapshots, notes, outcomes, budget) = Default::default();
         let detectors = detectors::all();
-        Self { measured, cases, ignores, language, sites, detectors, heap, snapshots, notes, outcomes, budget }
+        Self {
+            measured,
+            cases,
+            ignores,
+            language,
+            sites,
+            detectors,
+            heap,
+            snapshots,
+            notes,
+            outcomes,
+            budget,
+            resumes_at: 0,
+        }
     }
 
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &dyn Subject) {
@@ -73,7 +89,36 @@ impl Reviewer {
         progress.line.map(|line| self.cases.set_heap_line(line)).is_some()
     }
 
+    /// Tracing has ended. The findings stay as they are, and nothing else is followed.
+    pub fn suspend(&mut self) {
+        self.resumes_at = u64::MAX;
+        self.cases.all.retain(|case| case.is_confirmed());
+    }
+
+    /// Tracing begins again. `untraced` is how the heap has grown meanwhile.
+    pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
+        let patience = |case: &Case| self.measured.span().max(RESUMING_PERIODS * case.period);
+        self.resumes_at = self.measured.step + self.cases.all.iter().map(patience).max().unwrap_or(0);
+        self.measured.resume(untraced);
+    }
+
+    /// Whether further traced steps would tell more, apart from the cases.
+    pub fn is_inquiring(&self) -> bool {
+        let is_new = |counter| self.cases.all.iter().all(|case| !case.counters.contains(counter));
+        self.measured.step <= self.resumes_at
+            || self.measured.trends.iter().any(|(counter, trend)| !trend.lasting && is_new(counter))
+            || self.unexamined().next().is_some()
+            || self.heap.is_inquiring(&self.measured)
+    }
+
+    pub fn disturbs_heap(&self) -> bool {
+        self.heap.is_looking()
+    }
+
     pub fn review(&mut self, fixes: &Fixes, subject: &mut dyn Subject) {
+        if self.measured.step < self.resumes_at {
+            return;
+        }
         self.measured.find_trends();
         self.snapshots.examined.retain(|counter| self.measured.trends.contains_key(counter));
         self.heap.review(&self.measured, &mut self.cases, subject.objects().is_some());
@@ -231,8 +276,8 @@ impl Reviewer {
         let (findings, suspects) = (findings(true), findings(false));
         // Growth from the first step on is confirmed two reviews after its span. A suspect gets as long again.
         let (step, span) = (measured.step, measured.span());
-        let is_suspect = listed.iter().any(|case| !case.is_confirmed() && case.wait.is_none())
-            || self.heap.is_undecided(measured, subject.objects().is_some());
+        let is_suspect =
+            listed.iter().any(|case| !case.is_confirmed() && case.wait.is_none()) || self.heap.is_undecided(measured);
         let is_undecided = step < span + 2 * REVIEW_EVERY || (step < 2 * span && is_suspect);
         let verdict = match findings.is_empty() {
             false => Verdict::Leak,

@@ -13,7 +13,11 @@
 namespace leaktop {
 
 inline const Hooks* hooks = nullptr;
-inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0;
+inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0, tick_callback = 0;
+inline std::atomic<bool> is_tracing = true;
+
+// A pass of even a small model has about half this many operators, nested ones included.
+constexpr double kOperatorsPerTick = 64;
 
 struct ThreadState {
   const at::RecordFunction* outermost;
@@ -115,7 +119,7 @@ inline void on_end(const at::RecordFunction& call, at::ObserverContext*) {
 }
 
 inline void show(const char* name, const Shown* tensors, size_t count) noexcept {
-  if (this_thread.outermost || !output_callback) return;
+  if (this_thread.outermost || !output_callback || !is_tracing) return;
   const auto depth = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   if (hooks->begin(name, depth, false, this_thread.function) == Treatment::Ignore) return;
   for (const auto& [impl, is_new] : c10::ArrayRef(tensors, count)) {
@@ -146,6 +150,11 @@ inline std::unique_ptr<at::ObserverContext> on_inputs(const at::RecordFunction& 
   return nullptr;
 }
 
+inline std::unique_ptr<at::ObserverContext> on_tick(const at::RecordFunction&) {
+  hooks->tick();
+  return nullptr;
+}
+
 inline void set_callback(std::atomic<at::CallbackHandle>& handle, bool on, at::RecordFunctionCallback callback) noexcept {
   guarded([&] {
     if (on && !handle) handle = at::addGlobalCallback(callback.scopes({at::RecordScope::FUNCTION}));
@@ -157,6 +166,8 @@ inline void set_callback(std::atomic<at::CallbackHandle>& handle, bool on, at::R
 // Null stops watching. Operators that have already begun still end through the old hooks.
 inline void watch(const Hooks* given) noexcept {
   if (given) hooks = given;
+  is_tracing = true;
+  set_callback(tick_callback, false, at::RecordFunctionCallback(on_tick));
   set_callback(output_callback, given != nullptr, at::RecordFunctionCallback(on_start, on_end).needsOutputs(true));
 }
 
@@ -168,17 +179,17 @@ inline void watch_inputs(bool on) noexcept {
 inline void suspend_callbacks(bool suspended) noexcept {
   guarded([&] {
     for (const at::CallbackHandle handle : {output_callback.load(), input_callback.load()}) {
-      if (handle) suspended ? at::disableCallback(handle) : at::reenableCallback(handle);
+      if (handle) suspended || !is_tracing ? at::disableCallback(handle) : at::reenableCallback(handle);
     }
     return true;
   });
 }
 
-// Sets this thread's switch for all callbacks, and gives its previous state.
-inline bool set_recording(bool on) noexcept {
-  const bool was_on = at::isRecordFunctionEnabled();
-  at::enableRecordFunction(on);
-  return was_on;
+// An operator that has begun keeps the callbacks that it began with.
+inline void set_tracing(bool on) noexcept {
+  is_tracing = on;
+  suspend_callbacks(!on);
+  set_callback(tick_callback, !on, at::RecordFunctionCallback(on_tick).samplingProb(1 / kOperatorsPerTick));
 }
 
 }  // namespace leaktop

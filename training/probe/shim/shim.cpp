@@ -7,6 +7,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <torch/csrc/api/include/torch/version.h>
 
+#include "loss.h"
 #include "observer.h"
 #include "saved.h"
 
@@ -197,7 +198,7 @@ constexpr Table kTable{
     .watch = watch,
     .watch_inputs = watch_inputs,
     .suspend_callbacks = suspend_callbacks,
-    .set_recording = set_recording,
+    .set_tracing = set_tracing,
     .show = show,
     .is_alive = is_alive,
     .copy = copy,
@@ -216,6 +217,7 @@ constexpr Table kTable{
     .dtype_name = dtype_name,
     .allocator = allocator,
     .pinned_bytes = pinned_bytes,
+    .read_loss = read_loss,
 };
 
 }  // namespace

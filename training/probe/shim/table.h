@@ -66,6 +66,7 @@ struct Hooks {
   void (*begin_node)(Ref node);
   void (*begin_accumulator)(const Leaf* leaf);
   void (*end_node)(const void* gradient);  // The storage of an accumulator's gradient, or null.
+  void (*tick)();                          // Some operator, at any depth, begins while none is traced.
 };
 
 // Gives a borrowed value to the probe. `sink` is the probe's own.
@@ -111,7 +112,8 @@ struct Table {
   void (*watch)(const Hooks* hooks);
   void (*watch_inputs)(bool on);
   void (*suspend_callbacks)(bool suspended);
-  bool (*set_recording)(bool on);
+  // With tracing off, only one operator in many is noticed, as a tick.
+  void (*set_tracing)(bool on);
   // Reports tensors, which the caller keeps alive, as the results of an operator that no profiler or mode can see.
   void (*show)(const char* name, const Shown* tensors, size_t count);
 
@@ -138,6 +140,8 @@ struct Table {
   void (*dtype_name)(int8_t dtype, void* sink, TakeText take);
   bool (*allocator)(Device device, AllocatorFacts* facts);
   bool (*pinned_bytes)(uint64_t* bytes);
+  // The value of a tensor of one number, which the caller keeps alive. On a device, that of an earlier one.
+  bool (*read_loss)(void* tensor, bool may_copy, double* value);
 };
 
 }  // namespace leaktop

@@ -17,6 +17,8 @@ pub struct Config {
     pub insist: bool,
     /// The `--ignore` options.
     pub ignore: Vec<String>,
+    /// Trace few steps until something grows.
+    pub light: bool,
     /// Ask NVML for the device's totals.
     pub nvml: bool,
     /// Put a digest of the parameters into samples. It waits for the device.

@@ -14,6 +14,9 @@ use crate::system::nvml::{Poller, Reading};
 /// What seldom changes, and is not free to ask, is asked this often.
 const REFRESH: Duration = Duration::from_millis(250);
 
+/// The loss lands in so much pinned memory of our own.
+const OWN_PINNED_BYTES: u64 = 64;
+
 /// A figure, and when it was read.
 #[derive(Default)]
 struct Cached(Option<(Instant, Option<u64>)>);
@@ -65,7 +68,8 @@ impl Devices {
         let mut samples: Vec<_> =
             all.into_iter().map(|(device, bytes)| (device, self.accelerator(device, bytes))).collect();
         let uses_cuda = samples.iter().any(|(device, _)| device.kind == Device::CUDA);
-        let pinned = uses_cuda.then(|| self.pinned.get(shim::pinned_bytes)).flatten().filter(|&bytes| bytes > 0);
+        let pinned =
+            uses_cuda.then(|| self.pinned.get(shim::pinned_bytes)).flatten().filter(|&bytes| bytes > OWN_PINNED_BYTES);
         if on_host.is_some() || pinned.is_some() || samples.is_empty() {
             let (tensor_bytes, shared) = (on_host.unwrap_or(0), Some(tally.shared_bytes).filter(|&bytes| bytes > 0));
             let name = self.name(Device::HOST);

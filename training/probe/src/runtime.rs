@@ -41,6 +41,8 @@ pub trait ModuleCalls: Send + Sync {
     fn try_skip(&self) -> bool;
     /// A call of the module at this address begins. This may end a step, before the call's first operator runs.
     fn begin(&self, stack: u64, module: usize, grad_mode: bool);
+    /// Prepares for a step in which it is told of no call. Gives whether it can find that step's end.
+    fn find_steps_untraced(&self) -> bool;
 }
 
 /// What the program's modules and optimizers have.

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use flume::{Receiver, Sender};
 use leaktop_protocol::command::Command;
@@ -17,10 +17,12 @@ use crate::observer::{Observer, callbacks};
 use crate::runtime::Runtime;
 use crate::shim::{self, Shown};
 use crate::sites::Sites;
-use crate::system::process;
+use crate::system::{process, python};
 
 /// A program that still trains this long after the user's SIGINT has lost it.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(1);
+/// In steps that are not traced, a loss on a device is copied this often.
+const UNTRACED_LOSS_EVERY: Duration = Duration::from_millis(20);
 /// Further scalars are ignored, so that names made up per step cannot make the monitor a leak.
 const MOST_SCALARS: usize = 64;
 
@@ -48,6 +50,7 @@ pub struct Watch {
     observer: Arc<Observer>,
     engine: Arc<SharedEngine>,
     annotations: Mutex<Annotations>,
+    loss_copied_at: Mutex<Instant>,
     summary: Mutex<Option<Summary>>,
     stop_requested: AtomicBool,
     has_failed: AtomicBool,
@@ -77,6 +80,7 @@ impl Watch {
             observer,
             engine,
             annotations: Mutex::default(),
+            loss_copied_at: Mutex::new(Instant::now()),
             summary: Mutex::default(),
             stop_requested: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
@@ -192,9 +196,24 @@ impl Watch {
         callbacks::end_unwatched();
     }
 
-    /// Runs operators of the monitor's own, which neither it nor any profiler sees.
-    pub fn unrecorded<T>(&self, work: impl FnOnce() -> T) -> T {
-        shim::unrecorded(work)
+    /// Whether the step that is under way is being traced.
+    pub fn is_tracing(&self) -> bool {
+        self.observer.ticks.is_tracing()
+    }
+
+    /// Records the loss, if the tensor at this address is one number. The caller holds it.
+    pub fn read_loss(&self, tensor: usize) {
+        let may_copy = self.is_tracing() || {
+            let (mut copied_at, now) = (self.loss_copied_at.lock(), Instant::now());
+            let is_due = now >= *copied_at + UNTRACED_LOSS_EVERY;
+            *copied_at = if is_due { now } else { *copied_at };
+            is_due
+        };
+        // A copy waits while the device's queue is full.
+        let read = || shim::read_loss(tensor, may_copy);
+        if let Some(loss) = if may_copy { python::unlocked(read) } else { read() } {
+            self.scalar("loss", loss);
+        }
     }
 
     /// Counts tensors that no operator has returned, as the results of one called `name`. The caller holds them, and

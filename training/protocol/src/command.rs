@@ -56,6 +56,11 @@ pub enum Command {
         /// Mark or unmark.
         on: bool,
     },
+    /// In light mode, trace every step, or go back to tracing few.
+    Trace {
+        /// Every step or few.
+        on: bool,
+    },
     /// Hold training. It goes on by itself if the viewer goes away.
     Pause,
     /// Let training go on.

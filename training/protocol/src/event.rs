@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{AddAssign, SubAssign};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::finding::Diagnosis;
 use crate::job::Job;
@@ -122,6 +122,25 @@ impl SiteCounts {
     }
 }
 
+/// Whether a step of light mode was traced, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tracing {
+    /// It was not, so its counts were not taken.
+    Off,
+    /// By itself, or from the moment at which its memory rose.
+    Spot,
+    /// As every step is, until a question is settled.
+    On,
+    /// As every step is, at the user's wish.
+    Held,
+}
+
+/// A count that was not taken is written as `null`. [`Sample::is_counted`] tells that from 0.
+fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(0))
+}
+
 /// The state at the end of a step. Every figure is a running total, and `None` is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -133,12 +152,16 @@ pub struct Sample {
     /// How long this step took, without pauses.
     pub ms: f64,
     /// Live tensors.
+    #[serde(deserialize_with = "count")]
     pub tensors: u64,
     /// Bytes of distinct live storages, on all devices.
+    #[serde(deserialize_with = "count")]
     pub bytes: u64,
     /// Live autograd nodes.
+    #[serde(deserialize_with = "count")]
     pub nodes: u64,
     /// Nodes that backward ran in this step.
+    #[serde(deserialize_with = "count")]
     pub backward_nodes: u64,
     /// The process's resident memory.
     pub rss: Option<u64>,
@@ -157,6 +180,16 @@ pub struct Sample {
     pub digest: Option<String>,
     /// Samples dropped so far because the viewer was behind.
     pub dropped: u64,
+    /// `None` in the default mode, which traces every step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracing: Option<Tracing>,
+}
+
+impl Sample {
+    /// Whether its counts were taken. If not, they mean nothing.
+    pub fn is_counted(&self) -> bool {
+        self.tracing != Some(Tracing::Off)
+    }
 }
 
 /// The memory of one device, in bytes.
@@ -166,6 +199,7 @@ pub struct DeviceSample {
     /// `cpu` or `cuda:0`.
     pub name: String,
     /// Distinct live storages.
+    #[serde(deserialize_with = "count")]
     pub tensor_bytes: u64,
     /// What the program asked of the allocator.
     pub requested: Option<u64>,

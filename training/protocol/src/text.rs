@@ -6,6 +6,8 @@ use humansize::{BINARY, format_size};
 
 /// Stands for a figure that could not be measured.
 pub const UNKNOWN: &str = "unknown";
+/// Stands for a count of a step that light mode did not trace.
+pub const NOT_TAKEN: &str = "not taken";
 
 /// `2.1 MiB`.
 pub fn bytes(bytes: u64) -> String {

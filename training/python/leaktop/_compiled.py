@@ -25,6 +25,10 @@ def install() -> None:
         _patches.wrap(torch.cuda.CUDAGraph, name, wrapper)
 
 
+def is_capturing() -> bool:
+    return _capturing is not None
+
+
 def optimizer_stepped(serial: int) -> None:
     if _capturing is not None:
         _capturing.append(serial)
@@ -47,7 +51,7 @@ def _compile(compile_graph: Callable[..., Any], *args: Any, **kwargs: Any) -> An
 
 def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
     results = run(*args)
-    if _state.session is not None and type(results) in (tuple, list):
+    if _state.session is not None and _state.session.is_tracing() and type(results) in (tuple, list):
         with torch._C.DisableTorchFunction():
             # An input may be among them. What is new has no references but the tuple's, the loop's and the call's.
             shown = [
@@ -77,5 +81,5 @@ def _replay(replay: Callable[..., None], graph: object) -> None:
         _state.session.graph_replayed(id(graph), _captured.get(graph))
 
 
-for _hook in (_compile, _run_graph, _begin_capture, _end_capture, _replay, optimizer_stepped):
+for _hook in (_compile, _run_graph, _begin_capture, _end_capture, _replay, is_capturing, optimizer_stepped):
     never_compile(_hook)

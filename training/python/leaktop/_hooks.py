@@ -3,7 +3,6 @@
 torch.compile may trace these functions. Each then stays out of the session, so that it adds no graph break.
 """
 
-import functools
 import signal
 import threading
 from collections.abc import Callable
@@ -19,8 +18,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from leaktop import _compiled, _patches, _state
-from leaktop._loss import LossReader
+from leaktop import _compiled, _module_calls, _patches, _state
 from leaktop._optimizers import optimizers
 from leaktop._uncompiled import never_compile, uncompiled
 
@@ -51,7 +49,7 @@ def install() -> None:
     optimizers.restart()
     _patches.installed.callback(register_optimizer_step_pre_hook(_before_optimizer).remove)
     _patches.installed.callback(register_optimizer_step_post_hook(_after_optimizer).remove)
-    _patches.wrap(torch.autograd, "_engine_run_backward", functools.partial(_run_backward, LossReader()))
+    _patches.wrap(torch.autograd, "_engine_run_backward", _run_backward)
     _patches.wrap(torch._C, "_swap_tensor_impl", _swap)
     # Each optimizer calls this as it is made or unpickled.
     _patches.wrap(Optimizer, "_patch_step_function", _optimizer_made)
@@ -59,6 +57,7 @@ def install() -> None:
 
 
 def remove() -> None:
+    _module_calls.listen(False)
     _patches.installed.close()
     _stepped_in_backward.clear()
 
@@ -80,6 +79,9 @@ def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[
     if is_compiling():
         optimizers.any_is_compiled = True
         return
+    session = _state.session
+    if session is None or not session.is_tracing():
+        return
     is_steady = (
         type(optimizer) in _IN_PLACE_OPTIMIZERS
         and len(args) + len(kwargs) == 1
@@ -90,8 +92,7 @@ def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[
         and _thread.steps_seen >= _WATCHED_STEPS
         and not _has_sparse_state(optimizer)
     )
-    session = _state.session
-    if is_steady and session is not None and session.begin_unwatched():
+    if is_steady and session.begin_unwatched():
         _thread.unwatched_at = len(optimizer.state)
 
 
@@ -128,7 +129,7 @@ def _end_unwatched() -> int | None:
     return unwatched_at
 
 
-def _run_backward(losses: LossReader, run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
+def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
     if is_compiling() or _state.session is None or torch._C._current_graph_task_id() != -1:
         return run(roots, *args, **kwargs)
     # An optimizer step that raised never reached its second hook.
@@ -138,7 +139,7 @@ def _run_backward(losses: LossReader, run: Callable[..., Any], roots: Any, *args
     except RuntimeError:
         _backward_failed([*roots, *(args[3] if len(args) > 3 else ())])
         raise
-    _after_backward(losses, roots[0] if roots and kwargs.get("accumulate_grad") else None)
+    _after_backward(roots[0] if roots and kwargs.get("accumulate_grad") else None)
     return gradients
 
 
@@ -150,19 +151,17 @@ def _backward_failed(ends: list[object]) -> None:
             _state.session.backward_failed([end._cdata for end in ends if isinstance(end, torch.Tensor)])
 
 
-@uncompiled
-def _after_backward(losses: LossReader, root: object) -> None:
-    session = _state.session
+def _after_backward(root: object) -> None:
+    session, loss = _state.session, None
     if session is None:
         return
     if type(root) is torch.Tensor:
         with torch._C.DisableTorchFunction():
-            if type(root.grad_fn).__name__ == "CompiledFunctionBackward":
+            if session.is_tracing() and type(root.grad_fn).__name__ == "CompiledFunctionBackward":
                 _show(root)
-            loss = session.unrecorded(losses.read, root)
-        if loss is not None:
-            session.scalar("loss", loss)
-    session.backward_ended()
+            # A copy that is captured would be made again with every replay.
+            loss = None if _compiled.is_capturing() else root._cdata
+    session.backward_ended(loss)
     while _stepped_in_backward:
         _end_step(_stepped_in_backward.pop(0))
 
@@ -177,5 +176,14 @@ def _swap(swap: Callable[..., None], first: torch.Tensor, second: torch.Tensor) 
     _show(first, second)
 
 
-for _hook in (_before_optimizer, _after_optimizer, _optimizer_made, _end_unwatched, _run_backward, _swap, _show):
+for _hook in (
+    _before_optimizer,
+    _after_optimizer,
+    _optimizer_made,
+    _end_unwatched,
+    _run_backward,
+    _after_backward,
+    _swap,
+    _show,
+):
     never_compile(_hook)

@@ -10,7 +10,7 @@ from leaktop._uncompiled import never_compile
 installed = ExitStack()
 
 
-def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(owner: object, name: str, wrapper: Callable[..., Any], until: ExitStack = installed) -> None:
     """`wrapper` gets the original function ahead of the arguments."""
     original = getattr(owner, name)
 
@@ -25,4 +25,4 @@ def wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     never_compile(method)
     wrapped = functools.wraps(original)(method) if isinstance(owner, type) else functools.partial(wrapper, original)
     setattr(owner, name, wrapped)
-    installed.callback(unwrap)
+    until.callback(unwrap)

@@ -46,10 +46,10 @@ impl Session {
         embedded: bool,
         machinery: Vec<PathBuf>,
         searches: &Bound<'_, PyAny>,
-        optimizers: Py<PyAny>,
+        optimizers: Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let frames = Arc::new(Frames::new(searches.py(), machinery)?);
-        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers));
+        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers)?);
         let objects = Arc::new(Searches::new(searches)?);
         let python = Interpreter {
             stacks: Arc::clone(&frames) as _,
@@ -68,7 +68,17 @@ impl Session {
         self.steps.step_marked();
     }
 
-    fn backward_ended(&self, py: Python<'_>) {
+    fn module_called(&self, py: Python<'_>, module: usize, grad_mode: bool) {
+        self.steps.module_called(py, module, grad_mode);
+    }
+
+    fn is_tracing(&self) -> bool {
+        self.session.watch().is_tracing()
+    }
+
+    /// `loss` is the address of the tensor that backward ran on, if that is to be read.
+    fn backward_ended(&self, py: Python<'_>, loss: Option<usize>) {
+        loss.into_iter().for_each(|loss| self.session.watch().read_loss(loss));
         self.steps.backward_ended(py);
     }
 
@@ -112,15 +122,6 @@ impl Session {
 
     fn end_unwatched(&self) {
         self.session.watch().end_unwatched();
-    }
-
-    /// Calls `function`, whose operators neither the probe nor a profiler sees.
-    fn unrecorded<'py>(
-        &self,
-        function: &Bound<'py, PyAny>,
-        argument: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        self.session.watch().unrecorded(|| function.call1((argument,)))
     }
 
     fn warn(&self, text: String) {

@@ -1,6 +1,7 @@
 //! The one place where a Python program's steps end. It feeds the program's events to the rules of [`Steps`].
 
 use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use leaktop::internal::Session;
@@ -9,6 +10,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
+use crate::aside;
 use crate::frames::Frames;
 use crate::steps::{Answer, Call, Steps};
 
@@ -19,11 +21,40 @@ pub struct StepFinder {
     optimizers: Py<PyAny>,
     /// `None` once the program marks its own steps. It is never locked across a call into Python.
     steps: Mutex<Option<Steps>>,
+    /// The agent's `_module_calls`, which tells of them where no operator is seen.
+    listener: Arc<Py<PyAny>>,
+    is_listening: AtomicBool,
+    cannot_listen: AtomicBool,
 }
 
 impl StepFinder {
-    pub fn new(frames: Arc<Frames>, optimizers: Py<PyAny>) -> Self {
-        Self { session: OnceLock::new(), frames, optimizers, steps: Mutex::new(Some(Steps::default())) }
+    pub fn new(frames: Arc<Frames>, optimizers: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self {
+            session: OnceLock::new(),
+            frames,
+            listener: Arc::new(optimizers.py().import("leaktop._module_calls")?.into_any().unbind()),
+            optimizers: optimizers.unbind(),
+            steps: Mutex::new(Some(Steps::default())),
+            is_listening: AtomicBool::new(false),
+            cannot_listen: AtomicBool::new(false),
+        })
+    }
+
+    /// Leaves out a call that is part of the loop's routine. Gives whether it has.
+    fn skips(&self) -> bool {
+        self.with_steps(Steps::try_skip).unwrap_or(true)
+    }
+
+    fn call(&self, stack: u64, callee: usize, grad_mode: bool) {
+        let key = FxBuildHasher.hash_one((stack, callee));
+        self.follow(self.with_steps(|steps| steps.call(key, Call::Module { grad_mode })));
+    }
+
+    /// Takes in an outermost module call that the listener has seen.
+    pub fn module_called(&self, py: Python<'_>, module: usize, grad_mode: bool) {
+        if !self.skips() {
+            self.call(self.frames.hash(py), module, grad_mode);
+        }
     }
 
     fn with_steps<T>(&self, work: impl FnOnce(&mut Steps) -> T) -> Option<T> {
@@ -37,7 +68,8 @@ impl StepFinder {
     }
 
     pub fn backward_ended(&self, py: Python<'_>) {
-        if !self.try_skip() {
+        self.with_steps(Steps::backward_ran);
+        if !self.skips() {
             let key = self.frames.hash(py);
             self.follow(self.with_steps(|steps| steps.call(key, Call::Backward)));
         }
@@ -51,9 +83,9 @@ impl StepFinder {
 
     /// A replay runs no operator and no hook, so it stands for the pass and the optimizer step that were captured.
     pub fn graph_replayed(&self, py: Python<'_>, graph: usize, optimizer: Option<usize>) {
-        if !self.try_skip() {
-            self.begin(self.frames.hash(py), graph, false);
-        }
+        self.module_called(py, graph, false);
+        // What has captured an optimizer's step has captured its backward too.
+        self.with_steps(Steps::backward_ran);
         optimizer.into_iter().for_each(|optimizer| self.optimizer_stepped(py, optimizer));
     }
 
@@ -83,11 +115,23 @@ impl StepFinder {
 
 impl ModuleCalls for StepFinder {
     fn try_skip(&self) -> bool {
-        self.with_steps(Steps::try_skip).unwrap_or(true)
+        self.is_listening.load(Relaxed) || self.skips()
     }
 
     fn begin(&self, stack: u64, module: usize, grad_mode: bool) {
-        let key = FxBuildHasher.hash_one((stack, module));
-        self.follow(self.with_steps(|steps| steps.call(key, Call::Module { grad_mode })));
+        if !self.is_listening.load(Relaxed) {
+            self.call(stack, module, grad_mode);
+        }
+    }
+
+    fn find_steps_untraced(&self) -> bool {
+        let must_listen = self.with_steps(|steps| !steps.is_found_by_hooks).unwrap_or(false);
+        if must_listen != self.is_listening.load(Relaxed) && !self.cannot_listen.load(Relaxed) {
+            let listens =
+                aside::ask(&self.listener, move |listener| listener.call_method1("listen", (must_listen,))?.extract());
+            self.is_listening.store(listens == Some(true), Relaxed);
+            self.cannot_listen.store(listens != Some(must_listen), Relaxed);
+        }
+        !must_listen || self.is_listening.load(Relaxed)
     }
 }

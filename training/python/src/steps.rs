@@ -53,6 +53,9 @@ pub struct Steps {
     /// In a loop of one pass a step, the stacks of this many calls would tell nothing new.
     routine_calls: usize,
     skipped_calls: usize,
+    has_run_backward: bool,
+    /// Whether the last step had a backward call and was ended by an optimizer, so that no module call mattered.
+    pub is_found_by_hooks: bool,
 }
 
 impl Steps {
@@ -74,13 +77,23 @@ impl Steps {
             _ if !is_next_pass => Answer::GoesOn,
             None => Answer::Depends,
             Some(true) if self.gap <= LEAST_PATIENCE.max(4 * self.longest_gap) => Answer::GoesOn,
-            Some(_) => Answer::Ends(1),
+            Some(_) => self.end_with_pass(),
         }
+    }
+
+    fn end_with_pass(&mut self) -> Answer {
+        self.is_found_by_hooks = false;
+        Answer::Ends(1)
+    }
+
+    /// Takes note of a backward call, whether or not it is left out.
+    pub fn backward_ran(&mut self) {
+        self.has_run_backward = true;
     }
 
     /// Settles an [`Answer::Depends`].
     pub fn expect_optimizer(&mut self, exists: bool) -> Answer {
-        if *self.expects_optimizer.get_or_insert(exists) { Answer::GoesOn } else { Answer::Ends(1) }
+        if *self.expects_optimizer.get_or_insert(exists) { Answer::GoesOn } else { self.end_with_pass() }
     }
 
     /// Whether this optimizer ends steps, so that its call stack does not matter.
@@ -132,6 +145,7 @@ impl Steps {
         };
         self.calls.clear();
         self.skipped_calls = 0;
+        self.is_found_by_hooks = std::mem::take(&mut self.has_run_backward);
         (self.gap, self.has_worked, self.builds_graph) = (0, false, false);
         // One step with a validation in it says nothing of the usual step.
         let passes = std::mem::take(&mut self.passes) + 1;

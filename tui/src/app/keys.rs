@@ -83,6 +83,13 @@ pub(crate) const BINDINGS: &[Binding] = {
             ..USUAL
         },
         Binding {
+            label: "t",
+            help: "in light mode, trace every step, or go back to tracing few",
+            purpose: Purpose::Training,
+            keys: &[(&[Char('t')], App::switch_tracing)],
+            ..USUAL
+        },
+        Binding {
             label: "space",
             hint: Some(|app, board| match board.runs.get(app.focus) {
                 Some(run) if run.paused => "resume",

@@ -8,6 +8,7 @@ mod refresh;
 pub(crate) mod requests;
 mod state;
 mod timeline;
+mod tracing;
 
 pub use self::state::App;
 pub(crate) use self::state::{Dialog, Page};

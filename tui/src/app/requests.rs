@@ -127,7 +127,7 @@ impl Requests {
         self.tell_all(board, &Command::StepOnce);
     }
 
-    fn tell_all(&mut self, board: &Board, command: &Command) {
+    pub(crate) fn tell_all(&mut self, board: &Board, command: &Command) {
         self.outbox.extend(training(board).map(|(index, _)| (index, command.clone())));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use leaktop_protocol::event::Tracing;
 use leaktop_protocol::text;
 use leaktop_view::headline::Tone;
 use leaktop_view::run::Run;
@@ -108,6 +109,12 @@ impl Scene<'_> {
             }
             (None, None) => {}
         }
+        let tracing = self.run().filter(|_| end.is_none()).and_then(|run| run.last.as_ref()?.tracing);
+        states.extend(tracing.map(|tracing| match tracing {
+            Tracing::Off | Tracing::Spot => chip("LIGHT", ACCENT),
+            Tracing::On => chip("TRACING", DOUBTFUL),
+            Tracing::Held => chip("TRACING until t", DOUBTFUL),
+        }));
         states.extend(unusual.filter(|_| end.is_none() && self.app.timeline.cursor.is_none()).map(|progress| {
             let (step, time) = (text::count(progress.step), text::duration(progress.seconds));
             let style = if progress.passes.is_some() { DOUBTFUL } else { PLAIN };
@@ -126,7 +133,10 @@ impl Scene<'_> {
             figures.push(lines::line(format!("{} dropped", text::counted(sample.dropped, "sample")), DOUBTFUL));
         }
         figures.push(Line::from(vec![lines::span(Unit::Millis.value(sample.ms), PLAIN), lines::span("/step", FAINT)]));
-        figures.push(figure("backward", text::counted(sample.backward_nodes, "node")));
+        figures.push(match sample.is_counted() {
+            true => figure("backward", text::counted(sample.backward_nodes, "node")),
+            false => figure("counts", text::NOT_TAKEN.to_owned()),
+        });
         figures.push(figure("RSS", sample.rss.map_or("unknown".to_owned(), |rss| Unit::Bytes.value(rss as f64))));
         if self.page != Page::Runs {
             let charted = run.loss_plot().label;

@@ -48,6 +48,8 @@ pub enum Figure {
     Scalar(usize),
     /// Bytes of live storages on one device.
     DeviceTensors(usize),
+    /// What the allocator was asked for on one device. Only light mode keeps it.
+    DeviceRequested(usize),
     /// What the allocator holds of one device.
     DeviceReserved(usize),
     /// What all processes use of one device.
@@ -59,8 +61,13 @@ pub enum Figure {
 }
 
 impl Figure {
+    /// Whether only a step that is traced has it.
+    pub fn is_count(self) -> bool {
+        matches!(self, Self::Tensors | Self::Bytes | Self::Nodes | Self::BackwardNodes | Self::DeviceTensors(_))
+    }
+
     fn slot(self) -> usize {
-        let numbered = |number: usize, part: usize| 8 + number * 6 + part;
+        let numbered = |number: usize, part: usize| 8 + number * 7 + part;
         match self {
             Self::Tensors => 0,
             Self::Bytes => 1,
@@ -76,6 +83,7 @@ impl Figure {
             Self::DeviceUsed(number) => numbered(number, 3),
             Self::DeviceProcess(number) => numbered(number, 4),
             Self::DevicePeak(number) => numbered(number, 5),
+            Self::DeviceRequested(number) => numbered(number, 6),
         }
     }
 }
@@ -119,11 +127,12 @@ impl History {
         let step = sample.step;
         self.first_step.get_or_insert(step);
         let known = |value: Option<u64>| value.map_or(f64::NAN, |value| value as f64);
+        let count = |value: u64| known(sample.is_counted().then_some(value));
         let mut push = |figure: Figure, value| self.figures.push(figure.slot(), step, value);
-        push(Figure::Tensors, sample.tensors as f64);
-        push(Figure::Bytes, sample.bytes as f64);
-        push(Figure::Nodes, sample.nodes as f64);
-        push(Figure::BackwardNodes, sample.backward_nodes as f64);
+        push(Figure::Tensors, count(sample.tensors));
+        push(Figure::Bytes, count(sample.bytes));
+        push(Figure::Nodes, count(sample.nodes));
+        push(Figure::BackwardNodes, count(sample.backward_nodes));
         push(Figure::Millis, sample.ms);
         push(Figure::Rss, known(sample.rss));
         push(Figure::Heap, known(sample.heap));
@@ -134,11 +143,14 @@ impl History {
         }
         for device in &sample.devices {
             if let Some(number) = number_of(&mut self.devices, &device.name) {
-                push(Figure::DeviceTensors(number), device.tensor_bytes as f64);
+                push(Figure::DeviceTensors(number), count(device.tensor_bytes));
                 push(Figure::DeviceReserved(number), known(device.reserved));
                 push(Figure::DeviceUsed(number), known(device.used));
                 push(Figure::DeviceProcess(number), known(device.process));
                 push(Figure::DevicePeak(number), known(device.peak));
+                if sample.tracing.is_some() && device.requested.is_some() {
+                    push(Figure::DeviceRequested(number), known(device.requested));
+                }
             }
         }
         for site in sample.sites.iter().filter(|site| (site.site as usize) < MAX_SITES) {

@@ -90,7 +90,7 @@ impl<'a> State<'a> {
             reason: end.and_then(|end| end.reason.as_deref()),
             full_in: run.diagnosis.full_in.as_ref(),
             dropped_samples: run.last.as_ref().map_or(0, |last| last.dropped),
-            last: run.last.as_ref().map(Last::of),
+            last: Last::of(run),
             peak: run.peak.as_ref(),
             oom: run.oom(),
             job: run.largest_job.clone(),
@@ -107,6 +107,8 @@ impl<'a> State<'a> {
 #[derive(Serialize)]
 struct Last<'a> {
     step: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    counted_step: Option<u64>,
     tensors: u64,
     bytes: u64,
     nodes: u64,
@@ -117,9 +119,11 @@ struct Last<'a> {
 }
 
 impl<'a> Last<'a> {
-    fn of(sample: &'a Sample) -> Self {
-        let Sample { step, tensors, bytes, nodes, backward_nodes, rss, ref scalars, ref devices, .. } = *sample;
-        Self { step, tensors, bytes, nodes, backward_nodes, rss, scalars, devices }
+    fn of(run: &'a Run) -> Option<Self> {
+        let Sample { step, tensors, bytes, nodes, backward_nodes, rss, ref scalars, ref devices, .. } =
+            *run.last.as_ref()?;
+        let counted_step = run.is_light().then_some(run.counted_step);
+        Some(Self { step, counted_step, tensors, bytes, nodes, backward_nodes, rss, scalars, devices })
     }
 }
 

@@ -55,6 +55,14 @@ pub fn trial_line(diagnosis: &Diagnosis, trial: &Trial) -> String {
 pub fn figures(run: &Run, sample: &Sample) -> String {
     let mut parts =
         vec![text::counted(sample.tensors, "tensor"), text::bytes(sample.bytes), text::counted(sample.nodes, "node")];
+    if !sample.is_counted() {
+        let live = sample
+            .devices
+            .iter()
+            .filter_map(|device| Some(format!("{} {}", device.name, text::bytes(device.requested?))));
+        let rss = sample.rss.map(|rss| format!("RSS {}", text::bytes(rss)));
+        parts = [format!("counts {}", text::NOT_TAKEN)].into_iter().chain(live).chain(rss).collect();
+    }
     parts.extend(run.ms_per_step().map(|ms| format!("{}/step", Unit::Millis.value(ms))));
     let mut scalars: Vec<_> = sample.scalars.iter().collect();
     scalars.sort_by_key(|(name, _)| *name != "loss");

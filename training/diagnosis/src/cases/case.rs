@@ -127,8 +127,8 @@ impl Case {
     /// Takes in its detector's answer. Gives false if the case is withdrawn.
     pub fn review(&mut self, step: u64, answer: Answer, fixing: Fixing) -> bool {
         if let Some(pace) = answer.pace().filter(|_| self.switched_at.is_none()) {
-            (self.finding.growth_per_step, self.finding.since_step, self.period) =
-                (pace.per_step, pace.since, pace.period);
+            let since = if self.is_confirmed() { pace.since.min(self.finding.since_step) } else { pace.since };
+            (self.finding.growth_per_step, self.finding.since_step, self.period) = (pace.per_step, since, pace.period);
         }
         self.present_growth = answer.pace().map_or(self.finding.growth_per_step, |pace| pace.per_step);
         self.advance(Input::Reviewed { step, answer, fixing }, step)

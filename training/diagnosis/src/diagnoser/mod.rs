@@ -1,6 +1,7 @@
 //! The diagnosis of one process, as the probe drives it.
 
 mod deaths;
+mod light;
 mod urgency;
 
 use leaktop_protocol::command::{FixKind, FixPlan};
@@ -14,6 +15,7 @@ use crate::conclusions::Conclusions;
 use crate::fixes::{Authority, Fixes, Plans};
 use crate::forecast::steadied;
 use crate::growth::{StepExtras, totals_of};
+use crate::lookout::Lookout;
 use crate::outside::Outside;
 use crate::policy::fixes::EMERGENCY_STEPS;
 use crate::policy::pace::REVIEW_EVERY;
@@ -38,6 +40,8 @@ pub struct Diagnoser {
     reviewer: Reviewer,
     urgent: Urgent,
     outside: Outside,
+    /// Only in light mode.
+    lookout: Option<Lookout>,
     fixes: Fixes,
     plans: Plans,
     /// As of the last review.
@@ -55,6 +59,7 @@ impl Diagnoser {
             language,
             urgent: Urgent::new(language),
             outside: Outside::default(),
+            lookout: None,
             killer: None,
             sources: Sources::default(),
             fixes: Fixes::default(),
@@ -76,6 +81,12 @@ impl Diagnoser {
 
     /// Takes in a step whose `sites` are all those that changed.
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
+        let change = self.follow(sample, extras, subject);
+        self.look_out(sample, extras.program_heap.filter(|_| !self.reviewer.disturbs_heap()));
+        change
+    }
+
+    fn follow(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
         let Self { reviewer, fixes, plans, forecast, outside, .. } = self;
         reviewer.observe(sample, extras, subject);
         fixes.observe(&reviewer.measured, totals_of(sample));
@@ -93,6 +104,9 @@ impl Diagnoser {
         let has_new_line = reviewer.continue_looks(subject);
 
         let mut change = if is_review_due || has_new_line { Change::Reviewed } else { Change::None };
+        if !sample.is_counted() {
+            return change;
+        }
         let cases: Vec<_> = reviewer.cases.all.iter().filter(|case| !reviewer.ignores.covers(&case.finding)).collect();
         let emergency = forecast.as_ref().and_then(emergency);
         let automatic = plans.automatic(&cases, fixes, emergency.as_deref());
@@ -107,9 +121,11 @@ impl Diagnoser {
     pub fn switch_on(&mut self, kind: FixKind, places: &[Place], insist: bool, subject: &mut dyn Subject) {
         let authority = if insist { Authority::Insisted } else { Authority::Key };
         if self.is_urgent(places) {
-            return self.switch_on_urgently(kind, places, authority, subject);
+            self.switch_on_urgently(kind, places, authority, subject);
+        } else {
+            self.fixes.switch_on(kind, places, authority, &mut self.reviewer.context(subject));
         }
-        self.fixes.switch_on(kind, places, authority, &mut self.reviewer.context(subject));
+        self.trace_if_fixing();
     }
 
     /// Switches a fix off, if it is on.
@@ -151,6 +167,7 @@ impl Diagnoser {
             fixes: self.fixes.trials().cloned().collect(),
             ..self.reviewer.conclusions(subject)
         };
+        diagnosis.verdict = self.verdict_in_light_mode(diagnosis.verdict);
         let ignores = &self.reviewer.ignores;
         self.urgent.conclusions(&mut diagnosis).join(&mut diagnosis, ignores);
         self.outside.conclusions.clone().join(&mut diagnosis, ignores);
@@ -172,7 +189,7 @@ impl Diagnoser {
 
     /// The heap that grows with the run, so that it is not taken for the program's.
     pub fn heap_bytes(&self) -> usize {
-        self.reviewer.heap_bytes() + self.outside.heap_bytes()
+        self.reviewer.heap_bytes() + self.outside.heap_bytes() + self.lookout.as_ref().map_or(0, Lookout::heap_bytes)
     }
 }
 

@@ -35,6 +35,14 @@ impl Plans {
         Self { plans, insist }
     }
 
+    pub fn has_auto(&self) -> bool {
+        self.plans.iter().any(|plan| matches!(plan, FixPlan::Auto(_)))
+    }
+
+    pub fn is_any_due(&self, step: u64) -> bool {
+        self.plans.iter().any(|plan| matches!(plan, FixPlan::At { step: from, .. } if step >= *from))
+    }
+
     /// The named fixes that are due after `step`.
     pub fn due(&mut self, step: u64) -> Vec<Request> {
         let authority = if self.insist { Authority::Insisted } else { Authority::Unproven };

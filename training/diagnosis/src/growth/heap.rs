@@ -16,6 +16,17 @@ pub struct HeapGrowth {
     pub gain: f64,
 }
 
+impl HeapGrowth {
+    /// The two as one, if this is most of what `earlier` was.
+    fn after(self, earlier: Self) -> Self {
+        let share = (self.trend.rate / earlier.trend.rate).min(1.0);
+        if share < 0.5 {
+            return self;
+        }
+        Self { trend: Trend { since: earlier.trend.since, ..self.trend }, gain: self.gain + earlier.gain * share }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 struct Reading {
     step: u64,
@@ -41,6 +52,8 @@ pub struct Heap {
     pub unexplained: Option<HeapGrowth>,
     /// The latest such growth, and the reading up to which it is known to have gone on.
     known: Option<(HeapGrowth, Reading)>,
+    /// How the whole heap had grown before these readings, in steps that were not traced.
+    pub untraced: Option<HeapGrowth>,
 }
 
 impl Heap {
@@ -81,7 +94,8 @@ impl Heap {
         let Floors { whole, beyond_storages, beyond_objects } = &self.floors;
         let all = growth(whole).zip(growth(beyond_storages)).map(|(a, b)| lesser(a, b));
         let unexplained = all.zip(growth(beyond_objects)).map(|(a, b)| lesser(a, b));
-        self.unexplained = unexplained.filter(|growth| growth.trend.persistence >= PERSISTENCE);
+        let unexplained = unexplained.filter(|growth| growth.trend.persistence >= PERSISTENCE);
+        self.unexplained = unexplained.map(|growth| self.untraced.map_or(growth, |earlier| growth.after(earlier)));
         self.known = match self.unexplained {
             Some(growth) => Some((growth, self.latest)),
             None => self.known.and_then(|known| self.still_growing(known, span)),
@@ -119,9 +133,9 @@ impl Heap {
         (self.floors, self.recent) = Default::default();
     }
 
-    /// What grew has turned out to be garbage.
+    /// The readings so far tell nothing, as when what grew has turned out to be garbage.
     pub fn forget(&mut self) {
-        (self.floors, self.recent, self.rate, self.unexplained, self.known) = Default::default();
+        (self.floors, self.recent, self.rate, self.unexplained, self.known, self.untraced) = Default::default();
     }
 
     pub fn heap_bytes(&self) -> usize {

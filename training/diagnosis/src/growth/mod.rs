@@ -62,11 +62,13 @@ impl Measurements {
         self.step = sample.step;
         self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
         self.has_trained |= sample.backward_nodes > 0;
-        self.training.observe(sample, extras.held_over);
-        self.sites.observe(sample.step, &sample.sites);
-        self.totals.observe(sample.step, totals_of(sample));
         self.memory.observe(sample, extras.program_heap);
-        self.heap.observe(sample, extras.program_heap);
+        if sample.is_counted() {
+            self.training.observe(sample, extras.held_over);
+            self.sites.observe(sample.step, &sample.sites);
+            self.totals.observe(sample.step, totals_of(sample));
+            self.heap.observe(sample, extras.program_heap);
+        }
         self.host_room = sample.host_free;
         self.device_room = sample.devices.iter().filter_map(|device| device.room).min();
         self.recent_ms.truncate(RECENT_STEPS - 1);
@@ -98,6 +100,14 @@ impl Measurements {
         self.totals = CountFloors::default();
         self.memory.restart();
         self.heap.restart();
+    }
+
+    /// Starts anew after steps that were not traced.
+    pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
+        self.sites.restart(&Vec::from_iter(self.sites.sites()));
+        (self.totals, self.trends) = Default::default();
+        self.heap.forget();
+        self.heap.untraced = untraced;
     }
 
     pub fn heap_bytes(&self) -> usize {

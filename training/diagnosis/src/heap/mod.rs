@@ -37,11 +37,13 @@ pub struct HeapWatch {
     /// The steps that growth must span, once shorter growth has turned out to be garbage.
     span_beyond_garbage: u64,
     look: Option<Look>,
+    can_take_inventory: bool,
 }
 
 impl HeapWatch {
     /// Decides whether there is anything to look into, and opens a case for large growth that no container explains.
     pub fn review(&mut self, measured: &Measurements, cases: &mut Cases, can_take_inventory: bool) {
+        self.can_take_inventory = can_take_inventory;
         let modules = cases.all.iter().filter(|case| case.finding.kind == Kind::ParametersGrow);
         let in_modules: f64 = modules.map(|case| case.present_growth.tensors * MODULE_BYTES_PER_PARAMETER).sum();
         let least = in_modules.max(LEAST_BYTES_PER_PASS * measured.passes_per_step() as f64);
@@ -81,11 +83,17 @@ impl HeapWatch {
     }
 
     /// Whether growth is waiting for the inventory that says what it is.
-    pub fn is_undecided(&self, measured: &Measurements, can_take_inventory: bool) -> bool {
+    pub fn is_undecided(&self, measured: &Measurements) -> bool {
         self.growth.is_some_and(|growth| {
             let will_be_large = growth.trend.rate * (2 * measured.span()) as f64 >= LARGE_BYTES;
-            will_be_large || (can_take_inventory && !self.schedule.has_answer(growth, measured))
+            will_be_large || (self.can_take_inventory && !self.schedule.has_answer(growth, measured))
         })
+    }
+
+    /// Whether some work on the growth is yet to be done.
+    pub fn is_inquiring(&self, measured: &Measurements) -> bool {
+        let awaits_answer = |growth| self.can_take_inventory && !self.schedule.has_answer(growth, measured);
+        self.is_looking() || self.wants_collection || self.growth.is_some_and(awaits_answer)
     }
 
     /// Counts the containers, and opens a case for each that is a leak.

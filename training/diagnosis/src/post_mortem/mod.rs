@@ -21,6 +21,37 @@ const FRAGMENTED_PARTS: u64 = 10;
 /// A model that leaves less than this part of the memory leaves too little for any batch.
 const MODEL_LEAVES: u64 = 16;
 
+/// A leak that was found late may have this many times what was seen of it.
+const UNTRACED_PARTS: u64 = 4;
+
+/// The steps that were not traced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Untraced {
+    /// There are none.
+    #[default]
+    None,
+    /// Some before the step of the death.
+    Earlier,
+    /// That step too, or its beginning. The census has the rows of this step instead, if they say more.
+    Fatal(Option<u64>),
+}
+
+impl Untraced {
+    fn caveat(self) -> String {
+        match self {
+            Self::None => String::new(),
+            Self::Earlier => " What was made in the steps that light mode did not trace is unattributed.".to_owned(),
+            Self::Fatal(None) => {
+                " Light mode had not traced that step from its start, so what it made before is unattributed."
+                    .to_owned()
+            }
+            Self::Fatal(Some(step)) => format!(
+                " Light mode had not traced that step, so the parts shown are those of the peak in step {step}, and the rest is unattributed."
+            ),
+        }
+    }
+}
+
 /// How things stood when a request was refused.
 #[derive(Clone, Debug, Default)]
 pub struct Exhaustion {
@@ -32,6 +63,8 @@ pub struct Exhaustion {
     pub rss: Option<u64>,
     /// Growth that had been too quick to be called.
     pub pile: Option<Finding>,
+    /// What light mode has left out.
+    pub untraced: Untraced,
 }
 
 /// What is known of the run besides.
@@ -75,12 +108,13 @@ pub(crate) fn explain(
     let cause = death.cause();
     let (clause, advice) = death.words(cause);
     let reason = format!(
-        "{} ran out of memory in step {}{}, with {} in use{}. The cause is {clause}. {advice}",
+        "{} ran out of memory in step {}{}, with {} in use{}. The cause is {clause}.{} {advice}",
         if peak.device == "cpu" { "The host" } else { &peak.device },
         peak.step,
         peak.site.as_ref().map_or(String::new(), |site| format!(", at {site}")),
         bytes(peak.bytes),
         death.requested.map_or(String::new(), |request| format!(" and {} more asked for", bytes(request))),
+        exhaustion.untraced.caveat(),
     );
     let oom = Oom { cause, device: peak.device.clone(), requested: death.requested, advice, kills: None };
     let killer = death.leak.filter(|_| cause == Cause::Leak).map(|leak| leak.0.clone());
@@ -88,14 +122,20 @@ pub(crate) fn explain(
 }
 
 /// What a finding had piled up.
-fn leaked(finding: &Finding, census: &Census) -> u64 {
+fn leaked(finding: &Finding, Exhaustion { census, untraced, .. }: &Exhaustion, peak: &Peak) -> u64 {
+    let by_rate = (finding.growth_per_step.bytes * census.step.saturating_sub(finding.since_step) as f64) as u64;
     if finding.kind == Kind::HostGrowth {
-        let steps = census.step.saturating_sub(finding.since_step);
-        return if census.device == "cpu" { (finding.growth_per_step.bytes * steps as f64) as u64 } else { 0 };
+        return if census.device == "cpu" { by_rate } else { 0 };
+    }
+    if finding.kind == Kind::DeviceGrowth {
+        return if census.device == "cpu" { 0 } else { by_rate };
     }
     // A leak shares its sites with the step's own tensors.
     let is_leaked = |row: &&Row| finding.members.contains(&row.site) && (row.is_old || finding.per_pass);
-    census.rows.iter().filter(is_leaked).map(|row| row.bytes).sum()
+    let counted: u64 = census.rows.iter().filter(is_leaked).map(|row| row.bytes).sum();
+    // It has gone on through the steps that were not traced, and may have begun long before the first that was.
+    let has_more = counted > 0 && *untraced != Untraced::None;
+    counted + if has_more { peak.roles.unattributed.min(by_rate.max(UNTRACED_PARTS * counted)) } else { 0 }
 }
 
 fn unused_graphs(census: &Census, record: &Record) -> Option<(Place, u64)> {
@@ -109,7 +149,7 @@ fn unused_graphs(census: &Census, record: &Record) -> Option<(Place, u64)> {
 
 impl<'a> Death<'a> {
     fn new(exhaustion: &'a Exhaustion, peak: &'a Peak, figures: Figures, record: &Record<'a>) -> Self {
-        let Exhaustion { census, device, rss, pile } = exhaustion;
+        let Exhaustion { census, device, rss, pile, .. } = exhaustion;
         let (reserved, allocated) = (device.reserved.unwrap_or(peak.bytes), device.allocated.unwrap_or(peak.bytes));
         let by_message = figures.free.map(|free| (reserved + free).min(figures.allowed.unwrap_or(u64::MAX)));
         let capacity = by_message.unwrap_or(allocated + device.room.unwrap_or(0)).max(reserved);
@@ -137,7 +177,7 @@ impl<'a> Death<'a> {
             own_outside: device.process.map(|process| process.saturating_sub(reserved)),
             to_come: if trains { [gradients, census.state_to_come] } else { [0, 0] },
             in_optimizer,
-            leak: leaks.map(|leak| (leak, leaked(leak, census))).rev().max_by_key(|leak| leak.1),
+            leak: leaks.map(|leak| (leak, leaked(leak, exhaustion, peak))).rev().max_by_key(|leak| leak.1),
             unused_graphs,
         }
     }

@@ -111,7 +111,9 @@ impl Stairs {
         // The least of them, so that a one-off jump makes no rate.
         let rate = recent.windows(2).map(|pair| pair[1].1 - pair[0].1).min()? as f64;
         let last = recent.last()?.0;
-        let period = (last - recent[0].0) as f64 / (recent.len() - 1) as f64;
+        // The wait before the first rise may be the whole of a healthy run.
+        let timed = if recent.len() > 2 { &recent[1..] } else { recent };
+        let period = (last - timed[0].0) as f64 / (timed.len() - 1) as f64;
         let goes_on = (step - last) as f64 <= 2.0 * period;
         (goes_on && bytes > self.survived).then_some((self.stairs.len() as u64 - 1, rate, period))
     }

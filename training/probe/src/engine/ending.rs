@@ -36,7 +36,8 @@ impl Engine {
         let moment = Moment { step: self.process.ledger.step(), site, in_optimizer: false };
         let meter = &self.process.observer.meter;
         meter.read_all(moment);
-        let in_use = meter.all().iter().find(|standing| standing.device == device).map_or(0, |standing| standing.now);
+        let standing = meter.all().into_iter().find(|standing| standing.device == device);
+        let (in_use, most) = standing.map_or((0, 0), |standing| (standing.now, standing.step_peak));
         self.catch_up();
         let mut census = census_now(&self.process, device, moment, in_use);
         let mut sample = self.devices.accelerator(device, census.bytes);
@@ -47,7 +48,9 @@ impl Engine {
         // The graphs cannot be followed from inside backward, but no pile is being added to there.
         let passes = round.filter(|_| !gate::is_inside()).map(|round| (round.passes, self.piles.climb_of(round)));
         let pile = self.diagnoser.last_look(&census, passes, &mut self.process);
-        self.refusal = Some((device, Exhaustion { census, device: sample, rss: host::rss(), pile }));
+        let rss = host::rss();
+        let untraced = self.complete(&mut census, most, rss);
+        self.refusal = Some((device, Exhaustion { census, device: sample, rss, pile, untraced }));
     }
 
     /// Only the error that ended the program counts. One that it caught and survived is no ending.

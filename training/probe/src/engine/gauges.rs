@@ -22,17 +22,32 @@ pub struct Gauges {
     heap: Option<u64>,
     counts_objects: bool,
     next_heap_step: u64,
+    /// The step from which the interval widens.
+    paced_from: u64,
 }
 
 impl Gauges {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { started: now, step_began: now, host_free: None, heap: None, counts_objects: false, next_heap_step: 2 }
+        Self {
+            started: now,
+            step_began: now,
+            host_free: None,
+            heap: None,
+            counts_objects: false,
+            next_heap_step: 2,
+            paced_from: 0,
+        }
     }
 
     /// Call it when training goes on, so that neither a pause nor the monitor counts as step time.
     pub fn begin_step(&mut self) {
         self.step_began = Instant::now();
+    }
+
+    /// Reads the heap as often as at the start of a run, for a diagnosis that starts anew after `step`.
+    pub fn restart_pace(&mut self, step: u64) {
+        (self.paced_from, self.next_heap_step) = (step, step + 2);
     }
 
     /// Takes a pause within the step out of its time.
@@ -71,7 +86,7 @@ impl Gauges {
         self.counts_objects |= reading.is_some_and(|(_, has_objects)| has_objects);
         self.heap = reading.filter(|&(_, has_objects)| has_objects == self.counts_objects).map(|(bytes, _)| bytes);
         let affordable = (start.elapsed().as_secs_f64() / (step_seconds * HEAP_TIME_SHARE)) as u64;
-        let widest = (step / HEAP_READINGS_PER_RUN).max(live_objects / OBJECTS_PER_HEAP_STEP);
+        let widest = ((step - self.paced_from) / HEAP_READINGS_PER_RUN).max(live_objects / OBJECTS_PER_HEAP_STEP);
         self.next_heap_step = step + affordable.min(widest).max(FEWEST_HEAP_STEPS);
         self.heap
     }

@@ -25,6 +25,9 @@ pub enum Task {
         finding: u32,
         on: bool,
     },
+    Trace {
+        on: bool,
+    },
     /// Training is paused, so there is time to send what is waiting.
     Idle,
 }
@@ -48,6 +51,10 @@ impl Inbox {
 
     pub fn has_commands(&self) -> bool {
         self.put_off.is_none() && !self.commands.is_empty()
+    }
+
+    pub fn has_put_off(&self) -> bool {
+        self.put_off.is_some()
     }
 
     /// Gives `None` when training is to go on. A pause is cut short if `is_wanted` says that somebody waits.
@@ -81,6 +88,7 @@ impl Inbox {
                     self.answered = Some(id);
                     return Some(Task::Ignore { finding, on });
                 }
+                Command::Trace { on } => return Some(Task::Trace { on }),
                 Command::StepOnce if self.is_paused => return None,
                 Command::Pause | Command::StepOnce => true,
                 Command::Resume => false,

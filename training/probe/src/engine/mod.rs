@@ -5,6 +5,7 @@ mod ending;
 mod enforcer;
 mod gauges;
 mod inbox;
+mod light;
 mod outbox;
 mod peaks;
 mod piles;
@@ -24,12 +25,13 @@ use flume::{Receiver, Sender};
 use leaktop_diagnosis::post_mortem::Exhaustion;
 use leaktop_diagnosis::{Change, Diagnoser, StepExtras};
 use leaktop_protocol::command::Command;
-use leaktop_protocol::event::{Counts, DeviceSample, End, Event, Language, Sample, Start};
+use leaktop_protocol::event::{Counts, DeviceSample, End, Event, Language, Sample, Start, Tracing};
 use leaktop_protocol::finding::Diagnosis;
 
 use self::digests::Digests;
 use self::gauges::Gauges;
 use self::inbox::{Inbox, Task};
+use self::light::Light;
 use self::outbox::Outbox;
 pub use self::outbox::QUEUE_LENGTH;
 use self::peaks::Peaks;
@@ -72,12 +74,13 @@ pub struct Engine {
     spare: Spare,
     suspects: Suspects,
     digests: Option<Digests>,
+    light: Option<Light>,
     last: Option<Sample>,
 }
 
 impl Engine {
     pub fn new(observer: Arc<Observer>, config: Config, events: Sender<Event>, commands: Receiver<Command>) -> Self {
-        let Config { program, rank, fixes, insist, ignore, nvml, digest } = config;
+        let Config { program, rank, fixes, insist, ignore, light, nvml, digest } = config;
         let language = observer.runtime.language();
         let mut outbox = Outbox::new(events.clone());
         outbox.send(Event::Start(Start {
@@ -95,7 +98,7 @@ impl Engine {
             process: Process::new(observer),
             inbox: Inbox::new(commands),
             outbox,
-            diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore),
+            diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore).in_light_mode(light),
             peaks: Peaks::default(),
             piles: Piles::default(),
             refusal: None,
@@ -103,6 +106,7 @@ impl Engine {
             gauges: Gauges::new(),
             suspects: Suspects::default(),
             digests: digest.then(Digests::default),
+            light: light.then(Light::default),
             last: None,
         }
     }
@@ -110,6 +114,16 @@ impl Engine {
     /// Ends a step. While the viewer holds training it does not return, unless `is_wanted` says that somebody waits.
     pub fn step(&mut self, annotations: Annotations, is_wanted: &dyn Fn() -> bool) {
         let ended = Instant::now();
+        match self.tracing() {
+            Some(Tracing::Off) => self.pass_over_step(ended, annotations),
+            _ => self.count_step(ended, annotations),
+        }
+        self.obey(is_wanted);
+        self.plan_tracing(ended);
+        self.begin_next_step();
+    }
+
+    fn count_step(&mut self, ended: Instant, annotations: Annotations) {
         self.process.absorb_step();
         self.peaks.note_gradients(&self.process.batch);
         let held_over = self.follow_finished_graph();
@@ -123,8 +137,6 @@ impl Engine {
         let change = self.diagnoser.observe(&sample, StepExtras { held_over, ..extras }, &mut self.process);
         self.last = Some(sample);
         self.send_news(change.max(harm));
-        self.obey(is_wanted);
-        self.begin_next_step();
     }
 
     /// Gives whether the last step's graph has lived into this step's forward pass.
@@ -144,10 +156,9 @@ impl Engine {
         self.peaks.end_step(&self.process);
     }
 
-    fn sample_devices(&mut self, host_free: Option<u64>) -> Vec<DeviceSample> {
-        self.settle_peak();
+    fn sample_devices(&mut self, peaks: &[(Device, u64)], host_free: Option<u64>) -> Vec<DeviceSample> {
         let meter = &self.process.observer.meter;
-        let samples = self.devices.sample(&self.process.ledger.tally, &meter.end_step());
+        let samples = self.devices.sample(&self.process.ledger.tally, peaks);
         for (device, sample) in &samples {
             meter.set_room(*device, if *device == Device::HOST { host_free } else { sample.room });
         }
@@ -178,11 +189,20 @@ impl Engine {
         enforcer.act(observer, ledger).into_iter().for_each(|fix| self.diagnoser.fix_acted(fix));
     }
 
-    fn measure(&mut self, ended: Instant, annotations: Annotations, digest: Option<String>) -> (Sample, StepExtras) {
-        annotations.warnings.into_iter().for_each(|text| self.warn(text));
+    /// The sample without its counts and devices, and the program's heap if that was read just now.
+    fn read_gauges(&mut self, ended: Instant, warnings: Vec<String>) -> (Sample, Option<u64>) {
+        warnings.into_iter().for_each(|text| self.warn(text));
         let (sample, heap) = self.gauges.read(self.process.ledger.step(), ended, self.process.ledger.len() as u64);
-        let program_heap = heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64));
-        let devices = self.sample_devices(sample.host_free);
+        (
+            Sample { tracing: self.tracing(), ..sample },
+            heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64)),
+        )
+    }
+
+    fn measure(&mut self, ended: Instant, annotations: Annotations, digest: Option<String>) -> (Sample, StepExtras) {
+        let (sample, program_heap) = self.read_gauges(ended, annotations.warnings);
+        self.settle_peak();
+        let devices = self.sample_devices(&self.process.observer.meter.end_step(), sample.host_free);
         let tally = &mut self.process.ledger.tally;
         let Counts { tensors, bytes, nodes } = tally.total;
         let sample = Sample {
@@ -233,7 +253,9 @@ impl Engine {
     /// Carries out the viewer's commands, and waits for more while paused.
     fn obey(&mut self, is_wanted: &dyn Fn() -> bool) {
         loop {
-            let is_timely = |places: &[_]| !self.process.is_between_passes || self.diagnoser.is_pile(places);
+            let is_traced = self.process.observer.ticks.is_tracing();
+            let is_timely =
+                |places: &[_]| is_traced && (!self.process.is_between_passes || self.diagnoser.is_pile(places));
             let Some(task) = self.inbox.next(&mut self.outbox, is_wanted, &is_timely) else { return };
             match task {
                 Task::SwitchFix { kind, places, on, insist } => {
@@ -247,6 +269,7 @@ impl Engine {
                     self.diagnoser.ignore(finding, on);
                     self.send_diagnosis(true);
                 }
+                Task::Trace { on } => self.diagnoser.hold_tracing(on),
                 Task::Idle => {
                     self.outbox.send_sites(&self.process.observer.sites);
                     self.outbox.flush();
@@ -286,6 +309,7 @@ impl Engine {
                 .into_iter()
                 .for_each(|fix| self.diagnoser.fix_harmed(fix, &mut self.process));
         }
+        self.process.observer.ticks.set_tracing(true);
         self.job.stop();
         self.catch_up();
         self.settle_peak();

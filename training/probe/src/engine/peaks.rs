@@ -62,7 +62,7 @@ impl Peaks {
 
     /// The busiest device is at a record.
     pub fn count(&mut self, process: &Process) {
-        let Some(Standing { device, record, .. }) = process.observer.meter.busiest() else { return };
+        let Some(Standing { device, candidate: record, .. }) = process.observer.meter.busiest() else { return };
         let earlier = self.counted.filter(|counted| counted.0 == device).map(|counted| counted.1).unwrap_or_default();
         let earned = std::mem::replace(&mut self.credited_at, Instant::now()).elapsed().as_secs_f64() * TIME_SHARE;
         self.credit = (self.credit + earned).min(MOST_CREDIT);
@@ -116,12 +116,21 @@ impl Peaks {
         }
         let census = self.latest.as_ref()?;
         let device = self.counted?.0;
-        let record = process.observer.meter.all().into_iter().find(|standing| standing.device == device)?.record.0;
-        let has_risen = self.pending.is_none() && self.sent.is_some_and(|(bytes, _)| record > bytes);
+        let record = process.observer.meter.all().into_iter().find(|standing| standing.device == device)?.record;
+        let has_risen = self.pending.is_none() && self.sent.is_some_and(|(bytes, _)| record.0 > bytes);
         (std::mem::take(&mut self.is_news) || has_risen).then(|| {
-            self.sent = Some((record, Instant::now()));
-            Census { bytes: record, ..census.clone() }
+            self.sent = Some((record.0, Instant::now()));
+            // A record that has had no census of its own goes by the last one.
+            let (step, site) = match record.0 > census.bytes + census.bytes / LEAP && record.1.step != census.step {
+                true => (record.1.step, record.1.site),
+                false => (census.step, census.site),
+            };
+            Census { bytes: record.0, step, site, ..census.clone() }
         })
+    }
+
+    pub fn latest(&self) -> Option<&Census> {
+        self.latest.as_ref()
     }
 
     pub fn heap_bytes(&self) -> usize {

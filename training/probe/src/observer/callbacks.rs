@@ -124,6 +124,10 @@ impl Callbacks for CurrentThread {
         }
     }
 
+    fn tick() {
+        with_joined_thread(|thread| thread.observer.ticks.tick(&thread.observer.meter));
+    }
+
     fn give_up() {
         give_up();
     }

@@ -14,6 +14,8 @@ const BLIND_STRIDES: u64 = 16;
 const BLIND_STRIDE: u64 = 16 << 20;
 /// A peak stays the usual one for a while: it fades by one part in this many with each step.
 const FADING: u64 = 16;
+/// A step that is not traced is worth tracing once it is above the record by one part in this many.
+const ALARM_PARTS: u64 = 16;
 
 pub enum Source {
     /// With its own peak as it last stood. That is never reset, since the program may read it.
@@ -46,7 +48,9 @@ pub struct Level {
     hidden: Option<(u64, u64)>,
     usual_peak: u64,
     pub record: (u64, Moment),
-    /// The record when the last census was taken.
+    /// The latest reading, or the record if that reading has set it. It is what a census would be of.
+    pub candidate: (u64, Moment),
+    /// The bytes of the last census.
     pub counted: u64,
     pub room: Option<u64>,
     /// The lowest that a pass has begun with since the last look at its loop.
@@ -56,7 +60,21 @@ pub struct Level {
 impl Level {
     pub fn new(device: Device, source: Source) -> Self {
         let (now, bound, step_peak, outline, hidden, usual_peak, record, counted, room, mark) = Default::default();
-        Self { device, source, now, bound, step_peak, outline, hidden, usual_peak, record, counted, room, mark }
+        Self {
+            device,
+            source,
+            now,
+            bound,
+            step_peak,
+            outline,
+            hidden,
+            usual_peak,
+            record,
+            candidate: record,
+            counted,
+            room,
+            mark,
+        }
     }
 
     /// Up to here, a reading could show no new peak.
@@ -65,6 +83,7 @@ impl Level {
     }
 
     pub fn take_facts(&mut self, facts: AllocatorFacts, moment: Moment) {
+        let record = self.record.0;
         // Whether it has risen or been reset, a new figure was reached since the last reading.
         if let Source::Allocator { last_peak } = &mut self.source
             && std::mem::replace(last_peak, facts.peak) != facts.peak
@@ -72,10 +91,28 @@ impl Level {
             self.reach(facts.peak, moment);
         }
         self.take_reading(facts.requested, moment);
+        if self.record.0 > record {
+            self.candidate = self.record;
+        }
+    }
+
+    /// Takes the one reading of a step that was not traced. Gives its peak if that is known, as it is for a record.
+    pub fn pass_over_step(&mut self, facts: AllocatorFacts, moment: Moment) -> Option<u64> {
+        let record = self.record.0;
+        self.take_facts(facts, moment);
+        (self.step_peak, self.outline, self.mark) = (self.now, self.now, self.now);
+        self.candidate = (self.now, moment);
+        Some(self.record.0).filter(|&now| now > record)
+    }
+
+    /// More than this in a step that is not traced is a new record, or halfway from the usual peak to a full device.
+    pub fn alarm_level(&self) -> u64 {
+        let halfway = self.room.map_or(u64::MAX, |room| (self.usual_peak.max(self.now) + self.now + room) / 2);
+        halfway.min(self.record.0 + self.record.0 / ALARM_PARTS)
     }
 
     pub fn take_reading(&mut self, bytes: u64, moment: Moment) {
-        (self.now, self.bound) = (bytes, bytes);
+        (self.now, self.bound, self.candidate) = (bytes, bytes, (bytes, moment));
         if !moment.in_optimizer {
             self.outline = self.outline.max(bytes);
         }
@@ -90,7 +127,7 @@ impl Level {
     }
 
     pub fn wants_census(&self) -> bool {
-        self.record.0 > self.counted + self.counted / RESOLUTION
+        self.candidate.0 > self.counted + self.counted / RESOLUTION
     }
 
     /// Takes in the start of a pass. Gives whether its loop is worth a look: what fitted before is no threat.

@@ -22,6 +22,7 @@ pub struct Standing {
     pub now: u64,
     pub step_peak: u64,
     pub record: (u64, Moment),
+    pub candidate: (u64, Moment),
 }
 
 #[derive(Default)]
@@ -34,8 +35,8 @@ pub struct Meter {
 type Levels<'a> = MutexGuard<'a, Vec<Level>>;
 
 fn standing(level: &Level) -> Standing {
-    let Level { device, now, step_peak, record, .. } = *level;
-    Standing { device, now, step_peak, record }
+    let Level { device, now, step_peak, record, candidate, .. } = *level;
+    Standing { device, now, step_peak, record, candidate }
 }
 
 /// The busiest accelerator, else the host.
@@ -121,6 +122,31 @@ impl Meter {
         has_piled_up
     }
 
+    /// Whether an allocator has handed out more than a step that is not traced should need.
+    pub fn is_above_usual(&self) -> bool {
+        let alarm = |index: usize| {
+            let levels = self.levels.lock();
+            let level = levels.iter().filter(|level| matches!(level.source, Source::Allocator { .. })).nth(index)?;
+            Some((level.device, level.alarm_level()))
+        };
+        (0..)
+            .map_while(alarm)
+            .any(|(device, level)| shim::allocator(device).is_some_and(|facts| facts.requested > level))
+    }
+
+    /// Ends a step that was not traced. Gives the peaks that are known.
+    pub fn pass_over_step(&self, moment: Moment) -> Vec<(Device, u64)> {
+        let (mut levels, mut peaks) = (self.levels.lock(), Vec::new());
+        for index in 0..levels.len() {
+            let (device, has_allocator) =
+                (levels[index].device, matches!(levels[index].source, Source::Allocator { .. }));
+            let facts = has_allocator.then(|| MutexGuard::unlocked(&mut levels, || shim::allocator(device))).flatten();
+            peaks
+                .extend(facts.and_then(|facts| levels[index].pass_over_step(facts, moment)).map(|peak| (device, peak)));
+        }
+        peaks
+    }
+
     pub fn all(&self) -> Vec<Standing> {
         self.levels.lock().iter().map(standing).collect()
     }
@@ -136,18 +162,18 @@ impl Meter {
     }
 
     /// A census has found `bytes` in storages, which is more exact than a count that takes old ones to last.
-    /// Gives the record as it then stands.
+    /// Gives what the census is then of.
     pub fn census_taken(&self, device: Device, bytes: u64, earlier_record: (u64, Moment)) -> (u64, Moment) {
         let mut record = earlier_record;
         self.with_level(device, |level| {
             if let Source::Storages(storages) = &mut level.source {
-                let moment = level.record.1;
+                let moment = level.candidate.1;
                 (storages.bytes, level.record) = (bytes, earlier_record);
                 level.step_peak = level.step_peak.min(bytes.max(earlier_record.0));
                 level.outline = level.outline.min(level.step_peak);
                 level.take_reading(bytes, moment);
             }
-            (level.counted, record) = (level.record.0, level.record);
+            (level.counted, record) = (level.candidate.0.max(earlier_record.0), level.candidate);
         });
         record
     }

@@ -19,5 +19,6 @@ mod shells;
 mod storages;
 pub mod taint;
 mod thread;
+mod ticks;
 
 pub use self::shared::Observer;

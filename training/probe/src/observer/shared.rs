@@ -10,7 +10,7 @@ use super::nursery::Nursery;
 use super::out_of_memory::OutOfMemory;
 use super::shells::Shells;
 use super::taint::Taint;
-
+use super::ticks::Ticks;
 use crate::gate::Gate;
 use crate::runtime::Runtime;
 use crate::shim;
@@ -34,6 +34,7 @@ pub struct Observer {
     pub adopts_inputs: AtomicBool,
     pub calls: Calls,
     pub meter: Meter,
+    pub ticks: Ticks,
     pub held_over: HeldOver,
     pub gate: Gate,
     /// The site of the latest operator outside backward. Backward's own threads have no stack, and go by this.
@@ -56,6 +57,7 @@ impl Observer {
             backward_nodes: AtomicU64::new(0),
             calls: Calls::default(),
             meter: Meter::default(),
+            ticks: Ticks::default(),
             held_over: HeldOver::default(),
             gate: Gate::default(),
             last_forward_site: AtomicU32::new(0),

@@ -90,7 +90,7 @@ impl Thread {
 
     pub fn begin_unwatched(&self) -> bool {
         self.end_unwatched();
-        if self.attention.get() != Attention::Watched || gate::is_inside() {
+        if self.attention.get() != Attention::Watched || gate::is_inside() || !self.observer.ticks.is_tracing() {
             return false;
         }
         let is_suspended = self.observer.is_lone_thread(self.id());

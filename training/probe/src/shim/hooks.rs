@@ -17,6 +17,8 @@ pub trait Callbacks {
     fn begin_accumulator(leaf: Leaf);
     /// `gradient` is the storage of an accumulator's gradient, or 0.
     fn end_node(gradient: Id);
+    /// Some operator begins, while none is traced.
+    fn tick();
     /// One of the others has panicked.
     fn give_up();
 }
@@ -30,6 +32,7 @@ pub const fn hooks<C: Callbacks>() -> Hooks {
         begin_node: begin_node::<C>,
         begin_accumulator: begin_accumulator::<C>,
         end_node: end_node::<C>,
+        tick: tick::<C>,
     }
 }
 
@@ -150,4 +153,8 @@ unsafe extern "C" fn begin_accumulator<C: Callbacks>(leaf: &table::Leaf) {
 
 extern "C" fn end_node<C: Callbacks>(gradient: Id) {
     contain::<C, _>(|| C::end_node(gradient));
+}
+
+extern "C" fn tick<C: Callbacks>() {
+    contain::<C, _>(C::tick);
 }

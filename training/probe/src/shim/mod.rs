@@ -16,9 +16,10 @@ use self::table::{TABLE, Table, table};
 pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// The files of the shim, for compiling against a torch that is only known at run time.
-pub const SOURCES: [(&str, &str); 7] = [
+pub const SOURCES: [(&str, &str); 8] = [
     ("shim.cpp", include_str!("../../shim/shim.cpp")),
     ("holdable.h", include_str!("../../shim/holdable.h")),
+    ("loss.h", include_str!("../../shim/loss.h")),
     ("observer.h", include_str!("../../shim/observer.h")),
     ("refs.h", include_str!("../../shim/refs.h")),
     ("saved.h", include_str!("../../shim/saved.h")),
@@ -63,12 +64,17 @@ pub fn suspend_callbacks(suspended: bool) {
     (table().suspend_callbacks)(suspended);
 }
 
-/// Runs `work`, whose operators are the monitor's own, out of sight of the probe and of every profiler.
-pub fn unrecorded<T>(work: impl FnOnce() -> T) -> T {
-    let was_recording = (table().set_recording)(false);
-    let result = work();
-    (table().set_recording)(was_recording);
-    result
+/// With tracing off, the callbacks are out of libtorch's path, and one operator in many is a tick.
+pub fn set_tracing(on: bool) {
+    (table().set_tracing)(on);
+}
+
+/// The value of the tensor at this address, which the caller keeps alive, if it is one number. On a device it is that of
+/// an earlier call, and the next is copied only if `may_copy`.
+pub fn read_loss(tensor: usize, may_copy: bool) -> Option<f64> {
+    let mut value = 0.0;
+    // SAFETY: the address is the one that torch gives for a tensor that the caller holds.
+    unsafe { (table().read_loss)(tensor, may_copy, &mut value) }.then_some(value)
 }
 
 pub fn allocator(device: Device) -> Option<AllocatorFacts> {

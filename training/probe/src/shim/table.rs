@@ -89,6 +89,7 @@ pub struct Hooks {
     pub begin_node: unsafe extern "C" fn(Ref),
     pub begin_accumulator: unsafe extern "C" fn(&Leaf),
     pub end_node: extern "C" fn(usize),
+    pub tick: extern "C" fn(),
 }
 
 pub type TakeText = unsafe extern "C" fn(*mut c_void, *const u8, usize);
@@ -162,7 +163,7 @@ pub struct Table {
     pub watch: extern "C" fn(Option<&'static Hooks>),
     pub watch_inputs: extern "C" fn(bool),
     pub suspend_callbacks: extern "C" fn(bool),
-    pub set_recording: extern "C" fn(bool) -> bool,
+    pub set_tracing: extern "C" fn(bool),
     pub show: unsafe extern "C" fn(*const c_char, *const Shown, usize),
     pub is_alive: unsafe extern "C" fn(Kind, &Ref) -> bool,
     pub copy: unsafe extern "C" fn(Kind, &Ref) -> Ref,
@@ -181,6 +182,7 @@ pub struct Table {
     pub dtype_name: unsafe extern "C" fn(i8, *mut c_void, TakeText),
     pub allocator: extern "C" fn(Device, &mut AllocatorFacts) -> bool,
     pub pinned_bytes: extern "C" fn(&mut u64) -> bool,
+    pub read_loss: unsafe extern "C" fn(usize, bool, &mut f64) -> bool,
 }
 
 #[cfg(test)]
@@ -225,7 +227,7 @@ mod tests {
             Shown { tensor is_new }
             Sighting { reference size shape kind inner maybe_older carries_grad is_written }
             Leaf { tensor storage version }
-            Hooks { begin inputs outputs end begin_node begin_accumulator end_node }
+            Hooks { begin inputs outputs end begin_node begin_accumulator end_node tick }
             Device { kind index }
             TensorFacts {
                 shape dimensions owners element_bytes storage grad_fn grad base device backing is_parameter was_in_graph
@@ -233,9 +235,9 @@ mod tests {
             NodeFacts { leaf is_accumulator }
             AllocatorFacts { requested allocated reserved failures peak private_pools splits }
             Table {
-                torch_version watch watch_inputs suspend_callbacks set_recording show is_alive copy glance
+                torch_version watch watch_inputs suspend_callbacks set_tracing show is_alive copy glance
                 release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name
-                dtype_name allocator pinned_bytes
+                dtype_name allocator pinned_bytes read_loss
             }
         };
         let values = values! {

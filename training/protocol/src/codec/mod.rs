@@ -2,6 +2,7 @@
 
 mod header;
 mod reader;
+mod uncounted;
 mod writer;
 
 pub use self::header::{FORMAT, Header};

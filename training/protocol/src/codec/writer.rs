@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use super::uncounted::Uncounted;
 use crate::event::Event;
 
 /// The line that ends a complete recording.
@@ -23,5 +24,8 @@ pub fn write_event(sink: &mut impl Write, run: usize, event: &Event) -> io::Resu
         #[serde(flatten)]
         event: &'a Event,
     }
-    write_line(sink, &Line { run, event })
+    match event {
+        Event::Sample(sample) if !sample.is_counted() => write_line(sink, &Uncounted::new(run, sample)),
+        _ => write_line(sink, &Line { run, event }),
+    }
 }

@@ -3,15 +3,18 @@
 use crate::event::{DeviceSample, Sample};
 use crate::job::{Job, Role};
 use crate::peak::{Cause, Progress};
-use crate::text::{UNKNOWN, count, counted, short_bytes};
+use crate::text::{NOT_TAKEN, UNKNOWN, count, counted, short_bytes};
 
 impl DeviceSample {
     /// `tensors 842 MiB + cache 29 MiB + other 400 MiB = 1.2 GiB of 24 GiB`.
-    fn sum(&self) -> String {
+    /// Where the tensors were not counted, it begins with what the allocator was asked for.
+    fn sum(&self, is_counted: bool) -> String {
         let known = |bytes: Option<u64>| bytes.map_or(UNKNOWN.to_owned(), short_bytes);
-        let held = self.tensor_bytes.max(self.reserved.unwrap_or(0));
+        let (name, first) = if is_counted { ("tensors", Some(self.tensor_bytes)) } else { ("in use", self.requested) };
+        let held = first.max(self.reserved).unwrap_or(0);
         let of = self.total.map_or(String::new(), |total| format!(" of {}", short_bytes(total)));
-        let mut sum = format!("tensors {} + cache {}", short_bytes(self.tensor_bytes), known(self.cache()));
+        let cache = self.reserved.zip(first).map(|(reserved, first)| reserved.saturating_sub(first));
+        let mut sum = format!("{name} {} + cache {}", known(first), known(cache));
         sum += &match self.used {
             Some(used) if used >= held => {
                 format!(" + other {} = {}{of}", known(self.reserved.map(|_| used - held)), short_bytes(used))
@@ -30,7 +33,8 @@ impl Sample {
     /// How the memory of each accelerator, and then of the host, adds up: its name and the sum in words.
     pub fn memory_sums(&self) -> Vec<(String, String)> {
         let (host, accelerators): (Vec<_>, Vec<_>) = self.devices.iter().partition(|device| device.name == "cpu");
-        let mut sums: Vec<_> = accelerators.iter().map(|device| (device.name.clone(), device.sum())).collect();
+        let mut sums: Vec<_> =
+            accelerators.iter().map(|device| (device.name.clone(), device.sum(self.tracing.is_none()))).collect();
         sums.push(("host".to_owned(), self.host_sum(host.first().copied().unwrap_or(&DeviceSample::default()))));
         sums
     }
@@ -38,10 +42,11 @@ impl Sample {
     fn host_sum(&self, host: &DeviceSample) -> String {
         let any = |bytes: Option<u64>| bytes.filter(|&bytes| bytes > 0).map(short_bytes);
         let tensors = host.tensor_bytes;
-        let mut sum = format!("tensors {}", short_bytes(tensors));
-        sum.extend(any(host.shared).map(|shared| format!(" ({shared} shared)")));
+        let mut sum =
+            format!("tensors {}", if self.is_counted() { short_bytes(tensors) } else { NOT_TAKEN.to_owned() });
+        sum.extend(any(host.shared).filter(|_| self.is_counted()).map(|shared| format!(" ({shared} shared)")));
         sum += &match self.rss {
-            Some(rss) if rss >= tensors => {
+            Some(rss) if rss >= tensors && self.is_counted() => {
                 format!(" + other {} = RSS {}", short_bytes(rss - tensors), short_bytes(rss))
             }
             // Pages that were never written to are not resident.
@@ -110,7 +115,8 @@ mod tests {
     fn a_devices_line_adds_up_though_nvml_lags() {
         let sum = |tensor_bytes, used, process| {
             let (reserved, total) = (Some(500), Some(900));
-            DeviceSample { tensor_bytes, reserved, used: Some(used), total, process, ..DeviceSample::default() }.sum()
+            DeviceSample { tensor_bytes, reserved, used: Some(used), total, process, ..DeviceSample::default() }
+                .sum(true)
         };
         assert_eq!(sum(400, 700, Some(600)), "tensors 400 B + cache 100 B + other 200 B = 700 B of 900 B, ours 600 B");
         assert_eq!(sum(400, 300, Some(250)), "tensors 400 B + cache 100 B = 500 B of 900 B, other unknown");

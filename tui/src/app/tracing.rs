@@ -1,0 +1,25 @@
+//! Turns full tracing on and off, in light mode.
+
+use leaktop_protocol::command::Command;
+use leaktop_protocol::event::Tracing;
+use leaktop_view::board::Board;
+
+use super::state::App;
+
+impl App {
+    /// It goes to every rank, since the slowest sets the pace of all.
+    pub(super) fn switch_tracing(&mut self, board: &Board) {
+        let Some((run, last)) = board.runs.get(self.focus).and_then(|run| Some((run, run.last.as_ref()?))) else {
+            return;
+        };
+        let Some(tracing) = last.tracing else {
+            self.notice = Some("this run traces every step; start it with --light to trace few".to_owned());
+            return;
+        };
+        let on = matches!(tracing, Tracing::Off | Tracing::Spot);
+        if !on && run.diagnosis.fixes.iter().any(|trial| trial.is_on()) {
+            self.notice = Some("every step is traced for as long as a fix is on".to_owned());
+        }
+        self.requests.tell_all(board, &Command::Trace { on });
+    }
+}
