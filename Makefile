@@ -56,9 +56,9 @@ test-ecosystem:
 test-gpu:
 	$(find_libtorch)
 	cargo test --test probe -- --ignored cuda::
-	$(install_package)
+	$(call install_package,gpu)
 	pytest -m gpu
-	python benches/overhead.py --cuda
+	BENCH_GENERATIONS=2 python benches/overhead.py cuda
 
 # The probe's tests under AddressSanitizer.
 test-memory:

@@ -1,61 +1,124 @@
 """The time of a training process under leaktop and under a peer, as a ratio to plain Python.
 
-The peer is memray, or with --cuda torch's own memory history. All processes stay alive and take turns, so a drifting
-machine slows them alike. A figure is the median of the rounds' ratios.
+overhead.py [cpu] [stand-in] [cuda] [WORKLOAD ...]      by default, all workloads on the first two
+
+All processes stay alive and take turns, so a drifting machine slows them alike. Processes also differ by the luck of
+their layout in memory, so several generations are started. A figure is the ratio of total times, with its standard
+error over the generations. `control` is a second plain process.
 """
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-ROUNDS = 31
-GOALS = {"mlp": 1.08, "transformer": 1.03}
+GENERATIONS = int(os.environ.get("BENCH_GENERATIONS", "8"))
+WARM_UP_ROUNDS, ROUNDS = 16, 40
 WORKLOAD = str(Path(__file__).resolve().with_name("workload.py"))
+STAND_IN = str(Path(__file__).resolve().parents[1] / "tests" / "support" / "gpu-stand-in" / "with-gpu")
+# glibc may trim and regrow its heap in every step, or not, by the order of unrelated allocations. That moves a
+# process's time by a fifth either way, so it is turned off in all of them alike.
+STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
-def commands(workload: str, device: str) -> dict[str, list[str]]:
-    job = [WORKLOAD, workload, device]
-    plain = [sys.executable, *job]
-    memray = [sys.executable, "-m", "memray", "run", "-q", "-f", "-o", "memray.bin", *job]
-    peer = {"memray": memray} if device == "cpu" else {"_record_memory_history": [*plain, "--record-history"]}
-    return {"plain": plain, "leaktop": [sys.executable, "-m", "leaktop", "run", "--headless", *job], **peer}
+class Table(NamedTuple):
+    title: str
+    # Each workload, with the most that light mode may add.
+    goals: dict[str, float | None]
+    peers: list[str]
+    under: list[str]
 
 
-def seconds_per_step(name: str, trainer: "subprocess.Popen[str]") -> float:
+TABLES = {
+    "cpu": Table("CPU time on the CPU", {"mlp": 0.02, "transformer": 0.01}, ["memray"], []),
+    "stand-in": Table(
+        "The host's cost under a stand-in whose kernels take no time. These are no GPU figures",
+        {"mlp": 0.03, "small-llama": 0.03},
+        ["history-python", "history-all"],
+        [STAND_IN],
+    ),
+    "cuda": Table(
+        "Wall time on a card",
+        dict.fromkeys(["mlp", "small-llama", "resnet18-cifar", "resnet50", "gpt2", "lora-1b", "decode-1b"]),
+        ["history-python", "history-all"],
+        [],
+    ),
+}
+
+
+def command(launcher: str, job: list[str]) -> list[str]:
+    watched = ["-m", "leaktop", "run", "--headless"]
+    arguments = {
+        "light": [*watched, "--light", *job],
+        "exact": [*watched, *job],
+        "memray": ["-m", "memray", "run", "-q", "-f", "-o", "memray.bin", *job],
+        "history-python": [*job, "python"],
+        "history-all": [*job, "all"],
+    }
+    return [sys.executable, *arguments.get(launcher, job)]
+
+
+def block(name: str, trainer: "subprocess.Popen[str]") -> list[float]:
     assert trainer.stdin and trainer.stdout
     print(file=trainer.stdin, flush=True)
-    return float(trainer.stdout.readline() or sys.exit(f"the workload did not run under {name}"))
+    return list(map(float, (trainer.stdout.readline() or sys.exit(f"the workload did not run under {name}")).split()))
 
 
-def ratios(launchers: dict[str, list[str]]) -> dict[str, float]:
+def generation(commands: dict[str, list[str]]) -> dict[str, list[float]]:
+    """The seconds and the page faults of each launcher's mean step."""
+    environment = {**STEADY_HEAP, "STAND_IN_GPU_MIB": "4096", **os.environ}
     with tempfile.TemporaryDirectory() as scratch:
         pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
         trainers = {
-            name: subprocess.Popen(command, cwd=scratch, stdin=pipe, stdout=pipe, stderr=quiet, text=True)
-            for name, command in launchers.items()
+            name: subprocess.Popen(
+                words, cwd=scratch, env=environment, stdin=pipe, stdout=pipe, stderr=quiet, text=True
+            )
+            for name, words in commands.items()
         }
-        orders = [list(trainers)[:: 1 if turn % 2 else -1] for turn in range(ROUNDS + 1)]
-        rounds = [{name: seconds_per_step(name, trainers[name]) for name in order} for order in orders][1:]
+        orders = [list(trainers)[:: 1 if turn % 2 else -1] for turn in range(WARM_UP_ROUNDS + ROUNDS)]
+        rounds = [{name: block(name, trainers[name]) for name in order} for order in orders][WARM_UP_ROUNDS:]
         for trainer in trainers.values():
             trainer.communicate()
-    return {name: statistics.median(each[name] / each["plain"] for each in rounds) for name in list(launchers)[1:]}
+    return {name: [statistics.mean(each[name][part] for each in rounds) for part in (0, 1)] for name in commands}
 
 
-def main() -> int:
-    device = "cuda" if "--cuda" in sys.argv else "cpu"
-    missed = False
-    for workload, goal in GOALS.items():
-        found = ratios(commands(workload, device))
-        ours, peer = found.values()
-        is_met = ours <= goal and ours < peer
-        missed |= not is_met and device == "cpu"
-        figures = ", ".join(f"{name} {ratio:.3f}" for name, ratio in found.items())
-        verdict = f" (goal: at most {goal}, and below the peer: {'met' if is_met else 'MISSED'})"
-        print(f"{workload} on {device}: {figures}{verdict if device == 'cpu' else ''}", flush=True)
-    return int(missed)
+def measure(where: str, workload: str) -> bool:
+    """Prints a row, and gives whether its goals are met."""
+    table, job = TABLES[where], [WORKLOAD, workload, "cpu" if where == "cpu" else "cuda"]
+    launchers = ["plain", "control", "light", "exact", *table.peers]
+    runs = [generation({name: [*table.under, *command(name, job)] for name in launchers}) for _ in range(GENERATIONS)]
+    seconds = {name: statistics.mean(run[name][0] for run in runs) for name in launchers}
+    ratios = {name: seconds[name] / seconds["plain"] for name in launchers}
+    print(f"  {workload}, {1000 * seconds['plain']:.2f} ms a step")
+    for name in launchers[1:]:
+        error = statistics.pstdev(run[name][0] / run["plain"][0] for run in runs) / max(1, GENERATIONS - 1) ** 0.5
+        faults = statistics.mean(run[name][1] - run["plain"][1] for run in runs)
+        print(f"    {name:15} {ratios[name]:.3f} ± {error:.3f}  {faults:+.1f} page faults a step", flush=True)
+    goal = table.goals[workload]
+    if goal is None:
+        return True
+    goals = {
+        "the control within 1%": abs(ratios["control"] - 1) <= 0.01,
+        f"light at most {goal:.0%} above it": ratios["light"] <= ratios["control"] + goal,
+        f"exact below {table.peers[0]}": ratios["exact"] < ratios[table.peers[0]],
+    }
+    print("    " + "; ".join(f"{text}: {'met' if is_met else 'MISSED'}" for text, is_met in goals.items()))
+    return all(goals.values())
+
+
+def main(*words: str) -> int:
+    workloads = set(words) - set(TABLES)
+    if unknown := workloads.difference(*(table.goals for table in TABLES.values())):
+        sys.exit(f"there is no table or workload called {unknown.pop()}\n\n{__doc__}")
+    are_met = []
+    for where in [word for word in words if word in TABLES] or ["cpu", "stand-in"]:
+        print(TABLES[where].title)
+        are_met += [measure(where, name) for name in TABLES[where].goals if not workloads or name in workloads]
+    return int(not all(are_met))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(*sys.argv[1:]))

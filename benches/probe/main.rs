@@ -12,12 +12,15 @@ use jobs::Job;
 use worker::Worker;
 
 const ROUNDS: usize = 31;
+/// Processes differ by the luck of their layout in memory, so overhead is summed over so many sets of them.
+const GENERATIONS: usize = 8;
 
 fn main() -> Outcome<ExitCode> {
     if worker::serve_if_asked()? {
         return Ok(ExitCode::SUCCESS);
     }
-    figure::report(&[overhead, step_time, ledger_size, long_run, endless_step])
+    let all: [fn() -> _; 5] = [overhead, step_time, ledger_size, long_run, endless_step];
+    figure::report(if std::env::args().any(|word| word == "overhead") { &all[..1] } else { &all })
 }
 
 /// The median ratio of two workers' answers. They take turns, so a drifting machine slows them alike.
@@ -38,9 +41,27 @@ fn one(name: &str, value: f64, limit: f64, unit: &'static str) -> Outcome<Vec<Fi
     Ok(vec![Figure { name: name.to_owned(), value, limit, unit }])
 }
 
+/// Ratios of total time, so that work in bursts counts. The control is a second plain process.
 fn overhead() -> Outcome<Vec<Figure>> {
-    let ratio = paired(Worker::watched(Job::Mlp)?, Worker::plain(Job::Mlp)?)?;
-    one("CPU time of a tch MLP, watched against unwatched", ratio, 1.08, "x")
+    let mut totals = [0.0; 4];
+    for _ in 0..GENERATIONS {
+        let starts = [Worker::plain, Worker::plain, Worker::light, Worker::watched];
+        let mut workers = starts.iter().map(|start| start(Job::Mlp)).collect::<Outcome<Vec<_>>>()?;
+        for round in 0..=ROUNDS {
+            for index in if round % 2 == 0 { [0, 1, 2, 3] } else { [3, 2, 1, 0] } {
+                let seconds = workers[index].ask()?;
+                totals[index] += if round == 0 { 0.0 } else { seconds };
+            }
+        }
+    }
+    let [_, control, light, exact] = totals.map(|total| total / totals[0]);
+    let figure =
+        |name: &str, value, limit| Figure { name: format!("CPU time of a tch MLP: {name}"), value, limit, unit: "x" };
+    Ok(vec![
+        figure("the control's distance from 1", (control - 1.0).abs(), 0.01),
+        figure("light mode, above the control", light - control, 0.02),
+        figure("exact mode", exact, 1.08),
+    ])
 }
 
 fn step_time() -> Outcome<Vec<Figure>> {

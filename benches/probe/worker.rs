@@ -11,6 +11,10 @@ use crate::jobs::Job;
 
 const JOB_VARIABLE: &str = "BENCH_JOB";
 
+/// `overhead.py` says why.
+const STEADY_HEAP: [(&str, &str); 2] =
+    [("MALLOC_TRIM_THRESHOLD_", "1073741824"), ("MALLOC_MMAP_THRESHOLD_", "33554432")];
+
 pub struct Worker {
     process: Child,
     requests: ChildStdin,
@@ -19,16 +23,22 @@ pub struct Worker {
 
 impl Worker {
     pub fn watched(job: Job) -> Outcome<Self> {
-        Self::start(job, true)
+        Self::start(job, true, false)
+    }
+
+    pub fn light(job: Job) -> Outcome<Self> {
+        Self::start(job, true, true)
     }
 
     pub fn plain(job: Job) -> Outcome<Self> {
-        Self::start(job, false)
+        Self::start(job, false, false)
     }
 
-    fn start(job: Job, is_watched: bool) -> Outcome<Self> {
+    fn start(job: Job, is_watched: bool, is_light: bool) -> Outcome<Self> {
         let mut command = Command::new(env::current_exe()?);
         command.env(JOB_VARIABLE, serde_json::to_string(&(job, is_watched))?);
+        command.env("LEAKTOP_LIGHT", if is_light { "1" } else { "0" });
+        command.envs(STEADY_HEAP.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (requests, answers) = process.stdin.take().zip(process.stdout.take()).ok_or("the worker has no pipes")?;
         Ok(Self { process, requests, answers: BufReader::new(answers) })
