@@ -8,13 +8,15 @@ CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_case(warm, case):
+@pytest.mark.parametrize("mode", ["exact", pytest.param("light", marks=pytest.mark.long)])
+def test_case(warm, case, mode):
     want = json.loads((case / "case.json").read_text())
-    command = (case / "train.py", "--steps", 400)
+    steps, options = (2000, {"LEAKTOP_LIGHT": "1"}) if mode == "light" else (400, {})
+    command = (case / "train.py", "--steps", steps)
     plain = warm.alone(*command)
-    fixed = warm.watched(*command, fix="auto", record="run.jsonl")
+    fixed = warm.watched(*command, fix="auto", record="run.jsonl", **options)
     # Where nothing may be fixed, the run with `--fix auto` is also the plain watched run.
-    watched = warm.watched(*command) if want.get("live_fix") else fixed
+    watched = warm.watched(*command, **options) if want.get("live_fix") else fixed
     assert watched.stdout == fixed.stdout == plain
     assert watched.report["verdict"] == want["verdict"], watched.stderr
     if "note" in want:
@@ -36,6 +38,6 @@ def test_case(warm, case):
 
     if want.get("live_fix"):
         assert "stopped" in [fix["outcome"] for fix in fixed.report["fixes"]], fixed.stderr
-        assert fixed.report["last"]["nodes"] < watched.report["last"]["nodes"]
+        assert mode == "light" or fixed.report["last"]["nodes"] < watched.report["last"]["nodes"]
     else:
         assert fixed.report["fixes"] == [], fixed.stderr

@@ -90,10 +90,62 @@ def test_the_rate_includes_the_heap_that_is_kept_with_the_tensors(warm):
 
 def test_a_withdrawn_finding_says_why(warm):
     watched = warm.watched(
-        warm.write(KEEPING.replace("100", "200").format(line="kept = [*kept[-80:], torch.ones(99)]"))
+        warm.write(
+            KEEPING.replace("100", "200").format(line="kept.append(torch.ones(99)); len(kept) > 80 and kept.pop(0)")
+        )
     )
     assert (watched.report["verdict"], len(watched.report["withdrawn"])) == ("healthy", 1)
     assert watched.report["withdrawn"][0]["reason"] in " ".join(watched.stderr.split())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "kept = [*kept[-80:], torch.ones(99)]",
+        "kept.append(torch.ones(99)); kept = sorted(kept, key=id)[:80]",
+        "kept.append(torch.ones(99)); limit = 80; del kept[:-limit]",
+        "kept.append(torch.ones(99))\n        if len(kept) > 80: kept.pop(0)",
+    ],
+)
+def test_a_container_that_the_program_trims_is_left_to_fill(warm, line):
+    report = warm.watched(warm.write(KEEPING.replace("100", "200").format(line=line))).report
+    assert (report["verdict"], report["withdrawn"]) == ("healthy", [])
+
+
+def test_the_kernels_for_ever_new_shapes_are_no_leak(warm):
+    script = warm.write("""
+        convolve = torch.nn.Sequential(*(torch.nn.Conv2d(16, 16, 3) for _ in range(3)))
+        for _ in range(300):
+            learn(convolve(torch.randn(2, 16, *torch.randint(24, 64, (2,)))).mean())
+    """)
+    warm.watched(script, record="run.jsonl")
+    assert "leak" not in [diagnosis["verdict"] for diagnosis in warm.events("diagnosis")]
+
+
+def test_what_native_code_leaks_is_not_blamed_on_a_line_that_python_allocates_at(warm):
+    script = warm.write("""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(400):
+            learn(model(torch.randn(4, 8)).mean())
+            libc.strdup(b"x" * 100_000)
+    """)
+    finding = warm.watched(script).finding
+    assert (finding["kind"], finding["sites"]) == ("host-growth", [])
+    assert finding["growth_per_step"]["bytes"] == pytest.approx(100_000, rel=0.2)
+
+
+def test_one_line_that_feeds_several_lists_is_one_finding(warm):
+    script = warm.write("""
+        series = {"a": [], "b": []}
+        for _ in range(100):
+            learn(model(torch.randn(4, 8)).mean())
+            values = {"a": torch.ones(9)}
+            values["b"] = torch.zeros(99)
+            for name, value in values.items(): series[name].append(value)
+    """)
+    assert len(warm.watched(script).report["findings"]) == 1
 
 
 @pytest.mark.parametrize(("step", "notes"), [("learn(forward())", []), ("learn(loss := forward())", ["held-over"])])

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use crate::policy::time::{
-    LONGEST_FULL_SEARCH, MOST_CREDIT, PAUSE, SEARCH_PER_COLLECTION, SEARCH_PER_LONG_COLLECTION, SHARE, SHORTEST_SEARCH,
+    LONGEST_FULL_SEARCH, MOST_CREDIT, OVERDRAFT, PAUSE, SEARCH_PER_COLLECTION, SEARCH_PER_LONG_COLLECTION, SHARE,
+    SHORTEST_SEARCH,
 };
 
 #[derive(Debug)]
@@ -48,9 +49,10 @@ impl Budget {
         self.seconds <= 0.0
     }
 
-    /// Whether new work may start in this step.
-    pub fn allows_work(&self, now: Duration) -> bool {
-        !self.is_spent() && now.saturating_sub(self.began) < PAUSE / 2
+    /// Whether new work may start in this step. Pressing work may add to a debt, up to a limit.
+    pub fn allows_work(&self, now: Duration, is_pressing: bool) -> bool {
+        let overdraft = if is_pressing { OVERDRAFT.as_secs_f64() } else { 0.0 };
+        self.seconds + overdraft > 0.0 && now.saturating_sub(self.began) < PAUSE / 2
     }
 
     pub fn time_for_search(&self, now: Duration) -> Duration {

@@ -125,7 +125,11 @@ pub struct Keeper {
 
 impl Keeper {
     pub(crate) fn is(&self, other: &Self) -> bool {
-        self.pattern == other.pattern || (self.address.is_some() && self.address == other.address)
+        let store = |keeper: &Self| keeper.store.as_ref().map(|store| store.line.clone());
+        self.pattern == other.pattern
+            || (self.address.is_some() && self.address == other.address)
+            // One line may feed several, such as the series of a log, and then one change cures them all.
+            || (self.store.is_some() && store(self) == store(other))
     }
 }
 

@@ -65,6 +65,8 @@ pub mod time {
     pub const SHARE: f64 = 0.05;
     /// What it starts with and can save up, so that a short run gets its answer too.
     pub const MOST_CREDIT: Duration = Duration::from_secs(1);
+    /// The debt that large growth of the heap may run up, since it takes several inventories to explain.
+    pub const OVERDRAFT: Duration = Duration::from_secs(2);
     /// The work that one step may be given. Only work that walks a large heap takes longer.
     pub const PAUSE: Duration = Duration::from_millis(200);
     /// A holder search gets at least this, whatever the snapshot before it took.
@@ -123,6 +125,8 @@ pub mod heap {
     pub const MOST_OVERCOUNT: f64 = 3.0;
     /// With no container to show for it, steady growth is a leak at this size. Frameworks' caches level off by 3 MiB.
     pub const LARGE_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
+    /// A generous bound on the kernels that oneDNN or cuDNN keeps for a new shape, forward and backward.
+    pub const KERNEL_BYTES: f64 = 1024.0 * 1024.0;
     /// Smaller growth is worth a note from this size on, and a run of the collector from the second.
     pub const NOTED_BYTES: f64 = 256.0 * 1024.0;
     pub const GARBAGE_BYTES: f64 = 1024.0 * 1024.0;

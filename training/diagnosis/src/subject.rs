@@ -44,7 +44,8 @@ pub trait Objects {
     /// What trains the program's parameters.
     fn optimizers(&self) -> Option<Optimizers>;
     /// Starts or continues a look for the line that grows the heap. It gives up on a step longer than `longest_step`.
-    fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook;
+    /// A line counts only if it adds `least` bytes per step.
+    fn heap_line(&self, longest_step: Duration, least: f64, is_last: bool) -> HeapLook;
 }
 
 /// The progress of a look for the line that grows the heap.

@@ -1,7 +1,7 @@
 //! Numbers each distinct operator, call stack and scope, and keeps what operators must know about it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use leaktop_diagnosis::FixId;
@@ -50,6 +50,8 @@ pub struct Flags {
     pub in_optimizer: AtomicBool,
     /// Its operator applies weights.
     pub is_product: AtomicBool,
+    /// A hash of the shape of such an operator's first result, or 0.
+    pub first_shape: AtomicU64,
 }
 
 #[derive(Default)]

@@ -5,13 +5,12 @@ import functools
 import re
 import threading
 import types
-from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
-from leaktop import _lifespan, _objects, _paths, _uses, _walk
+from leaktop import _bounds, _lifespan, _objects, _paths, _uses, _walk
 from leaktop._keeper import Keeper, Store
 from leaktop._objects import is_instance, name_of
 from leaktop._paths import Route, Spelling
@@ -49,8 +48,7 @@ def keeper(route: Route, made: list[Line], is_pile: bool, roots: list[Root], sou
         is_scalar = is_instance(tensor, torch.Tensor) and _walk.is_scalar(tensor)
         store: Store | None = _uses.store_of(feed, uses, below, is_scalar and is_container, made)
     else:
-        store = None if spelling.is_users else _handed_over(spelling, made, source)
-    queues = (visit.value for visit in (path + route.beyond) if type(visit.value) is deque)
+        store = None if spelling.is_users else _handed_over(spelling, made, source) or _added_to(spelling, source)
     return plain._replace(
         spoken=(feed and feed.use.file.text_of(feed.holder)) or spelling.path,
         keeping="Container" if is_container else "Sparse" if _walk.is_uncoalesced(holder) else "Variable",
@@ -59,7 +57,7 @@ def keeper(route: Route, made: list[Line], is_pile: bool, roots: list[Root], sou
         lifespan=_lifespan.of(path[0].root, spelling, uses, source),
         is_read=not spelling.is_users or any(map(_uses.is_read, uses)),
         is_marked=any(use.file.is_marked(use.node) for use in uses if not _uses.is_read(use)),
-        filled=next((len(queue) / queue.maxlen for queue in queues if queue.maxlen), None),
+        filled=_bounds.filled(route, uses, roots),
     )
 
 
@@ -92,6 +90,12 @@ def _handed_over(spelling: Spelling, made: list[Line], source: Source) -> Store 
                 if any(isinstance(node, ast.Name) and node.id in results for node in ast.walk(call)):
                     return Store((name, call.lineno))
     return None
+
+
+def _added_to(spelling: Spelling, source: Source) -> Store | None:
+    """A call that adds to the library's object around the holder, as `results.put(x)` does to `results.queue`."""
+    owner = re.findall(r"\w+", spelling.path.partition(f".{spelling.name}")[0])[-1:]
+    return first_of(found for found in source.calls(*_uses.ADDS) if _lifespan.receiver(found[1]) in owner)
 
 
 def _threads(plain: Keeper, route: Route, source: Source) -> Keeper:

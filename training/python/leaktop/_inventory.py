@@ -2,6 +2,7 @@
 
 import gc
 import mmap
+import operator
 import sys
 import time
 from array import array
@@ -24,7 +25,8 @@ _WALK_SHARE, _WEIGHING_SHARE, _NAMING_SHARE = 0.2, 0.7, 0.5
 _SECONDS_PER_BLOCK = 40e-9
 # Libraries have very many short containers. Of the program's own, shorter ones are counted too.
 _LONG, _LONG_IF_NEAR, _LONG_BUFFER = 8, 1, 4096
-_ORDERED = frozenset(map(id, (list, dict, deque, OrderedDict, defaultdict)))
+# The least length by type. Few of the rarer types have any entries, and a library's registry is often one of them.
+_ORDERED = {id(list): _LONG, id(dict): _LONG, id(defaultdict): _LONG, id(deque): 2, id(OrderedDict): 2}
 _BUFFERS = frozenset(map(id, (str, bytes, bytearray)))
 _MOST_NAMED, _MOST_COMPARED = 6, 200_000
 
@@ -143,8 +145,9 @@ def _count(is_users: Callable[[str], bool], deadline: float, seconds: float) -> 
 def _long_containers() -> list[Any]:
     """It is all done within one native call, so no other thread finds its half-made objects referred to."""
     objects, kinds = tee(chain.from_iterable(map(gc.get_objects, [None])))
-    containers, lengths = tee(compress(objects, map(_ORDERED.__contains__, map(id, map(type, kinds)))))
-    return list(compress(containers, map(_LONG.__le__, map(len, lengths))))
+    containers, lengths, kinds = tee(compress(objects, map(_ORDERED.__contains__, map(id, map(type, kinds)))), 3)
+    least = map(_ORDERED.__getitem__, map(id, map(type, kinds)))
+    return list(compress(containers, map(operator.le, least, map(len, lengths))))
 
 
 def _weigh(grown: list[tuple[Any, int, int]], deadline: float) -> list[tuple[object, Grower]]:

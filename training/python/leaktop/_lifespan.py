@@ -34,7 +34,7 @@ def _is_emptied(root: Root, spelling: Spelling, uses: list[Use], source: Source)
     if spelling.owners and not spelling.is_users:
         # A library's source is not read, so its object's method is taken at its word.
         owner = re.findall(r"\w+", spelling.path.partition(f".{spelling.name}")[0])[-1:]
-        calls = (found for found in source.calls(*_RESETS) if _receiver(found[1]) in owner)
+        calls = (found for found in source.calls(*_RESETS) if receiver(found[1]) in owner)
         return any(is_regular(file, call, source, names) for file, call in calls)
     return False
 
@@ -63,7 +63,7 @@ def is_regular(file: File, node: ast.AST, source: Source, names: set[str], follo
     if any(isinstance(each, Loop | ast.If) for each in around) or _ROUNDS.search(name):
         return True
     calls = source.calls(name) if follows_calls and name and not name.startswith("__") else iter(())
-    own = (found for found in calls if _receiver(found[1]) in (None, "self", *names))
+    own = (found for found in calls if receiver(found[1]) in (None, "self", *names))
     return any(is_regular(caller, call, source, names, follows_calls=False) for caller, call in own)
 
 
@@ -72,7 +72,7 @@ def _is_periodic(test: ast.expr) -> bool:
     return not isinstance(test, ast.BoolOp) and any(isinstance(node, ast.Mod) for node in ast.walk(test))
 
 
-def _receiver(call: ast.Call) -> str | None:
+def receiver(call: ast.Call) -> str | None:
     return (last_name(call.func.value) or "") if isinstance(call.func, ast.Attribute) else None
 
 

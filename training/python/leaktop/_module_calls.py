@@ -22,7 +22,7 @@ _wrapped = ExitStack()
 
 
 def listen(on: bool) -> bool:
-    """Gives whether it now listens. It does not in a program that has compiled anything, which would compile it again."""
+    """Gives whether it now listens. It does not once anything is compiled, since that would be compiled again."""
     _wrapped.close()
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     if not on or counters.get("frames"):

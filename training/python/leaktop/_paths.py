@@ -119,6 +119,8 @@ def spell(path: list[Visit], is_users: Callable[[str], bool]) -> Spelling:
     start = max((index for index in range(1, last) if not texts[index]), default=0)
     if not root.is_users:
         start = next((at for at in range(start, last) if _is_users_class(class_of(path[at].value), is_users)), start)
+    # A class's attribute is the same by whatever way it was reached.
+    start = last - 1 if is_instance(owner, type) else start
     first = path[start].value
     if is_instance(first, type):
         head, where = name_of(class_of(first)), ""

@@ -79,14 +79,14 @@ class Searches:
                 return True
         return self._sources[file, sign]
 
-    def heap_line(self, longest_step: float, is_last: bool) -> tuple[bool, tuple[str, int] | None]:
+    def heap_line(self, longest_step: float, least: float, is_last: bool) -> tuple[bool, tuple[str, int] | None]:
         """Is called after each step. Gives whether the look is over, and the line that it found."""
         with _unnoticed():
             look = self._look = self._look or HeapLook(_is_users)
             if look.advance(longest_step, is_last):
                 return False, None
             self.close()
-            return True, look.line()
+            return True, look.line(least)
 
     def close(self) -> None:
         look, self._look = self._look, None

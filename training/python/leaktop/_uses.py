@@ -10,7 +10,7 @@ from leaktop._roots import Line
 from leaktop._source import File, Source, last_name, lines_of
 
 _ADDS_ONE = ("append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault")
-_ADDS = (*_ADDS_ONE, "extend", "extendleft", "update")
+ADDS = (*_ADDS_ONE, "extend", "extendleft", "update")
 # What a plain number cannot do.
 _NEEDS_TENSOR = {"torch", "stack", "cat", "item", "mean", "detach", "cpu", "numpy", "float", "tolist", "backward"}
 
@@ -95,7 +95,7 @@ class Feed(NamedTuple):
 def feeds(all_uses: list[Use], spelling: Spelling, is_container: bool) -> Iterator[Feed]:
     for use in all_uses:
         call, value = use.method, use.assigned
-        if call is not None and last_name(call) in _ADDS:
+        if call is not None and last_name(call) in ADDS:
             yield Feed(use, use.node, call.args[-1] if call.args and last_name(call) in _ADDS_ONE else None)
         elif value is None:
             continue
@@ -170,7 +170,7 @@ def is_read(use: Use) -> bool:
     """Whether it does more with the contents than to add to them or count them."""
     if not isinstance(getattr(use.node, "ctx", ast.Load()), ast.Load) or last_name(use.parent or use.node) == "len":
         return False
-    return use.method is None or last_name(use.method) not in (*_ADDS, "clear")
+    return use.method is None or last_name(use.method) not in (*ADDS, "clear")
 
 
 def empties(use: Use, spelling: Spelling) -> bool:

@@ -87,8 +87,8 @@ impl Objects for Searches {
         })
     }
 
-    fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook {
-        let arguments = (longest_step.as_secs_f64(), is_last);
+    fn heap_line(&self, longest_step: Duration, least: f64, is_last: bool) -> HeapLook {
+        let arguments = (longest_step.as_secs_f64(), least, is_last);
         let look =
             self.ask(move |searches| searches.call_method1("heap_line", arguments)?.extract::<(bool, Option<_>)>());
         match look.unwrap_or((true, None)) {

@@ -30,6 +30,8 @@ pub struct StepExtras {
     pub passes: Option<u64>,
     /// Whether the graph that the last step's backward ran was still alive in this step's forward pass.
     pub held_over: bool,
+    /// How many operators that apply weights have had a shape for the first time.
+    pub new_shapes: u64,
 }
 
 /// All that the samples so far show.
@@ -45,6 +47,8 @@ pub struct Measurements {
     pub totals: CountFloors,
     pub memory: Memory,
     pub heap: Heap,
+    /// The new shapes per step, as a moving average over a span.
+    pub new_shapes: f64,
     /// What is left of the host, and of the fullest accelerator.
     pub host_room: Option<u64>,
     pub device_room: Option<u64>,
@@ -68,6 +72,7 @@ impl Measurements {
             self.sites.observe(sample.step, &sample.sites);
             self.totals.observe(sample.step, totals_of(sample));
             self.heap.observe(sample, extras.program_heap);
+            self.new_shapes += (extras.new_shapes as f64 - self.new_shapes) / self.span() as f64;
         }
         self.host_room = sample.host_free;
         self.device_room = sample.devices.iter().filter_map(|device| device.room).min();

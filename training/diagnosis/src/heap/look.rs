@@ -5,6 +5,7 @@ use std::time::Duration;
 use leaktop_protocol::site::Line;
 
 use crate::growth::Measurements;
+use crate::policy::heap::LEAST_SHARE;
 use crate::policy::time::{HEAP_LOOK_DELAY, HEAP_LOOK_STEPS, PAUSE, STEP_NOISE};
 use crate::subject::{HeapLook, Objects};
 
@@ -35,7 +36,9 @@ impl Look {
         self.delay += delay;
         self.steps += 1;
         let is_last = self.steps > HEAP_LOOK_STEPS || self.delay >= HEAP_LOOK_DELAY;
-        match objects.heap_line(self.usual_step.mul_f64(1.0 + STEP_NOISE) + PAUSE, is_last) {
+        // Python fills its own caches at any line, which must not be blamed for what native code leaks.
+        let least = measured.heap.rate * LEAST_SHARE;
+        match objects.heap_line(self.usual_step.mul_f64(1.0 + STEP_NOISE) + PAUSE, least, is_last) {
             HeapLook::Looking => (Progress { line: None, delay }, false),
             HeapLook::Done(line) => (Progress { line, delay }, true),
         }

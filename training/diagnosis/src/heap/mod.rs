@@ -20,8 +20,8 @@ use crate::detectors::{Answer, Pace};
 use crate::growth::{HeapGrowth, Measurements};
 use crate::holder::{Contents, Keeping};
 use crate::policy::heap::{
-    GARBAGE_BACKOFF, GARBAGE_BYTES, KEPT_PACE, LARGE_BYTES, LEAST_BYTES_PER_PASS, MODULE_BYTES_PER_PARAMETER,
-    MOST_OVERCOUNT, NOTED_BYTES, OBJECTS_PER_PASS,
+    GARBAGE_BACKOFF, GARBAGE_BYTES, KEPT_PACE, KERNEL_BYTES, LARGE_BYTES, LEAST_BYTES_PER_PASS,
+    MODULE_BYTES_PER_PARAMETER, MOST_OVERCOUNT, NOTED_BYTES, OBJECTS_PER_PASS,
 };
 use crate::subject::{Objects, Subject};
 
@@ -56,15 +56,21 @@ impl HeapWatch {
         let is_open = cases.all.iter().any(|case| case.is_on_heap() && case.keeper().is_none());
         // The size of objects that own themselves cannot be measured, and they are the likeliest cause.
         let is_claimed = cases.all.iter().any(Case::hides_heap);
-        if has_counted && !is_open && !is_claimed && self.rest_is_large(growth) {
+        if has_counted && !is_open && !is_claimed && self.rest_is_large(growth, measured) {
             cases.open_on_heap(growth.trend.since);
         }
     }
 
     /// Whether most of the growth is in no container, and that part matters by its size alone.
-    fn rest_is_large(&self, growth: HeapGrowth) -> bool {
+    fn rest_is_large(&self, growth: HeapGrowth, measured: &Measurements) -> bool {
         let share = 1.0 - self.in_containers / growth.trend.rate;
-        growth.trend.lasting && share >= 0.5 && growth.gain * share >= LARGE_BYTES
+        let is_large = growth.trend.lasting && share >= 0.5 && growth.gain * share >= LARGE_BYTES;
+        is_large && !may_be_kernels(growth.trend.rate, measured)
+    }
+
+    /// Whether the growth is large enough to be called by its size, and so cannot wait for time to be earned.
+    pub fn is_pressing(&self, measured: &Measurements) -> bool {
+        self.growth.is_some_and(|growth| self.rest_is_large(growth, measured))
     }
 
     /// Is this case of the heap a leak now?
@@ -86,6 +92,7 @@ impl HeapWatch {
     pub fn is_undecided(&self, measured: &Measurements) -> bool {
         self.growth.is_some_and(|growth| {
             let will_be_large = growth.trend.rate * (2 * measured.span()) as f64 >= LARGE_BYTES;
+            let will_be_large = will_be_large && !may_be_kernels(growth.trend.rate, measured);
             will_be_large || (self.can_take_inventory && !self.schedule.has_answer(growth, measured))
         })
     }
@@ -119,7 +126,7 @@ impl HeapWatch {
         // Any growing container raises the count of objects that the collector has yet to see.
         let is_explained = self.in_containers * 2.0 >= growth.trend.rate;
         piles.retain(|pile| !(is_explained && pile.keeping() == Some(Keeping::Garbage)));
-        let is_large = self.rest_is_large(growth);
+        let is_large = self.rest_is_large(growth, measured);
         let claims = |pile: &&mut Pile| {
             pile.contents == Contents::Opaque && pile.keeper.is_some() && (is_large || matters(pile)) && !is_explained
         };
@@ -189,6 +196,10 @@ impl HeapWatch {
         (trend.lasting && !is_explained).then(|| {
             let what = match self.in_containers * 2.0 >= trend.rate {
                 true => "Most of it is in small records, as a log keeps them.",
+                false if may_be_kernels(trend.rate, measured) => {
+                    "Inputs keep coming in new shapes, and libtorch keeps kernels for each until its cache is full. \
+                     Padding them to a few sizes avoids that."
+                }
                 false => "Libraries fill bounded caches in this way, so it is called a leak only if it keeps up.",
             };
             let (rate, gain) = (signed_bytes(trend.rate), bytes(gain as u64));
@@ -196,6 +207,11 @@ impl HeapWatch {
             Note { kind: NoteKind::SlowGrowth, text, is_minor: true }
         })
     }
+}
+
+/// Whether the kernels for new shapes can account for the heap's growth at `rate`.
+fn may_be_kernels(rate: f64, measured: &Measurements) -> bool {
+    measured.new_shapes * KERNEL_BYTES >= rate
 }
 
 fn describe(pile: &Pile) -> Option<String> {

@@ -71,6 +71,9 @@ struct Stairs {
     stairs: Vec<(u64, u64)>,
     /// The highest level that was given back. Up to there, a climb is a sawtooth that has fitted before.
     survived: u64,
+    /// What the allocator has reserved, and the step in which that last rose.
+    reserved: u64,
+    reserved_at: u64,
 }
 
 /// Finds climbs from step to step.
@@ -86,9 +89,15 @@ impl StepClimbs {
                 self.0.len() - 1
             });
             let room = if device.name == "cpu" { sample.host_free } else { device.room };
-            let (rises, rate, period) = self.0[index].1.observe(sample.step, device.tensor_bytes, room.unwrap_or(0))?;
+            let stairs = &mut self.0[index].1;
+            stairs.note_reserved(sample.step, device.reserved);
+            let (rises, rate, period) = stairs.observe(sample.step, device.tensor_bytes, room.unwrap_or(0))?;
             let passing = device.peak.unwrap_or(0).saturating_sub(device.requested.unwrap_or(device.tensor_bytes));
-            let (room, seconds) = (room.map(|room| room.saturating_sub(passing)), sample.ms / 1000.0);
+            // Rises that need new segments cannot use the pieces that are cached.
+            let needs_segments = (sample.step - stairs.reserved_at) as f64 <= RECENT_RISES as f64 * period;
+            let cached = stairs.reserved.saturating_sub(device.allocated.unwrap_or(u64::MAX));
+            let unusable = if needs_segments { cached.max(passing) } else { passing };
+            let (room, seconds) = (room.map(|room| room.saturating_sub(unusable)), sample.ms / 1000.0);
             Some(Climb { memory: device.name.clone(), per_pass: false, rises, rate, period, room, seconds })
         });
         climbs.min_by(|a, b| a.rises_left().total_cmp(&b.rises_left()))
@@ -96,6 +105,12 @@ impl StepClimbs {
 }
 
 impl Stairs {
+    fn note_reserved(&mut self, step: u64, reserved: Option<u64>) {
+        if std::mem::replace(&mut self.reserved, reserved.unwrap_or(0)) < self.reserved {
+            self.reserved_at = step;
+        }
+    }
+
     /// Gives the rises, their size and their period, while they go on.
     fn observe(&mut self, step: u64, bytes: u64, room: u64) -> Option<(u64, f64, f64)> {
         let least = (room + bytes) / LEAST_RISE_PARTS;

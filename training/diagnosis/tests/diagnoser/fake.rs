@@ -41,6 +41,7 @@ pub struct Fake {
     /// What one container on the heap gains with each step: an entry of so many bytes.
     pub container: Option<(u64, Contents)>,
     pub is_evaluating: bool,
+    pub new_shapes: u64,
     pub collection: Duration,
     pub is_heap_large: bool,
     pub has_no_holder: bool,
@@ -157,7 +158,7 @@ impl Objects for Fake {
         self.optimizers.clone()
     }
 
-    fn heap_line(&self, _: Duration, is_last: bool) -> HeapLook {
+    fn heap_line(&self, _: Duration, _: f64, is_last: bool) -> HeapLook {
         if is_last { HeapLook::Done(Some(Line { file: "train.py".into(), line: 99 })) } else { HeapLook::Looking }
     }
 }
@@ -191,7 +192,11 @@ impl Training {
             births.nodes.resize(row.nodes as usize, sample.step);
             births.bytes = row.bytes;
         }
-        self.diagnoser.observe(sample, StepExtras { held_over: false, program_heap, passes: None }, &mut self.fake);
+        self.diagnoser.observe(
+            sample,
+            StepExtras { program_heap, new_shapes: self.fake.new_shapes, ..StepExtras::default() },
+            &mut self.fake,
+        );
         self.diagnoser.diagnosis(&self.fake)
     }
 

@@ -53,3 +53,15 @@ fn a_container_that_grows_with_the_heap_is_a_leak_unless_it_is_a_log() {
     assert_eq!(leak[99].findings[0].holder.as_deref(), Some("kept"));
     assert_eq!(first_alarm(&run(1000, Some((400, Contents::Numbers)), |step| step * 400)), None);
 }
+
+#[test]
+fn growth_is_put_down_to_kernels_only_while_new_shapes_keep_coming() {
+    let mut training = Training::new(&[]);
+    let take = |step: u64| {
+        training.fake.new_shapes = u64::from(step <= 400);
+        training.take(&training.sample(step, Vec::new()), Some(200 * MIB + step * 250 * KIB))
+    };
+    let diagnoses = Vec::from_iter((1..=600).map(take));
+    assert!(diagnoses[399].notes[0].text.contains("new shapes"));
+    assert!(first_alarm(&diagnoses).is_some_and(|alarm| alarm.step > 400));
+}

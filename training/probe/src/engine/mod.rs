@@ -217,7 +217,8 @@ impl Engine {
             ..sample
         };
         self.suspects.mark(&sample, &self.process.observer.sites);
-        (sample, StepExtras { program_heap, passes: annotations.passes, held_over: false })
+        let new_shapes = self.process.observer.shapes.take_new();
+        (sample, StepExtras { program_heap, passes: annotations.passes, held_over: false, new_shapes })
     }
 
     fn own_heap_bytes(&self) -> usize {

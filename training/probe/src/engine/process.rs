@@ -139,13 +139,14 @@ impl Process {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let Observer { sites, taint, nursery, meter, .. } = &*self.observer;
+        let Observer { sites, taint, nursery, meter, shapes, .. } = &*self.observer;
         self.ledger.heap_bytes()
             + self.batch.heap_bytes()
             + nursery.heap_bytes()
             + sites.heap_bytes()
             + taint.heap_bytes()
             + meter.heap_bytes()
+            + shapes.heap_bytes()
     }
 
     /// Lets go of what the observer holds, which threads may keep for longer than the watch.

@@ -14,6 +14,7 @@ pub mod mute;
 pub mod nursery;
 mod out_of_memory;
 pub mod scope;
+mod shapes;
 mod shared;
 mod shells;
 mod storages;

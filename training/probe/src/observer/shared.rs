@@ -8,6 +8,7 @@ use super::held_over::HeldOver;
 use super::meter::Meter;
 use super::nursery::Nursery;
 use super::out_of_memory::OutOfMemory;
+use super::shapes::Shapes;
 use super::shells::Shells;
 use super::taint::Taint;
 use super::ticks::Ticks;
@@ -24,6 +25,7 @@ pub struct Observer {
     pub sites: Arc<Sites>,
     pub nursery: Nursery,
     pub shells: Shells,
+    pub shapes: Shapes,
     pub taint: Taint,
     pub out_of_memory: OutOfMemory,
     /// Steps completed.
@@ -51,6 +53,7 @@ impl Observer {
             sites,
             nursery: Nursery::default(),
             shells: Shells::default(),
+            shapes: Shapes::default(),
             taint: Taint::default(),
             out_of_memory: OutOfMemory::default(),
             step: AtomicU64::new(0),

@@ -208,7 +208,9 @@ impl Thread {
 
     pub fn outputs(&self, outputs: impl Iterator<Item = Seen>, outermost: bool) {
         let running @ Running { site, flow, tainted_by, .. } = self.running.get();
-        let Observer { meter, runtime, held_over, .. } = &*self.observer;
+        let Observer { meter, runtime, held_over, shapes, sites, .. } = &*self.observer;
+        let flags = sites.flags(site);
+        let is_product = outermost && flags.is_product.load(Relaxed);
         let tainted_by = tainted_by.filter(|_| outermost && flow != Flow::Nowhere);
         let (mut tainted, mut has_node, mut is_reading_due) = (Vec::new(), false, false);
         let mut batch = self.batch.lock();
@@ -224,6 +226,9 @@ impl Thread {
                 if seen.size.bytes >= SLOW_BYTES {
                     self.until_clock.set(0);
                 }
+            }
+            if is_product && storages == 0 && matches!(seen.object, Object::Storage(_)) {
+                shapes.note(site, &flags.first_shape, seen.shape, seen.size.device);
             }
             tensors += usize::from(matches!(seen.object, Object::Tensor(_)));
             storages += usize::from(matches!(seen.object, Object::Storage(_)));
