@@ -90,6 +90,6 @@ lint:
 	ruff format --check
 	mypy
 	strict="-fsyntax-only -Wall -Wextra -Werror"
-	$(CXX) $$strict -std=c++20 -isystem "$$LIBTORCH/include" training/probe/shim/shim.cpp
+	$(CXX) $$strict -std=c++20 -isystem "$$LIBTORCH/include" training/probe/shim/shim.cpp benches/empty_callback.cpp
 	$(CXX) $$strict tests/support/gpu-stand-in/*.cpp
 	$(CC) $$strict tests/support/gpu-stand-in/*.c

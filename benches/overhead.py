@@ -4,9 +4,11 @@ overhead.py [cpu] [stand-in] [cuda] [WORKLOAD ...]      by default, all workload
 
 All processes stay alive and take turns, so a drifting machine slows them alike. Processes also differ by the luck of
 their layout in memory, so several generations are started. A figure is the ratio of total times, with its standard
-error over the generations. `control` is a second plain process.
+error over the generations. `control` is a second plain process, and `floor` one with an empty operator callback.
 """
 
+import functools
+import importlib.util
 import os
 import statistics
 import subprocess
@@ -49,11 +51,25 @@ TABLES = {
 }
 
 
+SCRATCH = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def empty_callback() -> str:
+    spec = importlib.util.find_spec("torch")
+    assert spec and spec.origin
+    torch, built = Path(spec.origin).parent, f"{SCRATCH.name}/empty_callback.so"
+    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", f"-I{torch}/include", f"-L{torch}/lib", "-ltorch_cpu", "-lc10"]
+    subprocess.run(["c++", Path(__file__).with_name("empty_callback.cpp"), "-o", built, *flags], check=True)
+    return built
+
+
 def command(launcher: str, job: list[str]) -> list[str]:
     watched = ["-m", "leaktop", "run", "--headless"]
     arguments = {
         "light": [*watched, "--light", *job],
         "exact": [*watched, *job],
+        "floor": [*job, empty_callback()],
         "memray": ["-m", "memray", "run", "-q", "-f", "-o", "memray.bin", *job],
         "history-python": [*job, "python"],
         "history-all": [*job, "all"],
@@ -88,7 +104,7 @@ def generation(commands: dict[str, list[str]]) -> dict[str, list[float]]:
 def measure(where: str, workload: str) -> bool:
     """Prints a row, and gives whether its goals are met."""
     table, job = TABLES[where], [WORKLOAD, workload, "cpu" if where == "cpu" else "cuda"]
-    launchers = ["plain", "control", "light", "exact", *table.peers]
+    launchers = ["plain", "control", "light", "floor", "exact", *table.peers]
     runs = [generation({name: [*table.under, *command(name, job)] for name in launchers}) for _ in range(GENERATIONS)]
     seconds = {name: statistics.mean(run[name][0] for run in runs) for name in launchers}
     ratios = {name: seconds[name] / seconds["plain"] for name in launchers}

@@ -1,5 +1,6 @@
 """A healthy job. For each line on stdin it runs a block of steps, and answers with their time and page faults."""
 
+import ctypes
 import functools
 import importlib
 import resource
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 # A step, and how many make a block.
 Workload = tuple[Callable[[], object], int]
@@ -94,11 +96,22 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 
-def main(name: str, device: str, history_stacks: str = "") -> None:
+def add_empty_callback(path: str) -> None:
+    library = ctypes.PyDLL(path)
+    library.add_empty_callback()
+    library.set_recording.restype = None
+    register_optimizer_step_pre_hook(lambda *_: library.set_recording(False))
+    register_optimizer_step_post_hook(lambda *_: library.set_recording(True))
+
+
+def main(name: str, device: str, peer: str = "") -> None:
+    """`peer` is the library with the empty callback, or the stacks that torch's own recorder is to take."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    if history_stacks:
-        torch.cuda.memory._record_memory_history(max_entries=100_000, stacks=history_stacks)
+    if peer.endswith(".so"):
+        add_empty_callback(peer)
+    elif peer:
+        torch.cuda.memory._record_memory_history(max_entries=100_000, stacks=peer)
     with torch.device(device):
         step, steps = WORKLOADS[name]()
     # A GPU's time passes while the process waits.

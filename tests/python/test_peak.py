@@ -111,16 +111,19 @@ def test_pinned_and_shared_memory_are_shown_as_such(warm_gpu, method, kind):
 
 def test_a_loop_that_only_replays_a_graph_has_steps(warm_gpu):
     script = warm_gpu.write("""
-        model.cuda()
-        batch, graph, copies = torch.ones(4, 8).cuda(), torch.cuda.CUDAGraph(), []
-        with torch.cuda.graph(graph):
-            learn(model(batch).sum())
-        for step in range(100):
-            graph.replay()
-            copies.append(batch.clone())
+        def train():
+            model.cuda()
+            batch, graph, copies = torch.ones(4, 8).cuda(), torch.cuda.CUDAGraph(), []
+            with torch.cuda.graph(graph):
+                learn(model(batch).sum())
+            for step in range(100):
+                graph.replay()
+                copies.append(batch.clone())
+            return len(torch.stack(copies))
+        train()
     """)
     watched = warm_gpu.watched(script)
-    assert (watched.report["steps"], watched.finding["holder"]) == (101, "copies")
+    assert (watched.report["steps"], watched.finding["holder"]) == (101, "copies in train()")
 
 
 @pytest.mark.parametrize("grower", ["library", "other process"])

@@ -136,6 +136,48 @@ def test_what_native_code_leaks_is_not_blamed_on_a_line_that_python_allocates_at
     assert finding["growth_per_step"]["bytes"] == pytest.approx(100_000, rel=0.2)
 
 
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("batch = torch.ones(step + 1, 99)", "healthy"),
+        ("batch, labels = (lambda rows: (torch.ones(rows, 99), torch.ones(rows)))(step + 1)", "healthy"),
+        ("longer = F.pad(total if step else torch.ones(1), (0, 99)); total = longer; del longer", "leak"),
+    ],
+)
+def test_a_tensor_that_gets_larger_leaks_only_if_it_is_made_from_itself(warm, line, verdict):
+    assert warm.watched(warm.write(KEEPING.format(line=line))).report["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("result", "verdict"), [("torch.cat(features)", "healthy"), ("features[-1]", "leak")])
+def test_what_a_call_gathers_is_a_leak_if_it_never_wants_it_all(warm, result, verdict):
+    source = f"""
+        @torch.no_grad()
+        def encode(model):
+            features = []
+            for _ in range(300):
+                features.append(model(torch.ones(4, 8)))
+            return {result}
+        encode(torch.nn.Linear(8, 8))
+    """
+    assert warm.watched(warm.write(source, prelude="import torch\n")).report["verdict"] == verdict
+
+
+def test_what_a_custom_function_has_saved_belongs_to_its_graph(warm):
+    script = warm.write("""
+        class Scale(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, weight):
+                ctx.save_for_backward(*[torch.ones(1000) for _ in range(40)])
+                return weight * 2
+        kept = []
+        for _ in range(100):
+            learn(model(torch.randn(4, 8)).mean())
+            kept.append(Scale.apply(model[0].bias))
+    """)
+    [finding] = warm.watched(script).report["findings"]
+    assert finding["kind"] == "graph-retained" and finding["growth_per_step"]["bytes"] > 160_000
+
+
 def test_one_line_that_feeds_several_lists_is_one_finding(warm):
     script = warm.write("""
         series = {"a": [], "b": []}

@@ -5,6 +5,7 @@ A request is a line of JSON, and the answer is the script's exit code. A watched
 """
 
 import json
+import multiprocessing
 import os
 import runpy
 import sys
@@ -31,6 +32,8 @@ def run(folder, argv, environment):
         failure = error
     _agent.finish(failure)
     sys.stdout.flush()
+    for worker in multiprocessing.active_children():
+        worker.kill()
     os._exit(failure is not None)
 
 

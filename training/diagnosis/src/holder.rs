@@ -115,6 +115,8 @@ pub struct Keeper {
     pub is_users: bool,
     /// Whether the program does anything with what it keeps.
     pub is_read: bool,
+    /// Whether it is a variable whose every value is made anew, and not from the one before.
+    pub is_replaced: bool,
     /// Whether a statement that makes or feeds it has the comment that marks growth as intended.
     pub is_marked: bool,
     /// Whether the tensors are a module's parameters.

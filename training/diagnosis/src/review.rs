@@ -132,7 +132,7 @@ impl Reviewer {
 
         // The collector, a snapshot and an inventory never share a step.
         self.budget.begin(subject.now());
-        let may_work = self.budget.allows_work(subject.now(), self.heap.is_pressing(&self.measured));
+        let may_work = self.budget.allows_work(subject.now(), self.heap.is_pressing(&self.measured, &self.cases));
         let mut has_examined = false;
         if !must_confirm && may_work && self.cases.any_in(Stage::Due) {
             self.rule_out_garbage(subject);
@@ -304,7 +304,8 @@ impl Reviewer {
     /// Whether lasting growth has had to wait for time, so that the verdict is not in.
     fn is_behind(&self) -> bool {
         let is_lasting = |counter| self.measured.trends[counter].lasting;
-        let awaits_inventory = self.heap.is_pressing(&self.measured) && self.heap.wants_inventory(&self.measured);
+        let awaits_inventory =
+            self.heap.is_pressing(&self.measured, &self.cases) && self.heap.wants_inventory(&self.measured);
         let waits = awaits_inventory || self.cases.any_in(Stage::Due) || self.unexamined().any(is_lasting);
         waits && self.budget.is_spent()
     }

@@ -102,6 +102,7 @@ impl Watch {
             let annotations = {
                 let mut annotations = self.annotations.lock();
                 Annotations {
+                    has_replayed_training: std::mem::take(&mut annotations.has_replayed_training),
                     scalars: annotations.scalars.clone(),
                     passes: annotations.passes.take(),
                     warnings: std::mem::take(&mut annotations.warnings),
@@ -173,6 +174,13 @@ impl Watch {
     pub fn set_passes(&self, passes: u64) {
         if !process::is_forked() {
             self.annotations.lock().passes = Some(passes);
+        }
+    }
+
+    /// Says that the step in progress has replayed a CUDA graph that trains.
+    pub fn note_replayed_training(&self) {
+        if !process::is_forked() {
+            self.annotations.lock().has_replayed_training = true;
         }
     }
 

@@ -55,7 +55,8 @@ def keeper(route: Route, made: list[Line], is_pile: bool, roots: list[Root], sou
         store=store,
         address=id(holder) if is_container else None,
         lifespan=_lifespan.of(path[0].root, spelling, uses, source),
-        is_read=not spelling.is_users or any(map(_uses.is_read, uses)),
+        is_read=not spelling.is_users or _uses.is_needed_whole(uses, spelling),
+        is_replaced=not is_container and _lifespan.is_replaced(spelling, uses, made, source),
         is_marked=any(use.file.is_marked(use.node) for use in uses if not _uses.is_read(use)),
         filled=_bounds.filled(route, uses, roots),
     )

@@ -30,6 +30,7 @@ class Keeper(NamedTuple):
     lifespan: Lifespan = "Program"
     is_users: bool = True
     is_read: bool = False
+    is_replaced: bool = False
     is_marked: bool = False
     holds_parameters: bool = False
     filled: float | None = None

@@ -2,18 +2,20 @@
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from leaktop import _uses
 from leaktop._keeper import Lifespan
 from leaktop._paths import Spelling
-from leaktop._roots import Call, Root
+from leaktop._roots import Call, Line, Root
 from leaktop._source import File, Function, Loop, Source, last_name, lines_of
 from leaktop._uses import Use
 
 # A function with such a name is called once a round, by the user's loop or by a framework's.
 _ROUNDS = re.compile(r"epoch|episode|rollout", re.IGNORECASE)
 _RESETS = ("reset", "clear")
+_JOINS = re.compile(r"cat|stack|resize|append|extend")
 
 
 def of(root: Root, spelling: Spelling, uses: list[Use], source: Source) -> Lifespan:
@@ -23,6 +25,42 @@ def of(root: Root, spelling: Spelling, uses: list[Use], source: Source) -> Lifes
         return "Program"
     # None of the user's variables leads to it, so it lasts only as long as the library's call.
     return _of_local(root.name, root.call, source) if root.is_users else "Call"
+
+
+def is_replaced(spelling: Spelling, uses: list[Use], made: list[Line], source: Source) -> bool:
+    """Whether a plain variable gets values that owe nothing to its last, as a batch does however large it becomes."""
+    targets = [use for use in uses if isinstance(getattr(use.node, "ctx", None), ast.Store)]
+    if spelling.owners or spelling.keys or not targets:
+        return False
+    for name, line in made:
+        file = source.file(name) if source.is_users(name) else None
+        node = file and file.at(line)
+        calls = (
+            (each for each in ast.walk(file.statement_of(node)) if isinstance(each, ast.Call)) if file and node else ()
+        )
+        if any(_JOINS.search(last_name(call) or "") for call in calls):
+            return False
+    return not any(spelling.name in _inputs_of(spelling.name, use) for use in targets)
+
+
+def _inputs_of(name: str, use: Use) -> set[str]:
+    """The names that the assignments around `use` make a variable from, directly or by way of others."""
+    function, sources = use.file.function_of(use.node), defaultdict[str, set[str]](set)
+    for node in ast.walk(function) if function else use.file.nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and use.file.function_of(node) is function:
+            statement = use.file.statement_of(node)
+            value = statement.iter if isinstance(statement, ast.For) else statement
+            sources[node.id] |= {
+                each.id
+                for each in ast.walk(value)
+                if isinstance(each, ast.Name) and (isinstance(each.ctx, ast.Load) or isinstance(value, ast.AugAssign))
+            }
+    found, pending = set[str](), [name]
+    while pending:
+        new = sources[pending.pop()] - found
+        found |= new
+        pending += new
+    return found
 
 
 def _is_emptied(root: Root, spelling: Spelling, uses: list[Use], source: Source) -> bool:

@@ -173,6 +173,16 @@ def is_read(use: Use) -> bool:
     return use.method is None or last_name(use.method) not in (*ADDS, "clear")
 
 
+def is_needed_whole(all_uses: list[Use], spelling: Spelling) -> bool:
+    """Whether the program may want all that the holder keeps. `kept[-1]` wants one entry."""
+
+    def is_one_entry(node: ast.expr) -> bool:
+        key = node.slice if isinstance(node, ast.Subscript) and _depth(node) > len(spelling.keys) else None
+        return isinstance(key.operand if isinstance(key, ast.UnaryOp) else key, ast.Constant)
+
+    return not all_uses or any(is_read(use) and not is_one_entry(use.node) for use in all_uses)
+
+
 def empties(use: Use, spelling: Spelling) -> bool:
     """Whether it lets go of all that the holder has."""
     key = use.node.slice if isinstance(use.node, ast.Subscript) else None

@@ -36,6 +36,7 @@ fn keeper(found: &Bound<'_, PyAny>) -> PyResult<Keeper> {
         }),
         is_users: found.getattr("is_users")?.extract()?,
         is_read: found.getattr("is_read")?.extract()?,
+        is_replaced: found.getattr("is_replaced")?.extract()?,
         is_marked: found.getattr("is_marked")?.extract()?,
         holds_parameters: found.getattr("holds_parameters")?.extract()?,
         filled: found.getattr("filled")?.extract()?,

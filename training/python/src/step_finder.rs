@@ -86,7 +86,10 @@ impl StepFinder {
         self.module_called(py, graph, false);
         // What has captured an optimizer's step has captured its backward too.
         self.with_steps(Steps::backward_ran);
-        optimizer.into_iter().for_each(|optimizer| self.optimizer_stepped(py, optimizer));
+        if let Some((optimizer, session)) = optimizer.zip(self.session.get().and_then(Weak::upgrade)) {
+            session.watch().note_replayed_training();
+            self.optimizer_stepped(py, optimizer);
+        }
     }
 
     fn follow(&self, mut answer: Option<Answer>) {

@@ -188,6 +188,7 @@ fn why_it_waits(case: &Case) -> Option<&'static str> {
     case.wait.map(|wait| match wait {
         Wait::Round => "The program empties it in each round of an outer loop, so it is no leak while there is room.",
         Wait::Call => "It lives only until the present call returns, so it is no leak while there is room.",
+        Wait::Replaced => "It is made anew each time, as a batch is, so it is no leak while there is room.",
         Wait::Evaluation => "Nothing is trained meanwhile, as in an evaluation, so it is no leak while there is room.",
     })
 }

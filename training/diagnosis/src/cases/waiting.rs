@@ -11,6 +11,7 @@ use super::stage::Stage;
 use crate::budget::Budget;
 use crate::growth::Measurements;
 use crate::holder::{Holder, Lifespan};
+use crate::leak::Mechanism;
 use crate::policy::pace::{REVIEW_EVERY, THREAT};
 use crate::snapshot::Snapshot;
 use crate::subject::Subject;
@@ -34,6 +35,7 @@ pub enum Wait {
     Round,
     Call,
     Evaluation,
+    Replaced,
 }
 
 impl Setting {
@@ -62,9 +64,11 @@ impl Setting {
             return None;
         }
         let may_be_used = case.keeper().is_none_or(|keeper| keeper.is_read);
+        let is_replaced = case.keeper().is_some_and(|keeper| keeper.is_replaced);
         match case.keeper().map_or(Lifespan::Program, |keeper| keeper.lifespan) {
+            _ if is_replaced && case.mechanism == Mechanism::GrowingTensor => Some(Wait::Replaced),
             Lifespan::Round => Some(Wait::Round),
-            Lifespan::Call if self.is_untrained => Some(Wait::Call),
+            Lifespan::Call if self.is_untrained && may_be_used => Some(Wait::Call),
             _ => (self.is_untrained && self.trains && may_be_used).then_some(Wait::Evaluation),
         }
     }

@@ -15,6 +15,7 @@ const TIMED_STEPS: u64 = 64;
 #[derive(Debug, Default)]
 struct DeviceFloors {
     tensors: Floor,
+    allocated: Floor,
     reserved: Floor,
 }
 
@@ -46,6 +47,7 @@ impl Memory {
                 // Light mode's counts lack what the steps that were not traced have left.
                 let held = device.requested.filter(|_| sample.tracing.is_some());
                 floors.tensors.observe(step, held.unwrap_or(device.tensor_bytes) as i64);
+                floors.allocated.observe(step, device.allocated.unwrap_or(device.tensor_bytes) as i64);
                 floors.reserved.observe(step, device.reserved.unwrap_or_default() as i64);
             }
         }
@@ -63,15 +65,18 @@ impl Memory {
             (large && outer.rate > inner * FRAGMENTATION_RATIO).then(|| (signed_bytes(outer.rate), signed_bytes(inner)))
         };
         let on_device = self.devices.iter().find_map(|(name, floors)| {
-            let (reserved, live) = outgrows(&floors.reserved, &floors.tensors)?;
+            // Workspaces are in use too, although no tensor has them.
+            let (reserved, live) = outgrows(&floors.reserved, &floors.allocated)?;
             Some(format!(
-                "Reserved memory on {name} grows by {reserved} per step while its tensors grow by {live}. Fewer \
-                 distinct shapes, or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, let freed blocks be reused."
+                "Reserved memory on {name} grows by {reserved} per step while what is in use grows by {live}. \
+                 Fewer distinct shapes, or PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, let freed blocks be reused."
             ))
         });
         let on_host = || {
             // Under another allocator the heap is unknown, which is not the same as flat.
             let (rss, live) = outgrows(&self.rss, &self.heap).filter(|_| self.knows_heap)?;
+            // Pinned and shared tensors are resident, and off the heap.
+            self.devices.get("cpu").map_or(Some(()), |host| outgrows(&self.rss, &host.tensors).map(drop))?;
             Some(format!(
                 "Resident memory grows by {rss} per step while the heap in use grows by {live}. Small allocations \
                  that last can split the holes that large tensors leave; mapped files also count as resident."
@@ -110,7 +115,7 @@ impl Memory {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let devices = self.devices.values().flat_map(|floors| [&floors.tensors, &floors.reserved]);
+        let devices = self.devices.values().flat_map(|floors| [&floors.tensors, &floors.allocated, &floors.reserved]);
         let host = [&self.rss, &self.heap];
         devices.chain(host).map(Floor::heap_bytes).sum()
     }

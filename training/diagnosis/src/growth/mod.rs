@@ -30,6 +30,8 @@ pub struct StepExtras {
     pub passes: Option<u64>,
     /// Whether the graph that the last step's backward ran was still alive in this step's forward pass.
     pub held_over: bool,
+    /// Whether a CUDA graph that trains was replayed, which runs no backward that could be seen.
+    pub has_replayed_training: bool,
     /// How many operators that apply weights have had a shape for the first time.
     pub new_shapes: u64,
 }
@@ -68,7 +70,7 @@ impl Measurements {
         self.has_trained |= sample.backward_nodes > 0;
         self.memory.observe(sample, extras.program_heap);
         if sample.is_counted() {
-            self.training.observe(sample, extras.held_over);
+            self.training.observe(sample, extras);
             self.sites.observe(sample.step, &sample.sites);
             self.totals.observe(sample.step, totals_of(sample));
             self.heap.observe(sample, extras.program_heap);

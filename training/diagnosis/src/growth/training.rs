@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use leaktop_protocol::event::Sample;
 
+use super::StepExtras;
 use crate::policy::pace::{RESUMED_STEPS, STEPS_PER_BACKWARD};
 
 #[derive(Debug, Default)]
@@ -15,11 +16,11 @@ pub struct Training {
 }
 
 impl Training {
-    pub fn observe(&mut self, sample: &Sample, held_over: bool) {
-        if sample.backward_nodes > 0 {
+    pub fn observe(&mut self, sample: &Sample, extras: StepExtras) {
+        if sample.backward_nodes > 0 || extras.has_replayed_training {
             self.steps.truncate(RESUMED_STEPS - 1);
             self.steps.push_front(sample.step);
-            self.held_over = self.held_over << 1 | u8::from(held_over);
+            self.held_over = self.held_over << 1 | u8::from(extras.held_over);
         }
     }
 

@@ -68,9 +68,13 @@ impl HeapWatch {
         is_large && !may_be_kernels(growth.trend.rate, measured)
     }
 
-    /// Whether the growth is large enough to be called by its size, and so cannot wait for time to be earned.
-    pub fn is_pressing(&self, measured: &Measurements) -> bool {
-        self.growth.is_some_and(|growth| self.rest_is_large(growth, measured))
+    /// Whether work on the growth cannot wait for time to be earned: it is large enough to be called by its size, or
+    /// may be part of a finding, whose rate is wrong without it.
+    pub fn is_pressing(&self, measured: &Measurements, cases: &Cases) -> bool {
+        self.growth.is_some_and(|growth| {
+            self.rest_is_large(growth, measured)
+                || (cases.any_in(Stage::Growing) && !self.schedule.has_answer(growth, measured))
+        })
     }
 
     /// Is this case of the heap a leak now?

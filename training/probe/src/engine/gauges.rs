@@ -7,6 +7,8 @@ use leaktop_protocol::event::Sample;
 use crate::system::{heap, host};
 
 const HOST_FREE_EVERY: Duration = Duration::from_secs(1);
+/// Resident memory takes a system call, which is a noticeable part of a step that is shorter than this and not traced.
+const UNTRACED_RSS_EVERY: Duration = Duration::from_millis(10);
 /// The heap is read every few steps at first, and then so that it takes at most this share of the time.
 const HEAP_TIME_SHARE: f64 = 0.002;
 const FEWEST_HEAP_STEPS: u64 = 4;
@@ -19,6 +21,7 @@ pub struct Gauges {
     started: Instant,
     step_began: Instant,
     host_free: Option<(Instant, Option<u64>)>,
+    rss: (Instant, Option<u64>),
     heap: Option<u64>,
     counts_objects: bool,
     next_heap_step: u64,
@@ -33,6 +36,7 @@ impl Gauges {
             started: now,
             step_began: now,
             host_free: None,
+            rss: (now, None),
             heap: None,
             counts_objects: false,
             next_heap_step: 2,
@@ -60,10 +64,13 @@ impl Gauges {
     }
 
     /// The sample of a step that ended at `ended`, without its counts, and the heap if it was read just now.
-    pub fn read(&mut self, step: u64, ended: Instant, live_objects: u64) -> (Sample, Option<u64>) {
+    pub fn read(&mut self, step: u64, ended: Instant, live_objects: u64, is_traced: bool) -> (Sample, Option<u64>) {
         let seconds = ended.saturating_duration_since(self.step_began).as_secs_f64();
         if self.host_free.is_none_or(|(at, _)| ended.saturating_duration_since(at) >= HOST_FREE_EVERY) {
             self.host_free = Some((ended, host::host_free()));
+        }
+        if is_traced || ended >= self.rss.0 + UNTRACED_RSS_EVERY {
+            self.rss = (ended, host::rss());
         }
         let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, seconds, live_objects)).flatten();
         let microseconds = |seconds: f64| (seconds * 1e6).round();
@@ -71,7 +78,7 @@ impl Gauges {
             step,
             time: microseconds(ended.saturating_duration_since(self.started).as_secs_f64()) / 1e6,
             ms: microseconds(seconds) / 1e3,
-            rss: host::rss(),
+            rss: self.rss.1,
             heap: self.heap,
             host_free: self.host_free.and_then(|(_, free)| free),
             ..Sample::default()

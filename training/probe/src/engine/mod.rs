@@ -56,6 +56,7 @@ const ADOPTING_STEPS: u64 = 3;
 pub struct Annotations {
     pub scalars: BTreeMap<String, Option<f64>>,
     pub passes: Option<u64>,
+    pub has_replayed_training: bool,
     pub warnings: Vec<String>,
 }
 
@@ -192,7 +193,8 @@ impl Engine {
     /// The sample without its counts and devices, and the program's heap if that was read just now.
     fn read_gauges(&mut self, ended: Instant, warnings: Vec<String>) -> (Sample, Option<u64>) {
         warnings.into_iter().for_each(|text| self.warn(text));
-        let (sample, heap) = self.gauges.read(self.process.ledger.step(), ended, self.process.ledger.len() as u64);
+        let Process { ledger, observer, .. } = &self.process;
+        let (sample, heap) = self.gauges.read(ledger.step(), ended, ledger.len() as u64, observer.ticks.is_tracing());
         (
             Sample { tracing: self.tracing(), ..sample },
             heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64)),
@@ -218,7 +220,8 @@ impl Engine {
         };
         self.suspects.mark(&sample, &self.process.observer.sites);
         let new_shapes = self.process.observer.shapes.take_new();
-        (sample, StepExtras { program_heap, passes: annotations.passes, held_over: false, new_shapes })
+        let (passes, has_replayed_training) = (annotations.passes, annotations.has_replayed_training);
+        (sample, StepExtras { program_heap, passes, held_over: false, has_replayed_training, new_shapes })
     }
 
     fn own_heap_bytes(&self) -> usize {

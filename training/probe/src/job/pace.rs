@@ -14,6 +14,9 @@ const WALKS_PER_RUN: u64 = 12;
 const FIRST_SHARE: f64 = 0.2;
 const LAST_SHARE: f64 = 0.005;
 const ALLOWANCE: f64 = 0.3;
+/// A process alone gets this share, but for the readings of its first seconds, in which it may yet start others.
+const LONE_SHARE: f64 = 0.001;
+const FIRST_SECONDS: f64 = 2.0;
 
 #[derive(Debug, Default)]
 pub struct Pace {
@@ -22,11 +25,12 @@ pub struct Pace {
     walked: Option<(f64, u64, f64)>,
     /// The cost of the latest reading without one.
     reading_cost: f64,
+    has_had_descendants: bool,
 }
 
 /// A process alone is shown but not judged by its pages, so it needs no haste.
 fn share(now: f64, has_descendants: bool) -> f64 {
-    if has_descendants { (ALLOWANCE / now).clamp(LAST_SHARE, FIRST_SHARE) } else { LAST_SHARE }
+    if has_descendants { (ALLOWANCE / now).clamp(LAST_SHARE, FIRST_SHARE) } else { LONE_SHARE }
 }
 
 impl Pace {
@@ -39,13 +43,15 @@ impl Pace {
     }
 
     /// Takes note of a reading that began at `now`.
-    pub fn spent(&mut self, now: f64, step: u64, cost: f64, has_walked: bool) {
+    pub fn spent(&mut self, now: f64, step: u64, cost: f64, has_walked: bool, has_descendants: bool) {
         match has_walked {
             true => self.walked = Some((now, step, cost)),
             false => self.reading_cost = cost,
         }
         let wanted = (now / READINGS_PER_RUN).clamp(SHORTEST_WAIT, LONGEST_WAIT);
-        self.next_reading = now + wanted.max(self.reading_cost / share(now, true));
+        self.has_had_descendants |= has_descendants;
+        let share = share(now, self.has_had_descendants || now < FIRST_SECONDS);
+        self.next_reading = now + wanted.max(self.reading_cost / share);
     }
 }
 
@@ -60,7 +66,7 @@ mod tests {
             let (now, step) = (pace.next_reading, (pace.next_reading * 500.0) as u64);
             let is_due = pace.is_walk_due(now, step, has_descendants);
             walks.extend(is_due.then_some(now));
-            pace.spent(now, step, if is_due { cost } else { 0.0002 }, is_due);
+            pace.spent(now, step, if is_due { cost } else { 0.0002 }, is_due, has_descendants);
         }
         walks
     }

@@ -79,7 +79,7 @@ impl Sampler {
             if step != last.0 || time - last.1 >= LONGEST_WAIT {
                 let walks_pages = self.pace.is_walk_due(time, step, self.tree.has_descendants());
                 self.read(step, time, walks_pages);
-                self.pace.spent(time, step, processor_seconds() - cost, walks_pages);
+                self.pace.spent(time, step, processor_seconds() - cost, walks_pages, self.tree.has_descendants());
                 last = (step, time);
             }
             let wait = Duration::from_secs_f64((self.pace.next_reading - now()).max(0.0));
