@@ -11,7 +11,7 @@ CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*
 @pytest.mark.parametrize("mode", ["exact", pytest.param("light", marks=pytest.mark.long)])
 def test_case(warm, case, mode):
     want = json.loads((case / "case.json").read_text())
-    steps, options = (800, {"LEAKTOP_LIGHT": "1"}) if mode == "light" else (400, {})
+    steps, options = (1200, {"LEAKTOP_LIGHT": "1"}) if mode == "light" else (400, {})
     command = (case / "train.py", "--steps", steps)
     plain = warm.alone(*command)
     fixed = warm.watched(*command, fix="auto", record="run.jsonl", **options)
