@@ -96,7 +96,8 @@ def python(version: str, groups: list[str]) -> Path:
         if not installed.exists() or installed.stat().st_mtime < (CHECKOUT / "pyproject.toml").stat().st_mtime:
             say(f"installing the {group} tools into {home}")
             # A borrowed package brings no commands, so only the groups that need torch may borrow.
-            own = [] if group in ("ecosystem", "gpu") else ["--ignore-installed"]
+            # Unless torch is named, torchvision would bring the one that its newest release wants.
+            own = [f"torch=={version}"] if group in ("ecosystem", "gpu") else ["--ignore-installed"]
             for wanted in (["pip>=25.1", "setuptools>=77"], [*own, "--group", group]):
                 run(interpreter, "-m", "pip", "install", "--quiet", *wanted, cure="pip failed; see its message above")
             installed.touch()

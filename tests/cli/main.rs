@@ -13,6 +13,7 @@ mod endings;
 mod gpu;
 mod keyboard;
 mod library;
+mod light;
 mod log;
 mod peak;
 mod ranks;

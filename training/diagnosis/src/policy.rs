@@ -186,6 +186,10 @@ pub mod light {
     pub const SPOT_RECORDS: u32 = 3;
     /// No tensor or node takes less heap than this, so slower growth is left to the spot checks.
     pub const LEAST_RATE: f64 = 128.0;
+    /// Explaining the heap's growth takes up to a second, and most programs fill some caches at first. So it waits until
+    /// the growth has this size, or has lasted so many spans.
+    pub const NOTABLE_HEAP: f64 = 2.0 * 1024.0 * 1024.0;
+    pub const NOTABLE_SPANS: u64 = 8;
     /// Growth that has been looked into is news again once its rate has changed by this factor, or its gain has and
     /// is large enough to be called by its size.
     pub const NEWS_FACTOR: f64 = 2.0;

@@ -192,4 +192,11 @@ inline void set_tracing(bool on) noexcept {
   set_callback(tick_callback, !on, at::RecordFunctionCallback(on_tick).samplingProb(1 / kOperatorsPerTick));
 }
 
+inline void pause_ticks(bool paused) noexcept {
+  guarded([&] {
+    if (const at::CallbackHandle handle = tick_callback) paused ? at::disableCallback(handle) : at::reenableCallback(handle);
+    return true;
+  });
+}
+
 }  // namespace leaktop

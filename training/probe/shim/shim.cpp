@@ -199,6 +199,7 @@ constexpr Table kTable{
     .watch_inputs = watch_inputs,
     .suspend_callbacks = suspend_callbacks,
     .set_tracing = set_tracing,
+    .pause_ticks = pause_ticks,
     .show = show,
     .is_alive = is_alive,
     .copy = copy,

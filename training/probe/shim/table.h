@@ -114,6 +114,7 @@ struct Table {
   void (*suspend_callbacks)(bool suspended);
   // With tracing off, only one operator in many is noticed, as a tick.
   void (*set_tracing)(bool on);
+  void (*pause_ticks)(bool paused);
   // Reports tensors, which the caller keeps alive, as the results of an operator that no profiler or mode can see.
   void (*show)(const char* name, const Shown* tensors, size_t count);
 

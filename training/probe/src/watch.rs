@@ -21,8 +21,9 @@ use crate::system::{process, python};
 
 /// A program that still trains this long after the user's SIGINT has lost it.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(1);
-/// In steps that are not traced, a loss on a device is copied this often.
-const UNTRACED_LOSS_EVERY: Duration = Duration::from_millis(20);
+/// Copying a loss from a device costs as much as several operators, so it is done at most this often.
+const TRACED_LOSS_EVERY: Duration = Duration::from_millis(5);
+const UNTRACED_LOSS_EVERY: Duration = Duration::from_millis(50);
 /// Further scalars are ignored, so that names made up per step cannot make the monitor a leak.
 const MOST_SCALARS: usize = 64;
 
@@ -209,11 +210,18 @@ impl Watch {
         self.observer.ticks.is_tracing()
     }
 
+    /// Says that a backward call begins, or has ended.
+    pub fn set_in_backward(&self, is_in: bool) {
+        if !process::is_forked() {
+            self.observer.ticks.pause(is_in);
+        }
+    }
+
     /// Records the loss, if the tensor at this address is one number. The caller holds it.
     pub fn read_loss(&self, tensor: usize) {
-        let may_copy = self.is_tracing() || {
+        let may_copy = {
             let (mut copied_at, now) = (self.loss_copied_at.lock(), Instant::now());
-            let is_due = now >= *copied_at + UNTRACED_LOSS_EVERY;
+            let is_due = now >= *copied_at + if self.is_tracing() { TRACED_LOSS_EVERY } else { UNTRACED_LOSS_EVERY };
             *copied_at = if is_due { now } else { *copied_at };
             is_due
         };

@@ -134,6 +134,7 @@ def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any
         return run(roots, *args, **kwargs)
     # An optimizer step that raised never reached its second hook.
     _end_unwatched()
+    _state.session.backward_begins()
     try:
         gradients = run(roots, *args, **kwargs)
     except RuntimeError:

@@ -76,13 +76,19 @@ impl Session {
         self.session.watch().is_tracing()
     }
 
+    fn backward_begins(&self) {
+        self.session.watch().set_in_backward(true);
+    }
+
     /// `loss` is the address of the tensor that backward ran on, if that is to be read.
     fn backward_ended(&self, py: Python<'_>, loss: Option<usize>) {
+        self.session.watch().set_in_backward(false);
         loss.into_iter().for_each(|loss| self.session.watch().read_loss(loss));
         self.steps.backward_ended(py);
     }
 
     fn backward_failed(&self, addresses: Vec<usize>) {
+        self.session.watch().set_in_backward(false);
         self.session.watch().backward_failed(&addresses);
     }
 

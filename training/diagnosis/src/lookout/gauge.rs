@@ -1,7 +1,7 @@
 //! A figure that can be read without tracing, and what is already known of its growth.
 
 use crate::floor::{Floor, Trend};
-use crate::policy::light::{LEAST_GAIN, LEAST_RATE, NEWS_FACTOR};
+use crate::policy::light::{LEAST_GAIN, LEAST_RATE, NEWS_FACTOR, NOTABLE_SPANS};
 
 #[derive(Debug, Default)]
 pub struct Gauge {
@@ -17,8 +17,14 @@ impl Gauge {
         self.floor.observe(step, bytes as i64);
     }
 
-    pub fn review(&mut self, step: u64, span: u64) {
-        self.trend = self.floor.trend(step, span).filter(|trend| trend.lasting && trend.rate >= LEAST_RATE);
+    /// Young growth counts only once it has gained `notable` bytes.
+    pub fn review(&mut self, step: u64, span: u64, notable: f64) {
+        self.trend = self.floor.trend(step, span).filter(|trend| {
+            let age = step - trend.since;
+            trend.lasting
+                && trend.rate >= LEAST_RATE
+                && (age >= NOTABLE_SPANS * span || trend.rate * age as f64 >= notable)
+        });
     }
 
     /// What the trend has added at an even pace.

@@ -11,7 +11,7 @@ use leaktop_protocol::event::{Sample, Tracing};
 use self::gauge::Gauge;
 use self::spots::Spots;
 use crate::growth::HeapGrowth;
-use crate::policy::light::{BACKOFF, LEAP_PARTS, LEAP_STEPS, LEARNING_STEPS};
+use crate::policy::light::{BACKOFF, LEAP_PARTS, LEAP_STEPS, LEARNING_STEPS, NOTABLE_HEAP};
 use crate::policy::pace::REVIEW_EVERY;
 
 /// How the diagnosis stands.
@@ -143,10 +143,11 @@ impl Lookout {
         }
         self.devices.resize_with(sample.devices.len().max(self.devices.len()), Gauge::default);
         let readings = sample.devices.iter().map(|device| device.requested.or(device.pinned));
-        for (gauge, bytes) in self.devices.iter_mut().zip(readings).chain([(&mut self.heap, program_heap)]) {
+        let devices = self.devices.iter_mut().zip(readings).map(|(gauge, bytes)| (gauge, bytes, 0.0));
+        for (gauge, bytes, notable) in devices.chain([(&mut self.heap, program_heap, NOTABLE_HEAP)]) {
             bytes.into_iter().for_each(|bytes| gauge.observe(step, bytes));
             if step.is_multiple_of(REVIEW_EVERY) {
-                gauge.review(step, span);
+                gauge.review(step, span, notable);
             }
         }
     }

@@ -26,8 +26,8 @@ struct Resident {
 
 pub struct Ticks {
     is_tracing: AtomicBool,
-    /// Held while tracing is switched.
-    switch: Mutex<()>,
+    /// Whether ticks are paused. It is held while they, or tracing, are switched.
+    is_paused: Mutex<bool>,
     in_step: AtomicU64,
     long_step: AtomicU64,
     resident: Mutex<Resident>,
@@ -37,7 +37,7 @@ impl Default for Ticks {
     fn default() -> Self {
         Self {
             is_tracing: AtomicBool::new(true),
-            switch: Mutex::new(()),
+            is_paused: Mutex::new(false),
             in_step: AtomicU64::new(0),
             long_step: AtomicU64::new(FEWEST_LONG_TICKS),
             resident: Mutex::new(Resident { read_at: Instant::now(), highest: 0, room: u64::MAX }),
@@ -51,9 +51,17 @@ impl Ticks {
     }
 
     pub fn set_tracing(&self, on: bool) {
-        let _switch = self.switch.lock();
+        let _switch = self.is_paused.lock();
         if self.is_tracing.swap(on, Relaxed) != on {
             shim::set_tracing(on);
+        }
+    }
+
+    /// They are paused for backward, where libtorch draws the next tick anew around every node.
+    pub fn pause(&self, paused: bool) {
+        let mut is_paused = self.is_paused.lock();
+        if std::mem::replace(&mut *is_paused, paused) != paused {
+            shim::pause_ticks(paused);
         }
     }
 
@@ -78,6 +86,7 @@ impl Ticks {
 
     /// Takes in the end of a step, with the host's figures then.
     pub fn end_step(&self, at: Instant, rss: Option<u64>, room: Option<u64>) {
+        self.pause(false);
         self.long_step.fetch_max(2 * self.in_step.swap(0, Relaxed), Relaxed);
         let mut resident = self.resident.lock();
         *resident =

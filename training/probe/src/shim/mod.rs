@@ -69,6 +69,10 @@ pub fn set_tracing(on: bool) {
     (table().set_tracing)(on);
 }
 
+pub fn pause_ticks(paused: bool) {
+    (table().pause_ticks)(paused);
+}
+
 /// The value of the tensor at this address, which the caller keeps alive, if it is one number. On a device it is that of
 /// an earlier call, and the next is copied only if `may_copy`.
 pub fn read_loss(tensor: usize, may_copy: bool) -> Option<f64> {

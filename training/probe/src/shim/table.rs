@@ -164,6 +164,7 @@ pub struct Table {
     pub watch_inputs: extern "C" fn(bool),
     pub suspend_callbacks: extern "C" fn(bool),
     pub set_tracing: extern "C" fn(bool),
+    pub pause_ticks: extern "C" fn(bool),
     pub show: unsafe extern "C" fn(*const c_char, *const Shown, usize),
     pub is_alive: unsafe extern "C" fn(Kind, &Ref) -> bool,
     pub copy: unsafe extern "C" fn(Kind, &Ref) -> Ref,
@@ -235,7 +236,7 @@ mod tests {
             NodeFacts { leaf is_accumulator }
             AllocatorFacts { requested allocated reserved failures peak private_pools splits }
             Table {
-                torch_version watch watch_inputs suspend_callbacks set_tracing show is_alive copy glance
+                torch_version watch watch_inputs suspend_callbacks set_tracing pause_ticks show is_alive copy glance
                 release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name
                 dtype_name allocator pinned_bytes read_loss
             }
