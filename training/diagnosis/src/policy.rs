@@ -142,6 +142,7 @@ pub mod heap {
     pub const PACE_WINDOW: u64 = 8;
     /// Where the floors show no trend, the heap that goes with a leak is measured over this many readings.
     pub const SLOPE_READINGS: usize = 32;
+    pub const FEWEST_READINGS: usize = 4;
     /// Growth that turned out to be garbage must span this many times as long before the collector is run again.
     pub const GARBAGE_BACKOFF: u64 = 2;
     /// A generous bound on the heap behind one node or tensor, apart from its storage.

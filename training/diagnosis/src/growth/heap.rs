@@ -6,7 +6,7 @@ use leaktop_protocol::event::Sample;
 
 use super::heap_readings::HeapReadings;
 use crate::floor::{Floor, Trend};
-use crate::policy::heap::{KEPT_PACE, OBJECT_BYTES, PACE_WINDOW, PERSISTENCE, SLOPE_READINGS};
+use crate::policy::heap::{FEWEST_READINGS, KEPT_PACE, OBJECT_BYTES, PACE_WINDOW, PERSISTENCE, SLOPE_READINGS};
 
 /// Growth of the heap, without its one-off jumps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +53,9 @@ pub struct Heap {
     /// The latest such growth, and the reading up to which it is known to have gone on.
     known: Option<(HeapGrowth, Reading)>,
     /// How the whole heap had grown before these readings, in steps that were not traced.
-    pub untraced: Option<HeapGrowth>,
+    untraced: Option<HeapGrowth>,
+    /// The rate before those steps, which stands until there are enough new readings.
+    earlier_rate: Option<f64>,
 }
 
 impl Heap {
@@ -105,6 +107,9 @@ impl Heap {
 
     /// The median slope of the latest readings. It proves no growth, but measures one that is lost in their noise.
     fn slope(&self) -> f64 {
+        if let Some(rate) = self.earlier_rate.filter(|_| self.recent.len() < FEWEST_READINGS) {
+            return rate;
+        }
         let half = self.recent.len() / 2;
         let pairs = self.recent.iter().zip(self.recent.iter().skip(half.max(1)));
         let mut slopes: Vec<_> =
@@ -130,12 +135,20 @@ impl Heap {
 
     /// Starts the floors anew, so that what a fix gave back is not taken for a sawtooth.
     pub fn restart(&mut self) {
-        (self.floors, self.recent) = Default::default();
+        (self.floors, self.recent, self.earlier_rate) = Default::default();
     }
 
     /// The readings so far tell nothing, as when what grew has turned out to be garbage.
     pub fn forget(&mut self) {
-        (self.floors, self.recent, self.rate, self.unexplained, self.known, self.untraced) = Default::default();
+        self.restart();
+        (self.rate, self.unexplained, self.known, self.untraced) = Default::default();
+    }
+
+    /// Starts anew after steps that were not traced, in which the whole heap has grown by `untraced`.
+    pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
+        let rate = self.rate;
+        self.forget();
+        (self.untraced, self.earlier_rate) = (untraced, Some(rate));
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -113,8 +113,7 @@ impl Measurements {
     pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
         self.sites.restart(&Vec::from_iter(self.sites.sites()));
         (self.totals, self.trends) = Default::default();
-        self.heap.forget();
-        self.heap.untraced = untraced;
+        self.heap.resume(untraced);
     }
 
     pub fn heap_bytes(&self) -> usize {
