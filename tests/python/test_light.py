@@ -92,3 +92,16 @@ def test_a_death_in_a_step_that_was_not_traced_says_so(warm_gpu):
     watched = warm_gpu.watched(script, code=1, **LIGHT)
     assert watched.report["oom"]["cause"] == "step-too-large"
     assert "not traced" in " ".join(watched.stderr.split())
+
+
+@pytest.mark.parametrize("ring", ["collections.deque([torch.ones(999) for _ in range(300)], 300)", "[None] * 300"])
+def test_a_full_buffer_does_not_pass_for_a_leak_when_tracing_resumes(warm, ring):
+    store = "ring.append(torch.ones(999))" if "deque" in ring else "ring[step % 300] = torch.ones(999)"
+    script = warm.write(f"""
+        import collections
+        ring = {ring}
+        for step in range(3000):
+            learn(model(torch.ones(4, 8)).mean())
+            {store}
+    """)
+    assert warm.watched(script, **LIGHT).report["verdict"] == "healthy"

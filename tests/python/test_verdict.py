@@ -112,6 +112,11 @@ def test_a_container_that_the_program_trims_is_left_to_fill(warm, line):
     assert (report["verdict"], report["withdrawn"]) == ("healthy", [])
 
 
+def test_a_slice_of_an_entry_is_no_limit(warm):
+    script = warm.write(KEEPING.format(line="kept = kept or {}; kept[step] = torch.ones(999)[:500]"))
+    assert warm.watched(script).finding["holder"] == "kept"
+
+
 def test_the_kernels_for_ever_new_shapes_are_no_leak(warm):
     script = warm.write("""
         convolve = torch.nn.Sequential(*(torch.nn.Conv2d(16, 16, 3) for _ in range(3)))
@@ -141,6 +146,7 @@ def test_what_native_code_leaks_is_not_blamed_on_a_line_that_python_allocates_at
     [
         ("batch = torch.ones(step + 1, 99)", "healthy"),
         ("batch, labels = (lambda rows: (torch.ones(rows, 99), torch.ones(rows)))(step + 1)", "healthy"),
+        ("def longer(): return F.pad(total if step else torch.ones(1), (0, 99))\n        total = longer()", "leak"),
         ("longer = F.pad(total if step else torch.ones(1), (0, 99)); total = longer; del longer", "leak"),
     ],
 )
@@ -160,6 +166,19 @@ def test_what_a_call_gathers_is_a_leak_if_it_never_wants_it_all(warm, result, ve
         encode(torch.nn.Linear(8, 8))
     """
     assert warm.watched(warm.write(source, prelude="import torch\n")).report["verdict"] == verdict
+
+
+def test_the_trajectory_of_a_sampler_is_no_leak(warm):
+    source = """
+        @torch.no_grad()
+        def sample(model):
+            states = [torch.ones(4, 8)]
+            for _ in range(300):
+                states.append(model(states[-1]))
+            return states[-1]
+        sample(torch.nn.Linear(8, 8))
+    """
+    assert warm.watched(warm.write(source, prelude="import torch\n")).report["verdict"] == "healthy"
 
 
 def test_what_a_custom_function_has_saved_belongs_to_its_graph(warm):

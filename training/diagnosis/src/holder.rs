@@ -123,6 +123,8 @@ pub struct Keeper {
     pub holds_parameters: bool,
     /// How full the container is, if it has a limit.
     pub filled: Option<f64>,
+    /// Its entries, if it is a container.
+    pub length: Option<u64>,
 }
 
 impl Keeper {

@@ -39,6 +39,11 @@ pub enum Mechanism {
 }
 
 impl Mechanism {
+    /// Whether ever more tensors are kept side by side.
+    pub fn is_pile(self) -> bool {
+        !matches!(self, Self::Chain | Self::GrowingTensor | Self::Host)
+    }
+
     pub fn kind(self) -> Kind {
         match self {
             Self::Chain => Kind::GraphChain,

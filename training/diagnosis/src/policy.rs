@@ -53,7 +53,7 @@ pub mod pace {
     pub const THREAT: u64 = 3;
     /// A finished graph that is held over costs something if it has saved this much.
     pub const COSTLY_BYTES: u64 = 1 << 20;
-    /// About the heap that a node or a tensor takes. It only ranks findings, and is never shown.
+    /// About the heap that a node or a tensor takes. It is never shown.
     pub const OBJECT_WEIGHT: f64 = 500.0;
 }
 

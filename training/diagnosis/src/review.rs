@@ -184,6 +184,15 @@ impl Reviewer {
                 true => heap.judge(case, measured),
                 false => detectors[case.detector].judge(&case.counters, measured),
             };
+            let may_be_refilled = measured.has_gaps && case.switched_at.is_none() && case.mechanism.is_pile();
+            let answer = match answer {
+                Answer::Yes(pace)
+                    if may_be_refilled && !measured.memory.bears_out(pace.per_step, step, measured.span()) =>
+                {
+                    Answer::No
+                }
+                answer => answer,
+            };
             let goes_on = case.review(step, answer, fixes.fixing(case, step));
             case.measure(measured);
             outcomes.check_for_garbage(case, step);

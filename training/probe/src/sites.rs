@@ -23,6 +23,7 @@ const SITE_BYTES: usize = 2048;
 /// Parts of the names of the operators that apply weights.
 const PRODUCTS: [&str; 11] =
     ["linear", "conv", "mm", "matmul", "einsum", "attention", "embedding", "lstm", "gru", "rnn", "compiled"];
+const KERNEL_BUILDERS: [&str; 5] = ["conv", "attention", "lstm", "gru", "rnn"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Stack {
@@ -50,6 +51,8 @@ pub struct Flags {
     pub in_optimizer: AtomicBool,
     /// Its operator applies weights.
     pub is_product: AtomicBool,
+    /// It does so with a kernel that is built for each shape, whatever the dtype.
+    pub builds_kernels: AtomicBool,
     /// A hash of the shape of such an operator's first result, or 0.
     pub first_shape: AtomicU64,
 }
@@ -110,6 +113,7 @@ impl Sites {
         let in_optimizer = matches!(&origin.stack, Stack::Lines(trace) if trace.in_optimizer);
         self.flags(id).in_optimizer.store(in_optimizer, Relaxed);
         self.flags(id).is_product.store(PRODUCTS.iter().any(|name| origin.op.contains(name)), Relaxed);
+        self.flags(id).builds_kernels.store(KERNEL_BUILDERS.iter().any(|name| origin.op.contains(name)), Relaxed);
         table.ids.insert(Arc::clone(&origin), id);
         table.origins.push(origin);
         self.count.store(table.origins.len(), Relaxed);

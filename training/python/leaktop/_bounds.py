@@ -15,26 +15,29 @@ from leaktop._uses import Use
 _REMOVES = ("pop", "popleft", "popitem", "remove", "heappop")
 
 
-def filled(route: Route, uses: list[Use], roots: list[Root]) -> float | None:
+def filled(route: Route, name: str, uses: list[Use], roots: list[Root]) -> float | None:
     """How full the holder is, if it has a limit."""
     objects = [visit.value for visit in route.to_holder]
     for queue in (*objects, *(visit.value for visit in route.beyond)):
         if type(queue) is deque and queue.maxlen:
             return len(queue) / queue.maxlen
     names = [*objects[-2:-1], *(root.value for root in roots if root.is_users)]
-    limits = [_value_of(limit, roots, names) for use in uses for limit in _limits_at(use)]
+    limits = [_value_of(limit, roots, names) for use in uses for limit in _limits_at(use, name)]
     limit = min(filter(None, [*limits, *map(_history_size, objects)]), default=None)
     length = _objects.length(objects[-1])
     # It is trimmed once it has one entry too many. Longer than that, it is evidently not.
     return length / (limit + 1) if limit and 0 < length <= limit else None
 
 
-def _limits_at(use: Use) -> Iterator[ast.expr]:
-    name, statement = last_name(use.node), use.file.statement_of(use.node)
+def _limits_at(use: Use, name: str) -> Iterator[ast.expr]:
+    statement = use.file.statement_of(use.node)
     if (value := use.assigned) is not None and isinstance(statement, ast.Assign):
         # `kept = sorted(kept)[:5]` and `kept = [*kept[-80:], new]`.
         parts = [value, *(each.value for each in getattr(value, "elts", ()) if isinstance(each, ast.Starred))]
-        yield from (limit for part in parts for limit in _kept_by(part))
+        key = getattr(use.node, "slice", None)
+        if key is None or isinstance(key, ast.Slice):
+            own = (part for part in parts if any(last_name(node) == name for node in ast.walk(part)))
+            yield from (limit for part in own for limit in _kept_by(part))
     elif isinstance(statement, ast.Delete) and isinstance(key := getattr(use.node, "slice", None), ast.Slice):
         # `del kept[:-80]` and `del kept[5:]`.
         yield from _kept_by(ast.Subscript(use.node, ast.Slice(key.upper, key.lower)))
@@ -55,7 +58,7 @@ def _kept_by(value: ast.expr) -> Iterator[ast.expr]:
             yield limit
 
 
-def _removes(node: ast.AST, name: str | None) -> bool:
+def _removes(node: ast.AST, name: str) -> bool:
     is_removal = isinstance(node, ast.Delete) or (isinstance(node, ast.Call) and last_name(node) in _REMOVES)
     return is_removal and any(last_name(each) == name for each in ast.walk(node))
 

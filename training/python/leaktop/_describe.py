@@ -58,7 +58,8 @@ def keeper(route: Route, made: list[Line], is_pile: bool, roots: list[Root], sou
         is_read=not spelling.is_users or _uses.is_needed_whole(uses, spelling),
         is_replaced=not is_container and _lifespan.is_replaced(spelling, uses, made, source),
         is_marked=any(use.file.is_marked(use.node) for use in uses if not _uses.is_read(use)),
-        filled=_bounds.filled(route, uses, roots),
+        filled=_bounds.filled(route, spelling.name, uses, roots),
+        length=_objects.length(holder) if is_container else None,
     )
 
 

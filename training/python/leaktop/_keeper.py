@@ -34,3 +34,4 @@ class Keeper(NamedTuple):
     is_marked: bool = False
     holds_parameters: bool = False
     filled: float | None = None
+    length: int | None = None

@@ -40,6 +40,13 @@ def is_replaced(spelling: Spelling, uses: list[Use], made: list[Line], source: S
         )
         if any(_JOINS.search(last_name(call) or "") for call in calls):
             return False
+    functions = {use.file.function_of(use.node) for use in targets}
+    for use in uses:
+        # A helper that makes the value may read the variable itself.
+        function = use.file.function_of(use.node)
+        if function and function not in functions:
+            if any(name == use.file.name and line in lines_of(function) for name, line in made):
+                return False
     return not any(spelling.name in _inputs_of(spelling.name, use) for use in targets)
 
 

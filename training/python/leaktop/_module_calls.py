@@ -25,7 +25,7 @@ def listen(on: bool) -> bool:
     """Gives whether it now listens. It does not once anything is compiled, since that would be compiled again."""
     _wrapped.close()
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
-    if not on or counters.get("frames"):
+    if not on or counters.get("frames") or counters.get("stats"):
         return False
     _patches.wrap(torch.nn.Module, "__call__", _call, until=_wrapped)
     return True

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from leaktop._keeper import SLOT, Store
 from leaktop._paths import Spelling
 from leaktop._roots import Line
-from leaktop._source import File, Source, last_name, lines_of
+from leaktop._source import File, Loop, Source, last_name, lines_of
 
 _ADDS_ONE = ("append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault")
 ADDS = (*_ADDS_ONE, "extend", "extendleft", "update")
@@ -174,13 +174,15 @@ def is_read(use: Use) -> bool:
 
 
 def is_needed_whole(all_uses: list[Use], spelling: Spelling) -> bool:
-    """Whether the program may want all that the holder keeps. `kept[-1]` wants one entry."""
+    """Whether the program may want all that the holder keeps. `kept[-1]` wants one entry, unless it is in a loop."""
 
-    def is_one_entry(node: ast.expr) -> bool:
+    def is_one_entry(file: File, node: ast.expr) -> bool:
+        if any(isinstance(each, Loop) for each in file.within_function(node)):
+            return False
         key = node.slice if isinstance(node, ast.Subscript) and _depth(node) > len(spelling.keys) else None
         return isinstance(key.operand if isinstance(key, ast.UnaryOp) else key, ast.Constant)
 
-    return not all_uses or any(is_read(use) and not is_one_entry(use.node) for use in all_uses)
+    return not all_uses or any(is_read(use) and not is_one_entry(use.file, use.node) for use in all_uses)
 
 
 def empties(use: Use, spelling: Spelling) -> bool:

@@ -39,6 +39,7 @@ fn keeper(found: &Bound<'_, PyAny>) -> PyResult<Keeper> {
         is_replaced: found.getattr("is_replaced")?.extract()?,
         is_marked: found.getattr("is_marked")?.extract()?,
         holds_parameters: found.getattr("holds_parameters")?.extract()?,
+        length: found.getattr("length")?.extract()?,
         filled: found.getattr("filled")?.extract()?,
     })
 }

@@ -64,6 +64,8 @@ pub struct Case {
     /// For a case of the heap, the heap's level when the growth began.
     heap_before: Option<f64>,
     pub has_had_look: bool,
+    /// Its holder's length at the search before.
+    last_length: Option<u64>,
     pub level: Level,
     /// Without one, growth is confirmed whatever may become of it.
     pub setting: Option<Setting>,
@@ -93,6 +95,11 @@ impl Case {
     /// Whether it is a leak that goes on, and that the user has not marked as intended.
     pub fn is_growing(&self) -> bool {
         self.stage == Stage::Growing && !self.is_ignored
+    }
+
+    /// Whether it waits for the second reading of its holder's length.
+    pub fn awaits_length(&self, step: u64) -> bool {
+        self.last_length.is_some() && matches!(self.stage, Stage::Filling { until } if until <= step + self.period)
     }
 
     pub fn is_on_heap(&self) -> bool {
@@ -178,10 +185,17 @@ impl Case {
         self.set_holder(holder, sources);
         let since = self.finding.since_step;
         self.wait = self.setting.and_then(|setting| setting.wait(self));
+        let needs_lengths = self.setting.is_some_and(|setting| setting.needs_lengths);
+        let length = self.keeper().and_then(|keeper| keeper.length).filter(|_| needs_lengths);
+        let lengths = length.map(|length| (self.last_length.replace(length), length));
         let input = match self.keeper().and_then(|keeper| keeper.filled) {
             Some(filled) if (SOON_FULL..1.0).contains(&filled) && self.mechanism != Mechanism::Chain => {
                 let steps = step.saturating_sub(since) as f64 / filled * FILLING_MARGIN;
                 Input::FoundBounded { until: since + steps as u64 + FILLING_STEPS }
+            }
+            _ if matches!(lengths, Some((None, _))) => Input::FoundBounded { until: step + self.period },
+            _ if matches!(lengths, Some((Some(before), now)) if now <= before) => {
+                Input::FoundBounded { until: step + FILLING_STEPS + step.saturating_sub(since) }
             }
             _ if self.wait.is_some() => Input::FoundPurpose,
             _ => Input::Confirmed,

@@ -125,7 +125,7 @@ impl Cases {
             Search {
                 kept: own.map_or(&[][..], |(_, kept)| kept),
                 lines: case.made.iter().filter_map(Place::user_line).take(MOST_LINES).collect(),
-                is_pile: !matches!(case.mechanism, Mechanism::Chain | Mechanism::GrowingTensor),
+                is_pile: case.mechanism.is_pile(),
                 are_casts: case.detected.are_casts,
             }
         };

@@ -65,7 +65,7 @@ impl Diagnoser {
             !case.is_ignored && case.finding.confirmed_step.is_some_and(|confirmed| step < confirmed + spans * span)
         };
         let is_open = |case: &Case| match case.stage {
-            Stage::Waiting | Stage::Filling { .. } => false,
+            Stage::Waiting | Stage::Filling { .. } => case.awaits_length(step),
             Stage::Growing | Stage::Stopped => is_recent(case),
             _ => true,
         };

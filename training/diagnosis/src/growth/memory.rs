@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use leaktop_protocol::event::{DeviceSample, Sample};
-use leaktop_protocol::finding::{Forecast, Note, NoteKind};
+use leaktop_protocol::finding::{Forecast, Growth, Note, NoteKind};
 use leaktop_protocol::text::signed_bytes;
 
 use crate::floor::Floor;
-use crate::policy::heap::{FRAGMENTATION_BYTES, FRAGMENTATION_RATIO};
+use crate::policy::heap::{FRAGMENTATION_BYTES, FRAGMENTATION_RATIO, KEPT_PACE};
+use crate::policy::pace::OBJECT_WEIGHT;
 
 /// The time of a step is the mean of about this many.
 const TIMED_STEPS: u64 = 64;
@@ -83,6 +84,15 @@ impl Memory {
             ))
         };
         on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text, is_minor: false })
+    }
+
+    /// Whether the process's own figures bear out that its counts grow by `growth`.
+    pub fn bears_out(&self, growth: Growth, now: u64, span: u64) -> bool {
+        let rate = |floor: &Floor| floor.trend(now, span).map_or(0.0, |trend| trend.rate);
+        let accelerators = self.devices.iter().filter(|(name, _)| *name != "cpu");
+        let on_accelerators: f64 = accelerators.map(|(_, floors)| rate(&floors.tensors)).sum();
+        let expected = growth.bytes + (growth.tensors + growth.nodes) * OBJECT_WEIGHT;
+        rate(&self.heap).max(rate(&self.rss)) + on_accelerators >= expected * KEPT_PACE
     }
 
     /// Whether tensors are growing on an accelerator.

@@ -44,6 +44,8 @@ pub struct Measurements {
     passes_per_step: u64,
     /// Whether backward has ever run.
     pub has_trained: bool,
+    /// Whether any step has not been traced. What it left is not counted, so a full buffer seems to fill again.
+    pub has_gaps: bool,
     pub training: Training,
     pub sites: SiteFloors,
     pub totals: CountFloors,
@@ -69,6 +71,7 @@ impl Measurements {
         self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
         self.has_trained |= sample.backward_nodes > 0;
         self.memory.observe(sample, extras.program_heap);
+        self.has_gaps |= !sample.is_counted();
         if sample.is_counted() {
             self.training.observe(sample, extras);
             self.sites.observe(sample.step, &sample.sites);

@@ -8,11 +8,14 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::shim::{Device, Shape};
+use crate::sites::Flags;
 
 /// With so many the caches are full, and a further shape only replaces another. oneDNN keeps 1,024 kernels, but two
 /// sites may share one. cuDNN keeps 10,000.
 const MOST_ON_HOST: usize = 2048;
 const MOST_ON_ACCELERATOR: usize = 10_000;
+/// libtorch's numbers for float16 and bfloat16.
+const HALF_DTYPES: [i8; 2] = [5, 15];
 
 #[derive(Default)]
 pub struct Shapes {
@@ -21,11 +24,15 @@ pub struct Shapes {
 }
 
 impl Shapes {
-    /// `first` is the site's own record of its first shape. Most sites never see another, and so take no lock.
-    pub fn note(&self, site: SiteId, first: &AtomicU64, shape: Shape, device: Device) {
+    /// Takes in the result of an operator that applies weights. Most sites never see a second shape, and so take no lock.
+    pub fn note(&self, site: SiteId, flags: &Flags, shape: Shape, device: Device) {
+        let is_onednn_product = device == Device::HOST && HALF_DTYPES.contains(&shape.dtype);
+        if !(is_onednn_product || flags.builds_kernels.load(Relaxed)) {
+            return;
+        }
         let key = FxBuildHasher.hash_one((site, shape)) | 1;
-        match first.load(Relaxed) {
-            0 => first.store(key, Relaxed),
+        match flags.first_shape.load(Relaxed) {
+            0 => flags.first_shape.store(key, Relaxed),
             known if known == key => {}
             _ => {
                 let most = if device == Device::HOST { MOST_ON_HOST } else { MOST_ON_ACCELERATOR };

@@ -228,7 +228,7 @@ impl Thread {
                 }
             }
             if is_product && storages == 0 && matches!(seen.object, Object::Storage(_)) {
-                shapes.note(site, &flags.first_shape, seen.shape, seen.size.device);
+                shapes.note(site, flags, seen.shape, seen.size.device);
             }
             tensors += usize::from(matches!(seen.object, Object::Tensor(_)));
             storages += usize::from(matches!(seen.object, Object::Storage(_)));
