@@ -41,7 +41,9 @@ mod gate;
 #[cfg(feature = "tch")]
 mod monitor;
 mod options;
+mod processes;
 mod prompt;
+mod rank;
 mod report;
 mod session;
 mod size;
@@ -65,5 +67,5 @@ struct Manual;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::{Host, main};
-    pub use crate::session::{Session, SessionOptions};
+    pub use crate::session::{Origin, Session, SessionOptions};
 }

@@ -50,7 +50,8 @@ impl Monitor {
     fn launch(embedded: bool) -> Result<Self, Error> {
         let path = PathBuf::from(env::args_os().next().unwrap_or_default());
         let program = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { session: Session::start(Runtime::linked(), SessionOptions { program, embedded, guest: false })? })
+        let setting = SessionOptions { program, embedded, ..SessionOptions::default() };
+        Ok(Self { session: Session::start(Runtime::linked(), setting)? })
     }
 
     /// Marks the end of a training step. Counts are taken and fixes switch here, and a pause holds training here.

@@ -9,6 +9,7 @@ use clap::Args;
 use leaktop_protocol::command::FixPlan;
 
 use crate::error::Error;
+use crate::rank::own_file;
 use crate::size::parse_size;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
@@ -122,6 +123,14 @@ impl Options {
             self.ignore = names.to_string_lossy().split(',').filter_map(|name| ignored_name(name).ok()).collect();
         }
         Ok(self)
+    }
+
+    /// Puts `label` into the names of the files, so that no two processes of a job write the same one.
+    pub fn with_own_files(mut self, label: Option<String>) -> Self {
+        if let Some(label) = label {
+            self.showing.report.iter_mut().chain(&mut self.record).for_each(|path| *path = own_file(path, &label));
+        }
+        self
     }
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.

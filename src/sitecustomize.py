@@ -1,7 +1,8 @@
-"""Python imports this at start-up under `leaktop run`, which puts its folder on PYTHONPATH.
+"""Waits for the program to import torch and attaches then, so the program itself runs as it always does.
 
-It waits for the program to import torch and attaches then, so the program itself runs as it always
-does. Any Python that the command starts may read this file, so it keeps to plain, old syntax.
+Under `leaktop run`, Python comes to this file in two ways. Its folder is on PYTHONPATH, which reaches a Python that has
+no leaktop package too. And the package installs it as `_leaktop_startup`, which `leaktop.pth` calls whatever has become
+of PYTHONPATH. Any Python that the command starts may read this file, so it keeps to plain, old syntax.
 """
 
 import importlib
@@ -25,27 +26,40 @@ def _attach() -> None:
         sys.stderr.write(f"leaktop: {error}\nleaktop: the program runs unwatched.\n")
 
 
-class _TorchFinder:
-    """Finds torch as Python would, and attaches once its import has finished."""
+def _others() -> "list[object]":
+    """By name, since this file may have been loaded twice."""
+    return [finder for finder in sys.meta_path if type(finder).__name__ != _LeaktopFinder.__name__]
+
+
+class _LeaktopFinder:
+    """Finds torch as Python would, and calls `then` once its import has finished."""
+
+    def __init__(self, then: object) -> None:
+        self._then = then
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name != "torch":
             return None
-        others = (finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder))
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        specs = (finder.find_spec(name, None) for finder in _others())  # type: ignore[attr-defined]
+        spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
         loader = spec.loader
         load = loader.exec_module
 
-        def load_and_attach(module: object) -> None:
+        def load_and_go_on(module: object) -> None:
             del loader.exec_module
-            sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder)]
-            load(module)  # type: ignore[arg-type]
-            _attach()
+            sys.meta_path[:] = _others()  # type: ignore[assignment]
+            load(module)
+            self._then()  # type: ignore[operator]
 
-        loader.exec_module = load_and_attach  # type: ignore[method-assign]
+        loader.exec_module = load_and_go_on
         return spec
+
+
+def await_torch(then: object = _attach) -> None:
+    """A later call takes the place of an earlier one."""
+    sys.meta_path[:] = [_LeaktopFinder(then), *_others()]  # type: ignore[list-item]
 
 
 def _step_aside() -> None:
@@ -59,5 +73,6 @@ def _step_aside() -> None:
         importlib.import_module(__name__)
 
 
-sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
-_step_aside()
+if __name__ == "sitecustomize":
+    await_torch()
+    _step_aside()

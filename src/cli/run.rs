@@ -9,11 +9,12 @@ use super::install::Host;
 use crate::child::{Job, Keyboard, Program, Relay, Supervisor, closing_signals};
 use crate::error::Error;
 use crate::options::Options;
+use crate::rank;
 use crate::socket::Connections;
 use crate::viewer::Intake;
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.or_env()?;
+    let options = args.options.or_env()?.with_own_files(rank::label(rank::from_env()));
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;
     watch(&program, &options, Mode::Attached)
 }

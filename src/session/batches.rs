@@ -1,12 +1,12 @@
 //! Takes the watch's events in batches, since waking a thread for each would cost training more than the probe does.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError};
-use leaktop_protocol::event::Event;
+use leaktop_protocol::event::{Event, Start};
 
 /// How long the thread that takes the events waits for one before it sees to its other work.
 const IDLE_TICK: Duration = Duration::from_millis(100);
@@ -19,18 +19,29 @@ pub struct Events {
     pub receiver: Receiver<Event>,
     /// Kept at the bytes of the latest sample.
     pub tensor_bytes: Arc<AtomicU64>,
+    /// Set before the first step, by a process that did not know its rank at the start.
+    pub rank: Arc<OnceLock<u32>>,
 }
 
 impl Events {
     /// Calls `take` with each batch, which may be empty, until the watch has finished.
     pub fn in_batches(self, mut take: impl FnMut(Vec<Event>)) {
-        let mut first_step = None;
+        let (mut first_step, mut start) = (None, None);
         loop {
             let first = match self.receiver.recv_timeout(IDLE_TICK) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 first => first.ok(),
             };
-            let batch: Vec<_> = first.into_iter().chain(self.receiver.drain()).collect();
+            let mut batch: Vec<_> = first.into_iter().chain(self.receiver.drain()).collect();
+            let is_first = matches!(batch.first(), Some(Event::Start(_)));
+            if let Some(Event::Start(first)) = batch.first() {
+                start = Some(first.clone());
+            }
+            if let Some(&rank) = self.rank.get()
+                && let Some(start) = start.take().filter(|start| start.rank != Some(rank))
+            {
+                batch.insert(usize::from(is_first), Event::Start(Start { rank: Some(rank), ..start }));
+            }
             if let Some(Event::Sample(sample)) = batch.iter().rfind(|event| matches!(event, Event::Sample(_))) {
                 self.tensor_bytes.store(sample.bytes, Relaxed);
                 first_step.get_or_insert_with(Instant::now);

@@ -5,6 +5,17 @@ use std::path::PathBuf;
 use leaktop_tui::Mode;
 
 use crate::options::{LANE, Options, SOCKET, variable};
+use crate::rank;
+
+/// What has started a session.
+#[derive(Clone, Debug, Default)]
+pub enum Origin {
+    /// The program, or the command that runs it.
+    #[default]
+    Program,
+    /// Training in a fork of a watched process.
+    Fork,
+}
 
 /// Where in a program a session is started.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +26,10 @@ pub struct SessionOptions {
     pub embedded: bool,
     /// An interpreter owns the signals, and finishes the session when it exits.
     pub guest: bool,
+    /// What has started it.
+    pub origin: Origin,
+    /// The rank that the program knows of itself, which overrules the environment.
+    pub rank: Option<u32>,
 }
 
 /// The viewer that has started this process.
@@ -39,7 +54,16 @@ impl SessionConfig {
     /// Adds what a parent viewer and a launcher have put in the environment.
     pub fn from_env(setting: SessionOptions, options: Options, mode: Mode) -> Self {
         let parent = variable(SOCKET).map(|socket| Parent { socket: socket.into(), is_lane: variable(LANE).is_some() });
-        let rank = variable("RANK").and_then(|rank| rank.to_str()?.parse().ok());
+        // At the import of torch, a process may yet turn out to be a launcher.
+        let is_early = setting.guest && !setting.embedded;
+        let rank = setting.rank.or_else(if is_early { rank::declared } else { rank::from_env });
+        let label = match (&setting.origin, rank) {
+            // Its parent has the plain names.
+            (Origin::Fork, Some(rank)) => Some(format!("rank-{rank}")),
+            (Origin::Fork, None) => Some(format!("pid-{}", std::process::id())),
+            _ => rank::label(rank),
+        };
+        let options = options.with_own_files(label);
         Self { setting, options, mode, parent, rank }
     }
 }

@@ -17,7 +17,7 @@ use leaktop_tui::Mode;
 use parking_lot::Mutex;
 
 use self::batches::Events;
-pub use self::config::{SessionConfig, SessionOptions};
+pub use self::config::{Origin, SessionConfig, SessionOptions};
 use self::local::Local;
 use self::shared::{Shared, State};
 use self::uplink::Uplink;
@@ -36,7 +36,7 @@ impl Session {
 
     pub(crate) fn launch(runtime: Runtime, config: SessionConfig) -> Result<Self, Error> {
         let SessionConfig { setting, mut options, mode, parent, rank } = config;
-        let SessionOptions { program, embedded, guest } = setting;
+        let SessionOptions { program, embedded, guest, .. } = setting;
         let is_lane = parent.as_ref().is_some_and(|parent| parent.is_lane);
         // Ranks would fight over the terminal.
         options.showing.headless |= embedded || rank.is_some();
@@ -49,8 +49,8 @@ impl Session {
         })?;
 
         let signals = (!embedded && !guest).then(HeldSignals::hold);
-        let events = Events { receiver: link.events, tensor_bytes: Arc::default() };
-        let tensor_bytes = Arc::clone(&events.tensor_bytes);
+        let events = Events { receiver: link.events, tensor_bytes: Arc::default(), rank: Arc::default() };
+        let (tensor_bytes, rank) = (Arc::clone(&events.tensor_bytes), Arc::clone(&events.rank));
         let state = match &parent {
             Some(parent) => Uplink::start(parent, events, link.commands, embedded).map(State::Uplink),
             None => Local::start(program.clone(), &options, mode, events, link.commands).map(State::Local),
@@ -69,6 +69,7 @@ impl Session {
             sets_exit_code,
             judgement: OnceLock::new(),
             tensor_bytes,
+            rank,
         }));
         endings::hook_exit();
         if !guest {
@@ -80,6 +81,11 @@ impl Session {
     /// The handle for the training loop.
     pub fn watch(&self) -> &Watch {
         &self.0.watch
+    }
+
+    /// Says that the process trains, so that a launcher's variables are about it. `rank` overrules them.
+    pub fn settle_rank(&self, rank: Option<u32>) {
+        let _ = rank.or_else(crate::rank::from_env).map(|rank| self.0.rank.set(rank));
     }
 
     /// Stops watching, and waits for the viewer. Later calls give the same result.

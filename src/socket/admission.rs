@@ -10,6 +10,10 @@ use super::Connections;
 
 /// Keeps an event. Of those that replace their like, only the latest stays, since a launcher sends them for days.
 pub fn keep(early: &mut Vec<Event>, event: Event) {
+    // A process that has learnt its rank says again who it is.
+    if let (Event::Start(_), Some(first @ Event::Start(_))) = (&event, early.first_mut()) {
+        return *first = event;
+    }
     if matches!(event, Event::Progress(_) | Event::Peak(_) | Event::Job(_) | Event::Diagnosis(_)) {
         early.retain(|earlier| discriminant(earlier) != discriminant(&event));
     }

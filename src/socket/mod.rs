@@ -9,6 +9,7 @@ mod endings;
 mod kernel_kill;
 #[cfg(test)]
 mod tests;
+mod unreached;
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixListener;
@@ -22,6 +23,7 @@ use leaktop_protocol::event::{End, Ending, Event, Start};
 use self::cgroup::KillCount;
 use self::connection::{Connection, News};
 pub use self::endings::StopRequest;
+use self::unreached::Unreached;
 use crate::error::Error;
 use crate::viewer::Intake;
 
@@ -41,6 +43,8 @@ struct Source {
     runs: Vec<(usize, u32)>,
     /// The events of a process that ended without a step, to show if no other has any.
     stepless: Vec<Event>,
+    /// Until a process connects.
+    unreached: Option<Unreached>,
 }
 
 pub struct Connections {
@@ -69,23 +73,31 @@ impl Connections {
     pub fn listen(&mut self, path: &Path) -> Result<usize, Error> {
         let listener = UnixListener::bind(path).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
         let listener = listener.map_err(Error::cannot("open a socket for the program (TMPDIR chooses where)"))?;
-        self.sources.push(Source { listener, main_pid: None, kills: None, runs: Vec::new(), stepless: Vec::new() });
+        let (runs, stepless) = (Vec::new(), Vec::new());
+        self.sources.push(Source { listener, main_pid: None, kills: None, runs, stepless, unreached: None });
         Ok(self.sources.len() - 1)
     }
 
     pub fn set_main_pid(&mut self, source: usize, pid: u32) {
         self.sources[source].main_pid = Some(pid);
         self.sources[source].kills = KillCount::now();
+        self.sources[source].unreached = Some(Unreached::new());
     }
 
     /// Takes the processes that have connected since the last call.
     pub fn accept(&mut self, source: usize) {
         while let Ok((socket, _)) = self.sources[source].listener.accept() {
             self.last_id += 1;
+            self.sources[source].unreached = None;
             match Connection::open(socket, source, self.last_id, self.news.0.clone()) {
                 Ok(connection) => drop(self.open.insert(self.last_id, connection)),
                 Err(error) => self.intake.warn(format!("a process goes unwatched: {error}")),
             }
+        }
+        if let Source { unreached: Some(unreached), main_pid: Some(pid), .. } = &mut self.sources[source]
+            && let Some(reason) = unreached.look(*pid)
+        {
+            self.intake.warn(reason);
         }
     }
 
@@ -201,7 +213,9 @@ impl Connections {
                 events.push(Event::Start(Start { program, ..Start::default() }));
             }
             let has_finished = self.stop_request.explain(end.clone()).ended == Ending::Finished;
-            events.extend(has_finished.then(|| Event::Warning { text: no_steps(has_attached).to_owned() }));
+            let reason = self.sources[source].unreached.as_ref().and_then(Unreached::reason);
+            let text = reason.or(has_finished.then(|| no_steps(has_attached).to_owned()));
+            events.extend(text.map(|text| Event::Warning { text }));
             self.admit(source, events);
         } else if let [(run, _)] = self.sources[source].runs[..]
             && end.ended == Ending::Finished

@@ -25,6 +25,11 @@ impl Router {
 
     /// Adds a run for the process whose first event this is, and gives its index.
     pub fn admit(board: &mut Board, first: &Event) -> usize {
+        let name = Self::name(board, first);
+        board.add_run(name)
+    }
+
+    fn name(board: &Board, first: &Event) -> String {
         let name = match first {
             Event::Start(Start { rank: Some(rank), .. }) => format!("rank {rank}"),
             Event::Start(start) => format!("pid {}", start.pid),
@@ -33,13 +38,19 @@ impl Router {
         // A rank that was restarted comes again.
         let again = format!("{name} (");
         let earlier = board.runs.iter().filter(|run| run.name == name || run.name.starts_with(&again)).count();
-        board.add_run(if earlier == 0 { name } else { format!("{again}{})", earlier + 1) })
+        if earlier == 0 { name } else { format!("{again}{})", earlier + 1) }
     }
 
     /// Takes in an event of the run with this index.
     pub fn apply(&mut self, board: &mut Board, run: usize, event: Event) {
         if let (Some(comparer), Event::Sample(sample)) = (&mut self.comparer, &event) {
             comparer.observe(run, sample);
+        }
+        // A process may learn its rank after it was admitted.
+        if let (None, Event::Start(start), Some(earlier)) = (&self.comparer, &event, &board.runs[run].start)
+            && start.rank != earlier.rank
+        {
+            board.runs[run].name = Self::name(board, &event);
         }
         board.runs[run].apply(event);
     }

@@ -1,47 +1,66 @@
 """Starts and ends the watching of this process."""
 
 import atexit
+import multiprocessing
 import os
 import sys
 import sysconfig
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import torch
 
-from leaktop import _children, _ending, _hooks, _shim, _state, _workers
-from leaktop._native import Session
+from leaktop import _children, _ending, _forks, _hooks, _native, _ranks, _shim, _state, _workers
 from leaktop._optimizers import optimizers
 from leaktop._searches import Searches
 
-_is_embedded = False
+Origin = Literal["program", "fork"]
+
+
+class Setting(NamedTuple):
+    """The native module reads it."""
+
+    program: str
+    # It starts in the middle of a program, and leaves the terminal to it.
+    embedded: bool
+    origin: Origin
+    rank: int | None
+
+
+_is_block = False
 _searches = Searches()
-# A worker that is forked during a look at the heap must not go on tracing.
-os.register_at_fork(after_in_child=_searches.close)
 
 
 def attach_to_program() -> None:
     """Watches the whole of a program that `leaktop run` has started."""
     if "LEAKTOP_SOCKET" in os.environ and _state.session is None:
         _start(embedded=False)
-        _ending.follow_spawned_target()
-        atexit.register(_finish_program)
+        # multiprocessing has started this process, or is just doing so.
+        if multiprocessing.parent_process() or hasattr(multiprocessing.current_process(), "_inheriting"):
+            _ending.follow_target()
+            _forks.finish_before_exit(_finish_or_say)
+        atexit.register(lambda: _finish_or_say(_ending.of_program()))
 
 
 def start_embedded() -> None:
     """Starts the session of a `watch` block. It takes the place of the one that `leaktop run` gave the program."""
-    if _state.session is not None and _is_embedded:
+    global _is_block
+    if _state.session is not None and _is_block:
         raise RuntimeError("this process is already being watched; end that `with leaktop.watch()` block first")
     finish(None)
     _start(embedded=True)
+    _is_block = True
 
 
-def _start(embedded: bool) -> None:
-    global _is_embedded
+def _start(embedded: bool, origin: Origin = "program") -> None:
+    global _is_block
+    _forks.before_session()
     package = Path(__file__).parent
     machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.py")]
     program = Path(sys.argv[0]).name if sys.argv and sys.argv[0] else "python"
-    _state.session = Session(_shim.build(_shim.find_torch()), program, embedded, machinery, _searches, optimizers)
-    _is_embedded = embedded
+    setting = Setting(program, embedded, origin, _ranks.own())
+    _state.session = _native.Session(_shim.build(_shim.find_torch()), setting, machinery, _searches, optimizers)
+    _is_block = False
     _hooks.install()
     _children.install()
     _workers.install(machinery)
@@ -61,8 +80,20 @@ def _finish(end: _ending.End) -> str | None:
     return session.finish(*end)
 
 
-def _finish_program() -> None:
+def _finish_or_say(end: _ending.End) -> None:
     try:
-        _finish(_ending.of_program())
+        _finish(end)
     except RuntimeError as error:
         print(f"leaktop: {error}", file=sys.stderr)
+
+
+def _in_fork() -> None:
+    is_watched = _state.session is not None
+    _state.leave_to_parent()
+    # A worker that is forked during a look at the heap must not go on tracing.
+    _searches.close()
+    if is_watched:
+        _forks.await_training(lambda: _start(embedded=True, origin="fork"), _finish_or_say)
+
+
+os.register_at_fork(after_in_child=_in_fork)

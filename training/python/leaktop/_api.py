@@ -10,6 +10,8 @@ from leaktop import _state
 
 def step() -> None:
     """Marks the end of a step. From the first call on, leaktop no longer looks for steps by itself."""
+    if _state.wake is not None:
+        _state.wake()
     if _state.session is not None:
         _state.session.step()
 

@@ -31,10 +31,13 @@ def of_program() -> End:
     return _of_target or by(getattr(sys, "last_value", None) if is_uncaught else None)
 
 
-def follow_spawned_target() -> None:
-    """In a process that multiprocessing has spawned, notes the target's error, which never reaches the interpreter."""
-    if "--multiprocessing-fork" not in sys.orig_argv:
-        return
+def of_exit(status: int) -> End:
+    """Call it ahead of `os._exit`."""
+    return (_of_target or End("failed", f"it exited with code {status}")) if status else by(None)
+
+
+def follow_target() -> None:
+    """In a process that multiprocessing starts, notes the target's error, which never reaches the interpreter."""
     run = BaseProcess.run
 
     @functools.wraps(run)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from leaktop import _holder, _roots, _state
+from leaktop import _holder, _ranks, _roots, _state
 from leaktop._inventory import Inventory, Grower
 from leaktop._heap_look import HeapLook
 from leaktop._keeper import Keeper
@@ -87,6 +87,9 @@ class Searches:
                 return False, None
             self.close()
             return True, look.line()
+
+    def rank(self) -> int | None:
+        return _ranks.own()
 
     def close(self) -> None:
         look, self._look = self._look, None

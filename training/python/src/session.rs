@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use leaktop::internal::{self, SessionOptions};
+use leaktop::internal::{self, Origin, SessionOptions};
 use leaktop_probe::{Interpreter, Runtime, Scope};
 use leaktop_protocol::event::End;
 use pyo3::exceptions::PyRuntimeError;
@@ -15,6 +15,20 @@ use crate::step_finder::StepFinder;
 
 fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
+}
+
+fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
+    let origin = match setting.getattr("origin")?.extract::<String>()?.as_str() {
+        "fork" => Origin::Fork,
+        _ => Origin::Program,
+    };
+    Ok(SessionOptions {
+        program: setting.getattr("program")?.extract()?,
+        embedded: setting.getattr("embedded")?.extract()?,
+        guest: true,
+        origin,
+        rank: setting.getattr("rank")?.extract()?,
+    })
 }
 
 /// Watches the torch that this process has imported.
@@ -38,18 +52,18 @@ impl OpenScope {
 
 #[pymethods]
 impl Session {
-    /// An `embedded` session starts in the middle of a program, and leaves the terminal to it.
+    /// `setting` is the agent's `Setting`.
     #[new]
     fn new(
         shim: PathBuf,
-        program: String,
-        embedded: bool,
+        setting: &Bound<'_, PyAny>,
         machinery: Vec<PathBuf>,
         searches: &Bound<'_, PyAny>,
         optimizers: Py<PyAny>,
     ) -> PyResult<Self> {
         let frames = Arc::new(Frames::new(searches.py(), machinery)?);
-        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers));
+        let options = read(setting)?;
+        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers, searches.clone().unbind()));
         let objects = Arc::new(Searches::new(searches)?);
         let python = Interpreter {
             stacks: Arc::clone(&frames) as _,
@@ -57,8 +71,7 @@ impl Session {
             model: Arc::clone(&frames.modules) as _,
             objects,
         };
-        let runtime = Runtime::python(&shim, python, embedded).map_err(failure)?;
-        let options = SessionOptions { program, embedded, guest: true };
+        let runtime = Runtime::python(&shim, python, options.embedded).map_err(failure)?;
         let session = Arc::new(internal::Session::start(runtime, options).map_err(failure)?);
         steps.session.get_or_init(|| Arc::downgrade(&session));
         Ok(Self { session, frames, steps })
@@ -142,6 +155,10 @@ impl Session {
     /// Stops watching and gives the report as JSON. `ended` is spelled as in the report.
     fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<String> {
         let end = End::new(serde_json::from_value(ended.into()).map_err(failure)?, reason);
+        // A launcher has no rank, but one that died in its first step has.
+        if end.ended.is_death() {
+            self.steps.settle_rank(&self.session);
+        }
         py.detach(|| self.session.finish(end)).map(|report| report.to_json()).map_err(failure)
     }
 }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
+use crate::aside;
 use crate::frames::Frames;
 use crate::steps::{Answer, Call, Steps};
 
@@ -17,13 +18,22 @@ pub struct StepFinder {
     frames: Arc<Frames>,
     /// The agent's `Optimizers`.
     optimizers: Py<PyAny>,
+    /// The agent's `Searches`, until it has been asked for the rank.
+    knows_rank: Mutex<Option<Arc<Py<PyAny>>>>,
     /// `None` once the program marks its own steps. It is never locked across a call into Python.
     steps: Mutex<Option<Steps>>,
 }
 
 impl StepFinder {
-    pub fn new(frames: Arc<Frames>, optimizers: Py<PyAny>) -> Self {
-        Self { session: OnceLock::new(), frames, optimizers, steps: Mutex::new(Some(Steps::default())) }
+    pub fn new(frames: Arc<Frames>, optimizers: Py<PyAny>, searches: Py<PyAny>) -> Self {
+        let (knows_rank, steps) = (Mutex::new(Some(Arc::new(searches))), Mutex::new(Some(Steps::default())));
+        Self { session: OnceLock::new(), frames, optimizers, knows_rank, steps }
+    }
+
+    /// A rank may name itself at any time before its first step.
+    pub fn settle_rank(&self, session: &Session) {
+        let Some(searches) = self.knows_rank.lock().take() else { return };
+        session.settle_rank(aside::ask(&searches, |searches| searches.call_method0("rank")?.extract()).flatten());
     }
 
     fn with_steps<T>(&self, work: impl FnOnce(&mut Steps) -> T) -> Option<T> {
@@ -75,6 +85,7 @@ impl StepFinder {
 
     fn end_step(&self, passes: Option<u64>) {
         if let Some(session) = self.session.get().and_then(Weak::upgrade) {
+            self.settle_rank(&session);
             passes.into_iter().for_each(|passes| session.watch().set_passes(passes));
             session.watch().step();
         }

@@ -32,6 +32,9 @@ pub fn install(observer: &Arc<Observer>) -> bool {
     process::notice_forks();
     HAS_FAILED.store(false, Relaxed);
     CURRENT_ADDRESS.store(Arc::as_ptr(observer) as usize, Relaxed);
+    // A fork inherits its parent's callbacks, in whatever state they were.
+    shim::watch_inputs(false);
+    shim::stop_watching();
     shim::watch::<CurrentThread>();
     observer.watch_inputs_if_needed();
     true
