@@ -25,6 +25,12 @@ impl Ignores {
         self.has_changed = true;
     }
 
+    pub fn add(&mut self, names: Vec<String>) {
+        self.has_changed |= !names.is_empty();
+        self.names.retain(|name| !names.contains(name));
+        self.names.extend(names);
+    }
+
     /// Whether a key has been pressed since the last call.
     pub fn take_change(&mut self) -> bool {
         std::mem::take(&mut self.has_changed)

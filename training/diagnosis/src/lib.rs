@@ -31,6 +31,7 @@ pub mod snapshot;
 mod subject;
 mod urgent;
 
+pub use self::cases::remember_source;
 pub use self::conclusions::{Conclusions, first_id};
 pub use self::diagnoser::{Change, Diagnoser};
 pub use self::growth::StepExtras;

@@ -177,6 +177,11 @@ impl Watch {
         self.annotations.lock().warnings.push(text);
     }
 
+    /// Leaves the time since the last step out of the next, as a notebook's wait for its next cell.
+    pub fn restart_clock(&self) {
+        self.engine.with(|engine| engine.as_mut().map(Engine::restart_clock));
+    }
+
     /// The steps complete.
     pub fn steps(&self) -> u64 {
         self.observer.step.load(Relaxed)

@@ -56,6 +56,17 @@ pub enum Command {
         /// Mark or unmark.
         on: bool,
     },
+    /// Take on these options, as if training had been started with them.
+    Plan {
+        /// As `--fix`.
+        fixes: Vec<FixPlan>,
+        /// As `--insist`.
+        insist: bool,
+        /// As `--ignore`.
+        ignore: Vec<String>,
+    },
+    /// Switch every fix off, and plan no more.
+    Unfix,
     /// Hold training. It goes on by itself if the viewer goes away.
     Pause,
     /// Let training go on.
@@ -69,7 +80,8 @@ pub enum Command {
 }
 
 /// One `--fix` option.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum FixPlan {
     /// `auto`: the best safe fix for each confirmed finding. `auto:KIND` allows that kind alone.
     Auto(Option<FixKind>),

@@ -94,10 +94,11 @@ pub struct Place {
 }
 
 impl Place {
-    /// Reads `train.py:37` as a line, `aten::add` as an operator and anything else as a scope.
+    /// Reads `train.py:37` and a notebook's `In[3]:5` as lines, `aten::add` as an operator and anything else as a scope.
     pub fn parse(text: &str) -> Self {
         match text.rsplit_once(':').map(|(file, line)| (file, line.parse())) {
-            Some((file, Ok(line))) if file.contains('.') => {
+            Some((cell, Ok(line))) if cell.starts_with("In[") => Self::parse(&format!("Cell {cell}:{line}")),
+            Some((file, Ok(line))) if file.contains('.') || file.starts_with("Cell In[") => {
                 Self { file: Some(file.to_owned()), line: Some(line), ..Self::default() }
             }
             _ if text.starts_with("aten::") => Self { op: Some(text.to_owned()), ..Self::default() },

@@ -18,7 +18,7 @@ use self::blame::Blame;
 pub use self::case::{Case, Proof};
 pub use self::counsel::Inquiry;
 use self::merging::Found;
-pub use self::sources::Sources;
+pub use self::sources::{Sources, remember_source};
 pub use self::stage::{Fixing, Input, Stage};
 pub use self::waiting::Setting;
 use crate::budget::Budget;

@@ -1,6 +1,8 @@
 //! The text of the user's program.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::sync::Mutex;
 
 use leaktop_protocol::finding::Excerpt;
 use leaktop_protocol::site::Line;
@@ -10,6 +12,13 @@ use crate::policy::objects::NEARBY_LINES;
 
 const LONGEST_EXCERPT: usize = 200;
 
+static FILELESS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+/// Gives the text of a source that is in no file, such as a notebook's cell.
+pub fn remember_source(name: String, text: String) {
+    let _ = FILELESS.lock().map(|mut sources| sources.insert(name, text));
+}
+
 /// The user's source files, each read once so that later edits do not change what is shown.
 #[derive(Debug, Default)]
 pub struct Sources(pub(super) FxHashMap<String, Vec<String>>);
@@ -17,7 +26,8 @@ pub struct Sources(pub(super) FxHashMap<String, Vec<String>>);
 impl Sources {
     /// The text of `line` and of all after it.
     fn from(&mut self, line: &Line) -> impl Iterator<Item = &str> {
-        let read = || fs::read(&line.file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let remembered = || FILELESS.lock().ok()?.get(&line.file).cloned();
+        let read = || remembered().or_else(|| Some(String::from_utf8_lossy(&fs::read(&line.file).ok()?).into_owned()));
         let split = || read().unwrap_or_default().lines().map(|text| text.trim().to_owned()).collect();
         let lines = self.0.entry(line.file.clone()).or_insert_with(split);
         lines.iter().skip(line.line.saturating_sub(1) as usize).map(String::as_str)

@@ -117,6 +117,19 @@ impl Diagnoser {
         self.fixes.switch_off(kind, places, &mut self.reviewer.context(subject));
     }
 
+    /// Takes on further options while training runs. Its fixes are due at the next step.
+    pub fn plan(&mut self, plans: Vec<FixPlan>, insist: bool, ignore: Vec<String>) {
+        self.plans.add(plans, insist, &mut self.fixes);
+        self.reviewer.ignores.add(ignore);
+    }
+
+    /// Switches every fix off, and forgets the plans.
+    pub fn unfix(&mut self, subject: &mut dyn Subject) {
+        self.plans = Plans::default();
+        let on: Vec<_> = self.fixes.trials().filter(|trial| trial.is_on()).cloned().collect();
+        on.iter().for_each(|trial| self.switch_off(trial.fix, &trial.sites, subject));
+    }
+
     /// Takes note that a fix has cut a tensor, or run an operator without grad.
     pub fn fix_acted(&mut self, fix: FixId) {
         self.fixes.acted(fix);

@@ -30,8 +30,8 @@ pub fn has_had_time(period: u64, step: u64, now: u64) -> bool {
 pub struct Fix {
     pub id: FixId,
     pub authority: Authority,
-    /// It was refused only for want of proof, which may yet come.
-    pub lacked_proof: bool,
+    /// It was refused only for want of proof, which may yet come; or the user has asked for `auto` since.
+    pub may_retry: bool,
     pub has_harmed: bool,
     pub trial: Trial,
     /// The sites whose growth is measured. With no finding to go by, it is the whole process.

@@ -35,6 +35,16 @@ impl Plans {
         Self { plans, insist }
     }
 
+    /// Takes on more. A new `auto` may try again what was switched off.
+    pub fn add(&mut self, plans: Vec<FixPlan>, insist: bool, fixes: &mut Fixes) {
+        if plans.iter().any(|plan| matches!(plan, FixPlan::Auto(_))) {
+            fixes.allow_retries();
+        }
+        self.plans.retain(|plan| !plans.contains(plan));
+        self.insist = if plans.is_empty() { self.insist } else { insist };
+        self.plans.extend(plans);
+    }
+
     /// The named fixes that are due after `step`.
     pub fn due(&mut self, step: u64) -> Vec<Request> {
         let authority = if self.insist { Authority::Insisted } else { Authority::Unproven };
@@ -91,7 +101,7 @@ impl Request {
 fn automatic(case: &Case, only: Option<FixKind>, fixes: &Fixes, emergency: Option<&str>) -> Option<Request> {
     let finding = &case.finding;
     let lacks_proof = !case.candidates.is_empty() && case.proof != Proof::Holds;
-    let tried = || fixes.records().iter().filter(|fix| !fix.lacked_proof).map(|fix| &fix.trial);
+    let tried = || fixes.records().iter().filter(|fix| !fix.may_retry).map(|fix| &fix.trial);
     let own = || tried().filter(|trial| trial.finding == Some(finding.id));
     // A fix that is still being measured, or that the user switched off, is left alone.
     let is_busy =

@@ -89,7 +89,7 @@ impl Fixes {
         }
 
         let fix = self.record(kind, places, authority, case.as_deref(), context.measured);
-        fix.lacked_proof = doubt.is_some() && authority == Authority::Key;
+        fix.may_retry = doubt.is_some() && authority == Authority::Key;
         match doubt.map_or(delay, |doubt| Err(format!("safety is not yet proven: {doubt}"))) {
             Err(why) => {
                 (fix.trial.outcome, fix.trial.reason, fix.trial.until_step) = (Outcome::Refused, Some(why), Some(step))
@@ -109,6 +109,12 @@ impl Fixes {
         if let Some(index) = self.in_force(kind, places) {
             end(&mut self.all[index], context);
         }
+    }
+
+    /// Lets `auto` try again the fixes that have been switched off, other than for harm.
+    pub fn allow_retries(&mut self) {
+        let was_switched_off = |fix: &&mut Fix| !fix.trial.is_on() && fix.trial.outcome != Outcome::Refused;
+        self.all.iter_mut().filter(was_switched_off).for_each(|fix| fix.may_retry = !fix.has_harmed);
     }
 
     /// Takes note that a pile within a step has not grown under its fix. There may be no further steps to show that.
@@ -177,7 +183,7 @@ impl Fixes {
         self.all.push(Fix {
             id: self.last_id,
             authority,
-            lacked_proof: false,
+            may_retry: false,
             has_harmed: false,
             trial,
             members: case.map(|case| case.finding.members.clone()),

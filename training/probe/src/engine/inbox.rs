@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError};
-use leaktop_protocol::command::{Command, CommandId, FixKind};
+use leaktop_protocol::command::{Command, CommandId, FixKind, FixPlan};
 use leaktop_protocol::event::Event;
 use leaktop_protocol::site::Place;
 
@@ -25,6 +25,12 @@ pub enum Task {
         finding: u32,
         on: bool,
     },
+    Plan {
+        fixes: Vec<FixPlan>,
+        insist: bool,
+        ignore: Vec<String>,
+    },
+    Unfix,
     /// Training is paused, so there is time to send what is waiting.
     Idle,
 }
@@ -81,6 +87,8 @@ impl Inbox {
                     self.answered = Some(id);
                     return Some(Task::Ignore { finding, on });
                 }
+                Command::Plan { fixes, insist, ignore } => return Some(Task::Plan { fixes, insist, ignore }),
+                Command::Unfix => return Some(Task::Unfix),
                 Command::StepOnce if self.is_paused => return None,
                 Command::Pause | Command::StepOnce => true,
                 Command::Resume => false,

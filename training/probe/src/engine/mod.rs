@@ -247,6 +247,11 @@ impl Engine {
                     self.diagnoser.ignore(finding, on);
                     self.send_diagnosis(true);
                 }
+                Task::Plan { fixes, insist, ignore } => self.diagnoser.plan(fixes, insist, ignore),
+                Task::Unfix => {
+                    self.diagnoser.unfix(&mut self.process);
+                    self.send_diagnosis(true);
+                }
                 Task::Idle => {
                     self.outbox.send_sites(&self.process.observer.sites);
                     self.outbox.flush();
@@ -268,6 +273,11 @@ impl Engine {
             observer.adopts_inputs.store(false, Relaxed);
             observer.watch_inputs_if_needed();
         }
+        self.gauges.begin_step();
+    }
+
+    /// The time since the last step was no part of training.
+    pub fn restart_clock(&mut self) {
         self.gauges.begin_step();
     }
 

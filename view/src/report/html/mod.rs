@@ -1,5 +1,6 @@
 //! The report as one page that needs no other file and runs no script.
 
+pub mod cell;
 mod chart;
 mod markup;
 mod peak;
@@ -23,7 +24,6 @@ const MOST_DETAILED: usize = 16;
 
 /// The whole report on a board.
 pub fn page(board: &Board) -> String {
-    let (headline, tone) = board.headline();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -34,22 +34,27 @@ pub fn page(board: &Board) -> String {
                 title { "leaktop: " (printable(&board.title)) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body {
-                header {
-                    p.faint { "leaktop report on " b { (printable(&board.title)) } }
-                    h1 class=(class(tone)) { (printable(&headline)) }
-                }
-                @for warning in &board.warnings { (alert("Warning", warning)) }
-                @match (board.runs.as_slice(), &board.comparison) {
-                    ([], _) => p { "No training process was seen." },
-                    ([only], None) => (run::section(only)),
-                    _ => (side_by_side(board)),
-                }
-                footer.faint { "Written by leaktop " (env!("CARGO_PKG_VERSION")) "." }
-            }
+            body { (contents(board)) }
         }
     };
     page.into_string()
+}
+
+fn contents(board: &Board) -> Markup {
+    let (headline, tone) = board.headline();
+    html! {
+        header {
+            p.faint { "leaktop report on " b { (printable(&board.title)) } }
+            h1 class=(class(tone)) { (printable(&headline)) }
+        }
+        @for warning in &board.warnings { (alert("Warning", warning)) }
+        @match (board.runs.as_slice(), &board.comparison) {
+            ([], _) => p { "No training process was seen." },
+            ([only], None) => (run::section(only)),
+            _ => (side_by_side(board)),
+        }
+        footer.faint { "Written by leaktop " (env!("CARGO_PKG_VERSION")) "." }
+    }
 }
 
 fn side_by_side(board: &Board) -> Markup {

@@ -71,7 +71,7 @@ fn remarks(heading: &str, lines: impl ExactSizeIterator<Item = String>) -> Marku
     html! { @if lines.len() > 0 { h2 { (heading) } @for line in lines { p { (prose(&line)) } } } }
 }
 
-fn facts(run: &Run) -> Vec<String> {
+pub(super) fn facts(run: &Run) -> Vec<String> {
     let mut facts = vec![counted(run.steps(), "step")];
     facts.extend(run.end.as_ref().map(|end| end.ended.to_string()));
     facts.extend(run.ms_per_step().map(|ms| format!("{}/step", Unit::Millis.value(ms))));
@@ -83,7 +83,7 @@ fn facts(run: &Run) -> Vec<String> {
     facts
 }
 
-fn finding(finding: &Finding) -> Markup {
+pub(super) fn finding(finding: &Finding) -> Markup {
     let tone = class(finding.status);
     html! {
         article class=(tone) {
