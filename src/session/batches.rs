@@ -6,7 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError};
+use leaktop_probe::report_viewer_heap;
 use leaktop_protocol::event::{Event, Start};
+use leaktop_view::board::Board;
+use parking_lot::Mutex;
 
 /// How long the thread that takes the events waits for one before it sees to its other work.
 const IDLE_TICK: Duration = Duration::from_millis(100);
@@ -21,6 +24,8 @@ pub struct Events {
     pub tensor_bytes: Arc<AtomicU64>,
     /// Set before the first step, by a process that did not know its rank at the start.
     pub rank: Arc<OnceLock<u32>>,
+    /// A board of one run to keep up to date, for a program that shows it while the viewer is its parent.
+    pub mirror: Option<Arc<Mutex<Board>>>,
 }
 
 impl Events {
@@ -45,6 +50,10 @@ impl Events {
             if let Some(Event::Sample(sample)) = batch.iter().rfind(|event| matches!(event, Event::Sample(_))) {
                 self.tensor_bytes.store(sample.bytes, Relaxed);
                 first_step.get_or_insert_with(Instant::now);
+            }
+            if let Some(mut board) = self.mirror.as_ref().map(|board| board.lock()) {
+                batch.iter().for_each(|event| board.runs[0].apply(event.clone()));
+                report_viewer_heap(board.heap_bytes());
             }
             take(batch);
             if !self.receiver.is_disconnected() {

@@ -15,6 +15,8 @@ pub enum Origin {
     Program,
     /// Training in a fork of a watched process.
     Fork,
+    /// A notebook, which shows the board in its cells, and has no use for a log.
+    Notebook,
 }
 
 /// Where in a program a session is started.

@@ -9,6 +9,7 @@ use leaktop_tui::{Capture, Exit, Mode};
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::batches::Events;
+use super::config::Origin;
 use super::own_prompts::OwnPrompts;
 use crate::error::Error;
 use crate::options::Options;
@@ -29,6 +30,7 @@ impl Local {
         title: String,
         options: &Options,
         mode: Mode,
+        origin: &Origin,
         events: Events,
         commands: Sender<Command>,
     ) -> Result<Self, Error> {
@@ -40,6 +42,7 @@ impl Local {
         let screen = screen.map_err(Error::cannot("capture the program's output (LEAKTOP_HEADLESS=1 needs none)"))?;
         let (has_screen, shown) = (screen.is_some(), viewer.clone());
         let intake_thread = spawn("intake", move || fill(intake, events))?;
+        let logs = matches!(origin, Origin::Program | Origin::Fork);
         let viewer_thread = spawn("viewer", move || {
             if let Some((screen, capture)) = screen {
                 let sender = commands.clone();
@@ -48,7 +51,7 @@ impl Local {
                 drop(capture);
                 leave(exit, mode, &commands);
             }
-            shown.log(mode, || ());
+            if logs { shown.log(mode, || ()) } else { shown.await_end() }
         })?;
         Ok(Self { viewer, has_screen, intake_thread, viewer_thread })
     }

@@ -12,8 +12,10 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use leaktop_probe::{Config, HeldSignals, Runtime, StartError, Watch};
+use leaktop_protocol::command::Command;
 use leaktop_protocol::event::End;
 use leaktop_tui::Mode;
+use leaktop_view::board::Board;
 use parking_lot::Mutex;
 
 use self::batches::Events;
@@ -36,7 +38,7 @@ impl Session {
 
     pub(crate) fn launch(runtime: Runtime, config: SessionConfig) -> Result<Self, Error> {
         let SessionConfig { setting, mut options, mode, parent, rank } = config;
-        let SessionOptions { program, embedded, guest, .. } = setting;
+        let SessionOptions { program, embedded, guest, origin, .. } = setting;
         let is_lane = parent.as_ref().is_some_and(|parent| parent.is_lane);
         // Ranks would fight over the terminal.
         options.showing.headless |= embedded || rank.is_some();
@@ -49,11 +51,22 @@ impl Session {
         })?;
 
         let signals = (!embedded && !guest).then(HeldSignals::hold);
-        let events = Events { receiver: link.events, tensor_bytes: Arc::default(), rank: Arc::default() };
+        let mirror = (parent.is_some() && matches!(origin, Origin::Notebook)).then(|| {
+            let mut board = Board::live(program.clone());
+            board.add_run(String::new());
+            Arc::new(Mutex::new(board))
+        });
+        let events = Events {
+            receiver: link.events,
+            tensor_bytes: Arc::default(),
+            rank: Arc::default(),
+            mirror: mirror.clone(),
+        };
+        let commands = link.commands.downgrade();
         let (tensor_bytes, rank) = (Arc::clone(&events.tensor_bytes), Arc::clone(&events.rank));
         let state = match &parent {
             Some(parent) => Uplink::start(parent, events, link.commands, embedded).map(State::Uplink),
-            None => Local::start(program.clone(), &options, mode, events, link.commands).map(State::Local),
+            None => Local::start(program.clone(), &options, mode, &origin, events, link.commands).map(State::Local),
         };
         let state = state.inspect_err(|_| signals.iter().for_each(HeldSignals::release))?;
         let viewer = if let State::Local(local) = &state { Some(local.viewer.clone()) } else { None };
@@ -64,6 +77,8 @@ impl Session {
             program,
             state,
             signals,
+            board: viewer.as_ref().map(|viewer| Arc::clone(&viewer.board)).or(mirror),
+            commands,
             viewer,
             showing,
             sets_exit_code,
@@ -86,6 +101,16 @@ impl Session {
     /// Says that the process trains, so that a launcher's variables are about it. `rank` overrules them.
     pub fn settle_rank(&self, rank: Option<u32>) {
         let _ = rank.or_else(crate::rank::from_env).map(|rank| self.0.rank.set(rank));
+    }
+
+    /// Gives a command, as a viewer would.
+    pub fn send(&self, command: Command) {
+        let _ = self.0.commands.upgrade().map(|commands| commands.send(command));
+    }
+
+    /// Reads the board, if this process has one.
+    pub fn look<T>(&self, read: impl FnOnce(&Board) -> T) -> Option<T> {
+        self.0.board.as_ref().map(|board| read(&board.lock()))
     }
 
     /// Stops watching, and waits for the viewer. Later calls give the same result.

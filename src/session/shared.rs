@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use flume::WeakSender;
 use leaktop_probe::{HeldSignals, Summary, Watch};
+use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{End, Ending, Event};
 use leaktop_view::board::Board;
 use leaktop_view::run::Run;
@@ -29,6 +31,9 @@ pub struct Shared {
     pub signals: Option<HeldSignals>,
     /// The viewer of this process, if it has one.
     pub viewer: Option<Viewer>,
+    pub board: Option<Arc<Mutex<Board>>>,
+    /// Weak, since a pause ends when the last viewer has let go.
+    pub commands: WeakSender<Command>,
     pub showing: Showing,
     /// Whether the judgement goes into the exit code of the process.
     pub sets_exit_code: bool,

@@ -87,6 +87,11 @@ impl Viewer {
         exit.inspect_err(|error| self.lose_screen(error)).unwrap_or(Exit::Interrupted)
     }
 
+    /// Waits until the board is complete.
+    pub fn await_end(&self) {
+        let _ = self.filled.recv();
+    }
+
     /// Logs until the board is complete. Then it calls `before_summary`, and sums up.
     pub fn log(&self, mode: Mode, before_summary: impl FnOnce()) {
         let write = |text: String| {

@@ -1,9 +1,25 @@
 """Finds, explains and stops memory leaks in PyTorch training.
 
-`leaktop run train.py` needs none of this. It is for programs that want to mark their own steps, and for tests.
-When nothing is watching, `step`, `scope` and `scalar` do nothing.
+`leaktop run train.py` needs none of this. It is for programs that want to mark their own steps, for tests, and with
+`%load_ext leaktop` for notebooks. When nothing is watching, `step`, `scope`, `scalar` and `fix` do nothing.
 """
 
-from leaktop._api import Run, scalar, scope, step, watch
+from typing import Any
 
-__all__ = ["Run", "scalar", "scope", "step", "watch"]
+from leaktop._api import Run, fix, scalar, scope, step, watch
+
+__all__ = ["Run", "fix", "scalar", "scope", "step", "watch"]
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext leaktop` calls this."""
+    from leaktop import _magics
+
+    _magics.load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    """`%unload_ext leaktop` calls this."""
+    from leaktop import _magics
+
+    _magics.unload()

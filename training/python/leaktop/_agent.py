@@ -14,7 +14,7 @@ from leaktop import _children, _ending, _forks, _hooks, _native, _ranks, _shim, 
 from leaktop._optimizers import optimizers
 from leaktop._searches import Searches
 
-Origin = Literal["program", "fork"]
+Origin = Literal["program", "fork", "notebook"]
 
 
 class Setting(NamedTuple):
@@ -42,36 +42,50 @@ def attach_to_program() -> None:
         atexit.register(lambda: _finish_or_say(_ending.of_program()))
 
 
-def start_embedded() -> None:
-    """Starts the session of a `watch` block. It takes the place of the one that `leaktop run` gave the program."""
+def start_embedded(origin: Origin) -> _native.Session:
+    """Starts the session of a `watch` block. It takes the place of one that covers the whole program."""
     global _is_block
     if _state.session is not None and _is_block:
         raise RuntimeError("this process is already being watched; end that `with leaktop.watch()` block first")
     finish(None)
-    _start(embedded=True)
+    session = _start(embedded=True, origin=origin)
     _is_block = True
+    return session
 
 
-def _start(embedded: bool, origin: Origin = "program") -> None:
+def watch_kernel() -> _native.Session:
+    """Watches a notebook until further notice."""
+    finish(None)
+    atexit.unregister(_finish_kernel)
+    atexit.register(_finish_kernel)
+    return _start(embedded=True, origin="notebook")
+
+
+def _finish_kernel() -> None:
+    _finish_or_say(_ending.by(None))
+
+
+def _start(embedded: bool, origin: Origin = "program") -> _native.Session:
     global _is_block
     _forks.before_session()
     package = Path(__file__).parent
     machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.py")]
     program = Path(sys.argv[0]).name if sys.argv and sys.argv[0] else "python"
-    setting = Setting(program, embedded, origin, _ranks.own())
-    _state.session = _native.Session(_shim.build(_shim.find_torch()), setting, machinery, _searches, optimizers)
-    _is_block = False
+    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, _ranks.own())
+    session = _native.Session(_shim.build(_shim.find_torch()), setting, machinery, _searches, optimizers)
+    _state.session, _is_block = session, False
     _hooks.install()
     _children.install()
     _workers.install(machinery)
+    return session
 
 
-def finish(error: BaseException | None) -> str | None:
-    """Ends the session, if there is one, and gives its report. `error` is what ended the program or the block."""
+def finish(error: BaseException | None) -> tuple[str, str] | None:
+    """Ends the session, if there is one, and gives its report as JSON and text. `error` is what has ended it."""
     return _finish(_ending.by(error))
 
 
-def _finish(end: _ending.End) -> str | None:
+def _finish(end: _ending.End) -> tuple[str, str] | None:
     session, _state.session = _state.session, None
     if session is None:
         return None

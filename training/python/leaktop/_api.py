@@ -1,11 +1,11 @@
 """The functions that a program may call."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsFloat
 
-from leaktop import _state
+from leaktop import _cells, _state
 
 
 def step() -> None:
@@ -33,11 +33,33 @@ def scope(name: str) -> Iterator[None]:
             opened.close()
 
 
+def fix(plan: str = "auto", *, insist: bool = False) -> None:
+    """Switches a fix on from the next step, or with `off` all of them off.
+
+    `plan` is `auto`, `detach` or `no_grad` for the leaks that are found, or names a site as `--fix` does.
+    """
+    if _state.session is not None:
+        _state.session.fix(None if plan == "off" else f"auto:{plan}" if plan in ("detach", "no_grad") else plan, insist)
+
+
 class Run:
     """What `watch` found. It has its results once the block has ended."""
 
     def __init__(self) -> None:
         self._report: dict[str, Any] | None = None
+        self._text = "leaktop is still watching this block"
+        # In a notebook, this gives the report as HTML.
+        self._show: Callable[[], str] | None = None
+
+    def __repr__(self) -> str:
+        return self._text.rstrip()
+
+    def _repr_html_(self) -> str | None:
+        return self._show() if self._show else None
+
+    def _take(self, report: tuple[str, str] | None) -> None:
+        if report is not None:
+            self._report, self._text = json.loads(report[0]), report[1]
 
     @property
     def report(self) -> dict[str, Any]:
@@ -82,16 +104,25 @@ def _describe(finding: dict[str, Any]) -> str:
 @contextmanager
 def watch() -> Iterator[Run]:
     """Watches the block. It reads the same LEAKTOP_* variables as the command, and never takes the terminal."""
-    from leaktop import _agent
+    from leaktop import _shim
 
-    run = Run()
-    _agent.start_embedded()
-    error = None
+    # The agent cannot even be imported beside a torch that is too old.
+    _shim.find_torch()
+    from leaktop import _agent, _notebook
+
+    run, error = Run(), None
+    notebook = _notebook.current() if hasattr(_cells.shell(), "kernel") else None
+    if notebook:
+        notebook.begin_block()
+    else:
+        _agent.start_embedded("program")
     try:
         yield run
     except BaseException as raised:
         error = raised
         raise
     finally:
-        report = _agent.finish(error)
-        run._report = json.loads(report) if report else None
+        if notebook:
+            notebook.end_block(run, error)
+        else:
+            run._take(_agent.finish(error))

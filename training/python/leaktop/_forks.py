@@ -30,7 +30,7 @@ def before_session() -> None:
     _user = os.getpid()
 
 
-def await_training(start: Callable[[], None], finish: Callable[[_ending.End], object]) -> None:
+def await_training(start: Callable[[], object], finish: Callable[[_ending.End], object]) -> None:
     """Call it in a new fork."""
 
     @uncompiled

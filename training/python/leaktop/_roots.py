@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from leaktop import _native
+from leaktop import _cells, _native
 from leaktop._objects import is_instance
 
 _append_variable = ctypes.PYFUNCTYPE(
@@ -66,13 +66,14 @@ def users_files(is_users: Callable[[str], bool]) -> set[str]:
     # Some of torch's modules name a file that does not exist, and have no spec.
     files = {variables.get("__file__", "") for variables in imported if variables.get("__spec__") is not None}
     files.update(frame.f_code.co_filename for _, stack in _programs_stacks() for frame in stack)
+    files.update(_cells.files())
     return {file for file in files if file and is_users(file)}
 
 
 def module_roots(module: types.ModuleType, is_users: bool) -> Iterator[Root]:
     variables = namespace(module).copy()
     where = "" if variables.get("__name__") == "__main__" else f"in module {variables.get('__name__')}"
-    return (Root(name, where, value, is_users) for name, value in _named(variables))
+    return (Root(name, where or _cells.meaning(name), value, is_users) for name, value in _named(variables))
 
 
 def roots(is_users: Callable[[str], bool]) -> list[Root]:
@@ -83,7 +84,7 @@ def roots(is_users: Callable[[str], bool]) -> list[Root]:
         where, is_own = f"in {call.code.co_name}()" if is_function else "", is_users(call.code.co_filename)
         variables = _named(_locals(frame))
         found.extend(Root(name, where, value, is_own, call if is_function else None) for name, value in variables)
-    return found
+    return [root for root in found if root.call is not None or not _cells.is_alias(root.name)]
 
 
 def running_lines(is_users: Callable[[str], bool]) -> list[Line]:

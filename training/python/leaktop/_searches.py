@@ -6,11 +6,10 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 
-from leaktop import _holder, _ranks, _roots, _state
+from leaktop import _cells, _holder, _ranks, _roots, _state
 from leaktop._heap_look import HeapLook
 from leaktop._inventory import Grower, Inventory
 from leaktop._keeper import Keeper
@@ -73,7 +72,7 @@ class Searches:
         if (file, sign) not in self._sources:
             try:
                 # The source of `python -c` is on its command line.
-                source = os.fsencode(" ".join(sys.orig_argv)) if file == "<string>" else Path(file).read_bytes()
+                source = os.fsencode(" ".join(sys.orig_argv)) if file == "<string>" else _cells.read(file)
                 self._sources[file, sign] = bool(sign.search(source))
             except OSError:
                 return True

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from leaktop import _roots
+from leaktop import _cells, _roots
 from leaktop._roots import Line
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -94,8 +94,8 @@ class Source:
     def _text(self, name: str) -> bytes:
         if name not in self._texts:
             try:
-                is_source = name.endswith(".py") or Path(name).is_file()
-                self._texts[name] = Path(name).read_bytes() if is_source else b""
+                is_source = name.endswith(".py") or name.startswith("<ipython-") or Path(name).is_file()
+                self._texts[name] = _cells.read(name) if is_source else b""
             except (OSError, ValueError):
                 self._texts[name] = b""
         return self._texts[name]

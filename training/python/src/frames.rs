@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyWeakrefReference};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
+use crate::cells;
 use crate::modules::Modules;
 
 /// Deeper calls are left out.
@@ -157,8 +158,10 @@ impl Frames {
             name if name.contains("closure") || name == "<lambda>" => Role::Closure,
             _ => Role::Plain,
         };
+        let owner = self.owner(&file);
+        let file = if owner == Owner::User { cells::name(object.py(), file) } else { file };
         let (object, file_hash) = (PyWeakrefReference::new(&object)?.unbind(), FxBuildHasher.hash_one(&file));
-        let code = Arc::new(Code { object, owner: self.owner(&file), file, file_hash, role });
+        let code = Arc::new(Code { object, owner, file, file_hash, role });
         let mut codes = self.codes.lock();
         if codes.len() >= MOST_CODES {
             codes.clear();

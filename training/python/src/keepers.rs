@@ -1,9 +1,10 @@
 //! Reads what the agent's searches have found.
 
 use leaktop_diagnosis::{Contents, Grower, Holder, Keeper, Keeping, Lifespan, Store};
-use leaktop_protocol::site::Line;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+
+use crate::cells;
 
 /// The variant whose name the attribute has.
 fn variant<T: Copy + std::fmt::Debug>(found: &Bound<'_, PyAny>, attribute: &str, all: &[T]) -> PyResult<T> {
@@ -29,8 +30,8 @@ fn keeper(found: &Bound<'_, PyAny>) -> PyResult<Keeper> {
         address: found.getattr("address")?.extract()?,
         keeping: variant(found, "keeping", &keepings)?,
         lifespan: variant(found, "lifespan", &[Lifespan::Program, Lifespan::Call, Lifespan::Round])?,
-        store: store.map(|((file, line), template, takes_number)| Store {
-            line: Line { file, line },
+        store: store.map(|(line, template, takes_number)| Store {
+            line: cells::line(found.py(), line),
             template,
             takes_number,
         }),

@@ -1,6 +1,7 @@
 //! The native half of the Python package: the command line, and the session that the agent drives.
 
 mod aside;
+mod cells;
 mod frames;
 mod keepers;
 mod modules;
@@ -17,7 +18,6 @@ mod _native {
     use std::path::PathBuf;
 
     use leaktop::internal::{self, Host};
-    use leaktop_protocol::site::Line;
     use pyo3::prelude::*;
 
     #[pymodule_export]
@@ -43,14 +43,20 @@ mod _native {
 
     /// Says which of the user's lines, innermost first, have started the process `pid`.
     #[pyfunction]
-    fn report_child(pid: u32, lines: Vec<(String, u32)>) {
-        leaktop_probe::report_child(pid, lines.into_iter().map(|(file, line)| Line { file, line }).collect());
+    fn report_child(py: Python<'_>, pid: u32, lines: Vec<(String, u32)>) {
+        leaktop_probe::report_child(pid, lines.into_iter().map(|line| crate::cells::line(py, line)).collect());
     }
 
     /// With a worker's pid added, the folder whose existence asks it to look into itself.
     #[pyfunction]
     fn look_prefix() -> OsString {
         leaktop_probe::look_prefix().into()
+    }
+
+    /// A size as the reports write it.
+    #[pyfunction]
+    fn format_bytes(bytes: u64) -> String {
+        leaktop_protocol::text::bytes(bytes)
     }
 
     /// The host memory that this process can still take, and what it has resident.

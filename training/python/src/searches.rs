@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use leaktop_diagnosis::{Grower, HeapLook, Holder, Objects, Optimizers, Search};
 use leaktop_probe::{bytes_in_use, with_handlers_deferred};
-use leaktop_protocol::site::Line;
 use pyo3::prelude::*;
 
-use crate::{aside, keepers};
+use crate::{aside, cells, keepers};
 
 /// With more allocated blocks than this, a collection takes over a few tenths of a second.
 const FEW_BLOCKS: usize = 4_000_000;
@@ -60,7 +59,7 @@ impl Objects for Searches {
     fn holders(&self, leaks: &[Search], time: Duration) -> Vec<Holder> {
         let plain = |Search { kept, lines, is_pile, are_casts }: &Search| {
             let kept: Vec<_> = kept.iter().map(|kept| (kept.tensor, kept.storage, kept.born)).collect();
-            let lines: Vec<_> = lines.iter().map(|line| (line.file.clone(), line.line)).collect();
+            let lines: Vec<_> = lines.iter().map(cells::pythons_line).collect();
             (kept, lines, *is_pile, *are_casts)
         };
         let leaks: Vec<_> = leaks.iter().map(plain).collect();
@@ -89,11 +88,13 @@ impl Objects for Searches {
 
     fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook {
         let arguments = (longest_step.as_secs_f64(), is_last);
-        let look =
-            self.ask(move |searches| searches.call_method1("heap_line", arguments)?.extract::<(bool, Option<_>)>());
+        let look = self.ask(move |searches| {
+            let (is_over, line): (bool, Option<_>) = searches.call_method1("heap_line", arguments)?.extract()?;
+            Ok((is_over, line.map(|line| cells::line(searches.py(), line))))
+        });
         match look.unwrap_or((true, None)) {
             (false, _) => HeapLook::Looking,
-            (true, line) => HeapLook::Done(line.map(|(file, line)| Line { file, line })),
+            (true, line) => HeapLook::Done(line),
         }
     }
 }

@@ -5,10 +5,15 @@ use std::sync::Arc;
 
 use leaktop::internal::{self, Origin, SessionOptions};
 use leaktop_probe::{Interpreter, Runtime, Scope};
+use leaktop_protocol::command::{Command, FixPlan};
 use leaktop_protocol::event::End;
-use pyo3::exceptions::PyRuntimeError;
+use leaktop_view::board::Board;
+use leaktop_view::report::html::cell;
+use leaktop_view::report::words;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::cells;
 use crate::frames::{Frames, Owner};
 use crate::searches::Searches;
 use crate::step_finder::StepFinder;
@@ -20,6 +25,7 @@ fn failure(error: impl ToString) -> PyErr {
 fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
     let origin = match setting.getattr("origin")?.extract::<String>()?.as_str() {
         "fork" => Origin::Fork,
+        "notebook" => Origin::Notebook,
         _ => Origin::Program,
     };
     Ok(SessionOptions {
@@ -62,6 +68,7 @@ impl Session {
         optimizers: Py<PyAny>,
     ) -> PyResult<Self> {
         let frames = Arc::new(Frames::new(searches.py(), machinery)?);
+        cells::begin(setting.py())?;
         let options = read(setting)?;
         let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers, searches.clone().unbind()));
         let objects = Arc::new(Searches::new(searches)?);
@@ -152,13 +159,46 @@ impl Session {
         self.frames.owner(file) == Owner::User
     }
 
-    /// Stops watching and gives the report as JSON. `ended` is spelled as in the report.
-    fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<String> {
+    /// Takes on a `--fix` option. With none, it switches every fix off.
+    fn fix(&self, plan: Option<&str>, insist: bool) -> PyResult<()> {
+        let plan =
+            plan.map(str::parse::<FixPlan>).transpose().map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let command = |plan| Command::Plan { fixes: vec![plan], insist, ignore: Vec::new() };
+        self.session.send(plan.map_or(Command::Unfix, command));
+        Ok(())
+    }
+
+    fn restart_clock(&self) {
+        self.session.watch().restart_clock();
+    }
+
+    /// The steps complete.
+    fn steps(&self) -> u64 {
+        self.session.watch().steps()
+    }
+
+    /// The steps that have reached a notebook's board, and how many findings it has.
+    fn shown(&self, py: Python<'_>) -> (u64, usize) {
+        let findings = |board: &Board| board.runs.iter().map(|run| run.diagnosis.findings.len()).sum();
+        py.detach(|| self.session.look(|board| (board.total_steps(), findings(board)))).unwrap_or_default()
+    }
+
+    /// A notebook's board as text and as HTML: the whole report, or the picture.
+    fn render(&self, py: Python<'_>, whole: bool) -> (String, String) {
+        let render = |board: &Board| match whole {
+            true => (words::report(board), cell::report(board)),
+            false => (format!("leaktop: {}", words::summary(board).join("\n")), cell::picture(board)),
+        };
+        py.detach(|| self.session.look(render)).unwrap_or_default()
+    }
+
+    /// Stops watching and gives the report, as JSON and as text. `ended` is spelled as in the report.
+    fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<(String, String)> {
         let end = End::new(serde_json::from_value(ended.into()).map_err(failure)?, reason);
         // A launcher has no rank, but one that died in its first step has.
         if end.ended.is_death() {
             self.steps.settle_rank(&self.session);
         }
-        py.detach(|| self.session.finish(end)).map(|report| report.to_json()).map_err(failure)
+        py.detach(|| self.session.finish(end)).map(|report| (report.to_json(), report.to_string())).map_err(failure)
     }
 }
