@@ -22,7 +22,7 @@ pub use config::{Config, Summary};
 pub use job::{look_prefix, report_child};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;
-pub use runtime::{Belongings, Interpreter, Model, ModuleCalls, ModuleId, Runtime, StackKey, Stacks};
+pub use runtime::{Backlog, Belongings, Interpreter, Model, ModuleCalls, ModuleId, Runtime, StackKey, Stacks};
 pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};

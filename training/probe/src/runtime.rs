@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use leaktop_diagnosis::Objects;
+use leaktop_diagnosis::{Kept, Objects};
 use leaktop_protocol::event::Language;
 use leaktop_protocol::peak::Role;
 
@@ -62,6 +62,13 @@ pub trait Model: Send + Sync {
     fn memory_limit(&self, ordinal: i8) -> Option<u64>;
 }
 
+/// Finds what a leak kept before the monitor could see it.
+pub trait Backlog: Send + Sync {
+    /// Each leak is a sample of its tensors. Calls `take` with the addresses of all like them in the same containers,
+    /// and keeps those alive meanwhile.
+    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(Vec<usize>));
+}
+
 /// What only Python can do.
 #[derive(Clone)]
 pub struct Interpreter {
@@ -71,6 +78,8 @@ pub struct Interpreter {
     pub module_calls: Arc<dyn ModuleCalls>,
     /// Answers a census.
     pub model: Arc<dyn Model>,
+    /// Lets `detach` reach back.
+    pub backlog: Arc<dyn Backlog>,
     /// Answers the diagnosis.
     pub objects: Arc<dyn Objects + Send + Sync>,
 }

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 
 import torch
 
-from leaktop import _cells, _holder, _ranks, _roots, _state
+from leaktop import _backlog, _cells, _holder, _ranks, _roots, _state
 from leaktop._heap_look import HeapLook
 from leaktop._inventory import Grower, Inventory
 from leaktop._keeper import Keeper
 from leaktop._optimizers import optimizers
+from leaktop._walk import Kept
 
 # To train a parameter by hand, a program must get at its gradient.
 _READS_GRADIENTS = re.compile(rb"\.grad\b|\bgrad\(|\bimport\b.*\bgrad\b")
@@ -50,6 +51,12 @@ class Searches:
         """For each leak its holder, or else whether it is certain that there is none."""
         with _unnoticed() as collects:
             return _holder.of_tensors(leaks, _is_users, collects, seconds)
+
+    def backlog(self, leaks: list[list[Kept]]) -> tuple[list[int], list[torch.Tensor]]:
+        """The tensors that are kept with those of some leaks, after their addresses."""
+        with _unnoticed():
+            tensors = _backlog.find(leaks, _is_users)
+            return [tensor._cdata for tensor in tensors], tensors
 
     def inventory(self, least_bytes: int, seconds: float) -> list[Grower]:
         """The containers that have grown since the last call."""

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leaktop_diagnosis::{Grower, HeapLook, Holder, Objects, Optimizers, Search};
-use leaktop_probe::{bytes_in_use, with_handlers_deferred};
+use leaktop_diagnosis::{Grower, HeapLook, Holder, Kept, Objects, Optimizers, Search};
+use leaktop_probe::{Backlog, bytes_in_use, with_handlers_deferred};
 use pyo3::prelude::*;
 
 use crate::{aside, cells, keepers};
@@ -39,6 +39,18 @@ fn collect(gc: &Bound<'_, PyModule>) -> PyResult<()> {
         with_handlers_deferred(|| gc.call_method0("collect"))?;
     }
     Ok(())
+}
+
+impl Backlog for Searches {
+    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(Vec<usize>)) {
+        let plain = |kept: &Vec<Kept>| Vec::from_iter(kept.iter().map(|kept| (kept.tensor, kept.storage, kept.born)));
+        let leaks: Vec<_> = leaks.iter().map(plain).collect();
+        let ask = move |searches: &Bound<'_, PyAny>| searches.call_method1("backlog", (leaks,))?.extract();
+        if let Some((addresses, tensors)) = self.ask::<(Vec<usize>, Py<PyAny>)>(ask) {
+            take(addresses);
+            Python::try_attach(|py| tensors.drop_ref(py));
+        }
+    }
 }
 
 impl Objects for Searches {

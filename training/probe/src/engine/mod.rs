@@ -1,5 +1,6 @@
 //! The work of a step boundary: count, diagnose, report, and obey the viewer.
 
+mod backlog;
 mod digests;
 mod ending;
 mod enforcer;

@@ -119,13 +119,16 @@ impl Process {
         self.sweep_everything();
         let on_host = |ledger: &Ledger| ledger.tally.device_bytes.get(&Device::HOST).copied().unwrap_or(0);
         let (mut reclaimed, was_on_host) = (self.ledger.tally.total, on_host(&self.ledger));
+        let (fix, backlog) = (order.id, self.find_backlog(&order));
         let has_acted = self.enforcer.enforce(order, self.is_between_passes, &self.observer, &self.ledger);
+        let of_backlog = if has_acted { self.cut_backlog(backlog, fix) } else { 0 };
         self.sweep_everything();
         let freed_nodes = reclaimed.nodes.saturating_sub(self.ledger.tally.total.nodes);
-        if was_on_host.saturating_sub(on_host(&self.ledger)) + freed_nodes * NODE_BYTES >= WORTH_TRIMMING {
+        if was_on_host.saturating_sub(on_host(&self.ledger)) + freed_nodes * NODE_BYTES + of_backlog >= WORTH_TRIMMING {
             host::trim_heap();
         }
         reclaimed -= self.ledger.tally.total;
+        reclaimed.bytes += of_backlog;
         Enforced { reclaimed, has_acted }
     }
 
