@@ -34,6 +34,7 @@
 //! | `LEAKTOP_MAX_PEAK` | The same if the peak was higher than this size, such as `20GiB`. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
 
+mod attach;
 mod child;
 mod cli;
 mod error;

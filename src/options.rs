@@ -7,6 +7,7 @@ use std::process::Command;
 
 use clap::Args;
 use leaktop_protocol::command::FixPlan;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::rank::own_file;
@@ -46,9 +47,11 @@ pub struct Showing {
 }
 
 /// How training is watched.
-#[derive(Args, Clone, Debug, Default)]
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(skip)]
     pub showing: Showing,
     /// Apply no_grad or detach at a scope or file:line, or `auto` for the best safe fix to each leak; repeatable
     /// [env: LEAKTOP_FIX]
@@ -62,6 +65,7 @@ pub struct Options {
     pub ignore: Vec<String>,
     /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub record: Option<PathBuf>,
     /// Let --record replace a file that exists [env: LEAKTOP_OVERWRITE=1]
     #[arg(long)]

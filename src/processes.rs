@@ -14,6 +14,10 @@ impl Family {
         Self(stats.map(|stat| (stat.pid, stat.ppid)).collect())
     }
 
+    pub fn all(&self) -> impl Iterator<Item = Process> {
+        self.0.keys().filter_map(|&pid| Process::new(pid).ok())
+    }
+
     /// The process itself, its parent, and so on.
     pub fn ancestry(&self, pid: i32) -> impl Iterator<Item = i32> {
         // A number that was reused while we read could close a circle.

@@ -36,7 +36,7 @@ pub fn find_python() -> Result<PathBuf, Error> {
 }
 
 /// Runs a module of our package, and gives its output unless it failed. Progress and errors go to stderr.
-pub fn python_module(python: &Path, module: &str) -> Result<(bool, String), Error> {
+pub fn python_module(python: &Path, module: &str, args: &[OsString]) -> Result<(bool, String), Error> {
     // The current folder comes off the path, since it may hold anything named leaktop or torch.
     let code = format!(
         "import sys\nsys.path[:] = filter(None, sys.path)\nimport importlib.util as u, runpy\n\
@@ -44,7 +44,8 @@ pub fn python_module(python: &Path, module: &str) -> Result<(bool, String), Erro
          runpy.run_module('leaktop.{module}', run_name='__main__', alter_sys=True)"
     );
     let shown = python.display();
-    let output = Command::new(python).args(["-c", &code]).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+    let output =
+        Command::new(python).args(["-c", &code]).args(args).stdin(Stdio::null()).stderr(Stdio::inherit()).output();
     let output = output.map_err(Error::cannot(&format!("run {shown}")))?;
     if output.status.code() == Some(NO_PACKAGE) {
         let cure = format!("in a leaktop checkout, run: {shown} -m pip install .");
@@ -89,7 +90,7 @@ impl Program {
 
     /// Checks torch and builds the shim for a script, while the terminal can still show the progress.
     pub fn prepare(&self) -> Result<(), Error> {
-        if self.is_script && !python_module(Path::new(&self.executable), "_shim")?.0 {
+        if self.is_script && !python_module(Path::new(&self.executable), "_shim", &[])?.0 {
             return Err(Error::System(format!("{} was not started; `leaktop doctor` checks the set-up", self.title)));
         }
         Ok(())

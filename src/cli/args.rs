@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
@@ -22,6 +23,7 @@ Examples:
   leaktop demo                                  watch a model leak; press n or d to stop it
   leaktop run train.py --lr 0.1                 watch your own script, unmodified
   leaktop run --fix auto --headless train.py    keep an unattended job alive
+  leaktop attach                                join a job that is already running
   leaktop compare train.py                      find out which fix to commit
   leaktop replay run.jsonl                      open a recording
 
@@ -54,6 +56,15 @@ Examples:
   leaktop run -- torchrun --nproc-per-node 2 train.py"
     )]
     Run(RunArgs),
+    /// Join a job that is already running, whether or not leaktop has started it
+    #[command(after_help = "\
+Quitting leaves the job running. A fix that is on then stays on, unless you switch it off.
+
+Examples:
+  leaktop attach
+  leaktop attach 4242
+  leaktop attach --headless --duration 60 --report leaks.html 4242")]
+    Attach(AttachArgs),
     /// Run the same training once per fix, and say which fix to commit
     #[command(
         override_usage = "leaktop compare [SCENARIO] [OPTIONS]\n       leaktop compare [OPTIONS] SCRIPT.py [ARGS]...\n       leaktop compare [OPTIONS] -- COMMAND [ARGS]...",
@@ -117,6 +128,25 @@ pub struct RunArgs {
     pub program: ProgramArgs,
     #[command(flatten)]
     pub options: Options,
+}
+
+#[derive(Args)]
+pub struct AttachArgs {
+    /// The training process, or its launcher [default: list your jobs, and ask]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Option<i32>,
+    /// Leave after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub duration: Option<Duration>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    text.parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .ok_or("give seconds, as in 30 or 0.5")
 }
 
 #[derive(Args)]

@@ -53,7 +53,7 @@ pub fn doctor(host: &Host) -> i32 {
         }
         Host::Wheel { .. } => Health::Fail,
     };
-    match host.python().and_then(|python| python_module(&python, "_doctor")) {
+    match host.python().and_then(|python| python_module(&python, "_doctor", &[])) {
         Err(error) => checks.note(gravest, "Python", error.to_string()),
         Ok((false, lines)) if lines.is_empty() => {
             checks.note(gravest, "Python", "the check itself failed, as said above")

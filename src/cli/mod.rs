@@ -1,6 +1,7 @@
 //! The `leaktop` command.
 
 mod args;
+mod attach;
 mod children;
 mod codes;
 mod compare;
@@ -8,6 +9,7 @@ mod demo;
 mod device;
 mod doctor;
 mod install;
+mod job_list;
 mod replay;
 mod run;
 mod scenario;
@@ -41,6 +43,7 @@ pub fn main(args: Vec<OsString>, host: Host) -> i32 {
     let code = match action {
         Action::Demo(args) => demo::demo(args, &host),
         Action::Run(args) => run::run(args, &host),
+        Action::Attach(args) => attach::attach(args, &host),
         Action::Compare(args) => compare::compare(args, &host),
         Action::Replay(args) => replay::replay(args),
         Action::Doctor => Ok(doctor::doctor(&host)),

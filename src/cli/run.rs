@@ -21,7 +21,7 @@ pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
 
 pub fn watch(program: &Program, options: &Options, mode: Mode) -> Result<i32, Error> {
     let workspace = prepare(program, options)?;
-    let intake = Intake::open(program.title.clone(), Vec::new(), options)?;
+    let intake = Intake::open(program.title.clone(), Vec::new(), options)?.open_to_visitors();
     let viewer = intake.viewer.clone();
     closing_signals(&viewer.interrupt)?;
     let screen = viewer.open_screen(&options.showing);

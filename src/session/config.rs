@@ -17,6 +17,13 @@ pub enum Origin {
     Fork,
     /// A notebook, which shows the board in its cells, and has no use for a log.
     Notebook,
+    /// `leaktop attach`, in a program whose environment and output have nothing to do with us.
+    Attach {
+        /// Where its socket goes.
+        folder: PathBuf,
+        /// The command's options, as JSON.
+        options: String,
+    },
 }
 
 /// Where in a program a session is started.

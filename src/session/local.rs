@@ -1,5 +1,7 @@
 //! The viewer on threads of the training process.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread::JoinHandle;
 
 use flume::Sender;
@@ -11,6 +13,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use super::batches::Events;
 use super::config::Origin;
 use super::own_prompts::OwnPrompts;
+use crate::attach::{Folder, Visitors};
 use crate::error::Error;
 use crate::options::Options;
 use crate::report::Report;
@@ -21,6 +24,7 @@ pub struct Local {
     pub viewer: Viewer,
     #[cfg_attr(not(feature = "tch"), allow(dead_code))]
     pub has_screen: bool,
+    pub is_deserted: Arc<AtomicBool>,
     intake_thread: JoinHandle<Result<(), Error>>,
     viewer_thread: JoinHandle<()>,
 }
@@ -34,14 +38,23 @@ impl Local {
         events: Events,
         commands: Sender<Command>,
     ) -> Result<Self, Error> {
-        let intake = Intake::open(title, Vec::new(), options)?;
+        let mut intake = Intake::open(title, Vec::new(), options)?;
+        if let Origin::Attach { folder, .. } = origin {
+            let visitors = Visitors::open(&Folder::at(folder.clone())?);
+            intake.visitors = Some(visitors.map_err(Error::cannot("open a socket"))?);
+        } else {
+            intake = intake.open_to_visitors();
+        }
+        let is_deserted =
+            intake.visitors.as_ref().map(|visitors| Arc::clone(&visitors.is_deserted)).unwrap_or_default();
         let viewer = intake.viewer.clone();
         let capture =
             |screen| with_signals_blocked(|| Capture::start(viewer.output.clone())).map(|capture| (screen, capture));
         let screen = viewer.open_screen(&options.showing).map(capture).transpose();
         let screen = screen.map_err(Error::cannot("capture the program's output (LEAKTOP_HEADLESS=1 needs none)"))?;
         let (has_screen, shown) = (screen.is_some(), viewer.clone());
-        let intake_thread = spawn("intake", move || fill(intake, events))?;
+        let of_visitors = commands.clone();
+        let intake_thread = spawn("intake", move || fill(intake, events, &of_visitors))?;
         let logs = matches!(origin, Origin::Program | Origin::Fork);
         let viewer_thread = spawn("viewer", move || {
             if let Some((screen, capture)) = screen {
@@ -53,7 +66,7 @@ impl Local {
             }
             if logs { shown.log(mode, || ()) } else { shown.await_end() }
         })?;
-        Ok(Self { viewer, has_screen, intake_thread, viewer_thread })
+        Ok(Self { viewer, has_screen, is_deserted, intake_thread, viewer_thread })
     }
 
     /// Call it once the watch has finished.
@@ -65,15 +78,17 @@ impl Local {
     }
 }
 
-fn fill(mut intake: Intake, events: Events) -> Result<(), Error> {
+fn fill(mut intake: Intake, events: Events, commands: &Sender<Command>) -> Result<(), Error> {
     let mut run = None;
     events.in_batches(|batch| {
         for event in batch {
             let run = *run.get_or_insert_with(|| intake.admit(&event));
             intake.take(run, event);
         }
+        intake.serve_visitors().into_iter().for_each(|(_, command)| drop(commands.send(command)));
         if intake.tick() {
-            report_viewer_heap(intake.viewer.board.lock().heap_bytes() + intake.viewer.output.heap_bytes());
+            let unsent = intake.visitors.as_ref().map_or(0, Visitors::heap_bytes);
+            report_viewer_heap(intake.viewer.board.lock().heap_bytes() + intake.viewer.output.heap_bytes() + unsent);
         }
     });
     intake.close()

@@ -8,6 +8,7 @@ mod own_prompts;
 mod shared;
 mod uplink;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -31,9 +32,16 @@ use crate::report::Report;
 pub struct Session(Arc<Shared>);
 
 impl Session {
-    /// Starts watching as the `LEAKTOP_` variables say.
+    /// Starts watching as the `LEAKTOP_` variables say, or else the command that attaches.
     pub fn start(runtime: Runtime, setting: SessionOptions) -> Result<Self, Error> {
-        Self::launch(runtime, SessionConfig::from_env(setting, Options::default().or_env()?, Mode::Attached))
+        let config = match &setting.origin {
+            Origin::Attach { options, .. } => {
+                let options = serde_json::from_str(options).map_err(|error| Error::Setting(error.to_string()))?;
+                SessionConfig { parent: None, ..SessionConfig::from_env(setting, options, Mode::Attached) }
+            }
+            _ => SessionConfig::from_env(setting, Options::default().or_env()?, Mode::Attached),
+        };
+        Self::launch(runtime, config)
     }
 
     pub(crate) fn launch(runtime: Runtime, config: SessionConfig) -> Result<Self, Error> {
@@ -108,6 +116,12 @@ impl Session {
         let _ = self.0.commands.upgrade().map(|commands| commands.send(command));
     }
 
+    /// Whether all who had attached have left, with no fix on.
+    pub fn is_deserted(&self) -> bool {
+        let state = self.0.state.try_lock();
+        state.is_some_and(|state| matches!(&*state, State::Local(local) if local.is_deserted.load(Relaxed)))
+    }
+
     /// Reads the board, if this process has one.
     pub fn look<T>(&self, read: impl FnOnce(&Board) -> T) -> Option<T> {
         self.0.board.as_ref().map(|board| read(&board.lock()))
@@ -142,7 +156,7 @@ impl Session {
 
     /// The bytes of live tensors at a recent step.
     pub(crate) fn tensor_bytes(&self) -> u64 {
-        self.0.tensor_bytes.load(std::sync::atomic::Ordering::Relaxed)
+        self.0.tensor_bytes.load(Relaxed)
     }
 }
 

@@ -133,6 +133,7 @@ impl Connections {
                 News::Closed => self.remove(id),
             }
         }
+        self.intake.serve_visitors().iter().for_each(|(run, command)| self.send(*run, command));
         self.intake.tick();
     }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use flume::Sender;
 use leaktop_protocol::codec::Header;
+use leaktop_protocol::command::Command;
 use leaktop_protocol::event::Event;
 use leaktop_protocol::lane::LanePlan;
 use leaktop_view::board::Board;
@@ -12,6 +13,7 @@ use leaktop_view::router::Router;
 
 use super::report_files::ReportFiles;
 use super::showing::Viewer;
+use crate::attach::{Folder, Visitors};
 use crate::error::Error;
 use crate::options::Options;
 use crate::threads::Never;
@@ -25,6 +27,8 @@ pub struct Intake {
     router: Router,
     recorder: Option<Recorder>,
     reports: ReportFiles,
+    /// Those who have joined by `leaktop attach`, if anybody may.
+    pub visitors: Option<Visitors>,
     refreshed: Instant,
     _filling: Sender<Never>,
 }
@@ -39,7 +43,18 @@ impl Intake {
         let recorder = options.record.as_deref().map(create).transpose();
         let recorder = recorder.map_err(|error| Error::Setting(error.to_string()))?;
         let (viewer, _filling) = Viewer::new(board);
-        Ok(Self { viewer, router, recorder, reports, refreshed: Instant::now(), _filling })
+        Ok(Self { viewer, router, recorder, reports, visitors: None, refreshed: Instant::now(), _filling })
+    }
+
+    /// Lets `leaktop attach` find the job. If it cannot, that command says why.
+    pub fn open_to_visitors(mut self) -> Self {
+        self.visitors = Folder::of_user().ok().and_then(|folder| Visitors::open(&folder).ok());
+        self
+    }
+
+    /// Call it often. Gives the visitors' commands, each with the index of its run.
+    pub fn serve_visitors(&mut self) -> Vec<(usize, Command)> {
+        self.visitors.as_mut().map(|visitors| visitors.serve(&self.viewer.board)).unwrap_or_default()
     }
 
     /// Adds a run for the process whose first event this is, and gives its index.
@@ -51,6 +66,7 @@ impl Intake {
         if let Some(recorder) = &mut self.recorder {
             recorder.write(run, &event);
         }
+        self.visitors.iter_mut().for_each(|visitors| visitors.tell(run, &event));
         self.router.apply(&mut self.viewer.board.lock(), run, event);
     }
 
@@ -81,6 +97,7 @@ impl Intake {
     /// Completes the files at once, though the screen may stay up for long.
     pub fn close(mut self) -> Result<(), Error> {
         self.refresh(Recorder::close);
+        self.visitors.take().into_iter().for_each(|mut visitors| visitors.close(&self.viewer.board));
         let mut board = self.viewer.board.lock();
         board.done = true;
         self.reports.write(&board)

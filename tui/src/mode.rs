@@ -7,6 +7,8 @@ pub enum Mode {
     Demo,
     /// The user's own training: `q` asks whether it stops or goes on.
     Attached,
+    /// A job that `leaktop attach` has joined: `q` leaves it running.
+    Visiting,
     /// The lanes of a comparison.
     Compare,
     /// A recording.

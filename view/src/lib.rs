@@ -15,6 +15,7 @@ pub mod peak_rows;
 pub mod plot;
 pub mod recording;
 pub mod report;
+mod retelling;
 pub mod router;
 pub mod run;
 pub mod site_rows;

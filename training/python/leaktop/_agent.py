@@ -14,7 +14,7 @@ from leaktop import _children, _ending, _forks, _hooks, _native, _ranks, _shim, 
 from leaktop._optimizers import optimizers
 from leaktop._searches import Searches
 
-Origin = Literal["program", "fork", "notebook"]
+Origin = Literal["program", "fork", "notebook", "attach"]
 
 
 class Setting(NamedTuple):
@@ -25,9 +25,12 @@ class Setting(NamedTuple):
     embedded: bool
     origin: Origin
     rank: int | None
+    # Of `leaktop attach`: the folder for the socket, and its options.
+    request: tuple[str, str] | None
 
 
 _is_block = False
+_watches_forks = False
 _searches = Searches()
 
 
@@ -38,8 +41,8 @@ def attach_to_program() -> None:
         # multiprocessing has started this process, or is just doing so.
         if multiprocessing.parent_process() or hasattr(multiprocessing.current_process(), "_inheriting"):
             _ending.follow_target()
-            _forks.finish_before_exit(_finish_or_say)
-        atexit.register(lambda: _finish_or_say(_ending.of_program()))
+            _forks.finish_before_exit(finish_or_say)
+        atexit.register(lambda: finish_or_say(_ending.of_program()))
 
 
 def start_embedded(origin: Origin) -> _native.Session:
@@ -62,18 +65,27 @@ def watch_kernel() -> _native.Session:
 
 
 def _finish_kernel() -> None:
-    _finish_or_say(_ending.by(None))
+    finish_or_say(_ending.by(None))
 
 
-def _start(embedded: bool, origin: Origin = "program") -> _native.Session:
-    global _is_block
+def start_visit(shim: Path, request: tuple[str, str]) -> _native.Session:
+    """Starts the session of `leaktop attach`, which has compiled the shim."""
+    return _start(embedded=True, origin="attach", shim=shim, request=request)
+
+
+def _start(
+    embedded: bool, origin: Origin = "program", shim: Path | None = None, request: tuple[str, str] | None = None
+) -> _native.Session:
+    global _is_block, _watches_forks
     _forks.before_session()
     package = Path(__file__).parent
     machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.py")]
     program = Path(sys.argv[0]).name if sys.argv and sys.argv[0] else "python"
-    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, _ranks.own())
-    session = _native.Session(_shim.build(_shim.find_torch()), setting, machinery, _searches, optimizers)
-    _state.session, _is_block = session, False
+    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, _ranks.own(), request)
+    session = _native.Session(shim or _shim.build(_shim.find_torch()), setting, machinery, _searches, optimizers)
+    _state.session, _is_block, _watches_forks = session, False, origin != "attach"
+    if caution := _shim.caution(_shim.find_torch()):
+        session.warn(caution)
     _hooks.install()
     _children.install()
     _workers.install(machinery)
@@ -94,7 +106,7 @@ def _finish(end: _ending.End) -> tuple[str, str] | None:
     return session.finish(*end)
 
 
-def _finish_or_say(end: _ending.End) -> None:
+def finish_or_say(end: _ending.End) -> None:
     try:
         _finish(end)
     except RuntimeError as error:
@@ -102,12 +114,12 @@ def _finish_or_say(end: _ending.End) -> None:
 
 
 def _in_fork() -> None:
-    is_watched = _state.session is not None
+    is_watched = _state.session is not None and _watches_forks
     _state.leave_to_parent()
     # A worker that is forked during a look at the heap must not go on tracing.
     _searches.close()
     if is_watched:
-        _forks.await_training(lambda: _start(embedded=True, origin="fork"), _finish_or_say)
+        _forks.await_training(lambda: _start(embedded=True, origin="fork"), finish_or_say)
 
 
 os.register_at_fork(after_in_child=_in_fork)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from leaktop import _shim
+from leaktop import _gdb, _shim
 
 
 def checks() -> Iterator[tuple[str, str, str]]:
@@ -17,6 +17,8 @@ def checks() -> Iterator[tuple[str, str, str]]:
     else:
         build = f"built for CUDA {torch.cuda}" if torch.cuda else "a build without CUDA"
         yield "ok", "torch", f"{torch.version}, {build}, in {torch.folder}"
+        if caution := _shim.caution(torch):
+            yield "warn", "torch", caution
         yield _device(torch)
 
     is_built = torch is not None and _shim.cached_path(torch).exists()
@@ -29,6 +31,11 @@ def checks() -> Iterator[tuple[str, str, str]]:
     if torch is not None:
         state = f"compiled, in {_shim.cached_path(torch)}" if is_built else "it will be compiled on first use"
         yield "ok", "probe", state
+    if sys.version_info < (3, 14):
+        try:
+            yield "ok", "attach", str(_gdb.find())
+        except _shim.SetupError as error:
+            yield "warn", "attach", f"a job that leaktop has not started cannot be attached to: {error}"
 
 
 def _device(found: _shim.Torch) -> tuple[str, str, str]:

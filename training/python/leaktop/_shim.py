@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -20,7 +21,10 @@ from typing import NamedTuple
 
 from leaktop import _native
 
-OLDEST, NEWEST = (2, 9), (2, 16)
+OLDEST, NEWEST = (2, 6), (2, 16)
+FREE_THREADED = "free-threaded Python is not supported, since leaktop relies on the GIL. Use the standard build."
+_RANGE = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+_INSTALL = 'pip install "torch>={}.{}"'.format(*OLDEST)
 _FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w"]
 
 
@@ -34,30 +38,40 @@ class Torch(NamedTuple):
     cuda: str | None
     commit: str | None
 
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(number) for number in re.findall(r"\d+", self.version)[:2])
+
 
 def find_torch() -> Torch:
     """Describes the torch of this Python without importing it, which takes seconds."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise SetupError(FREE_THREADED)
     spec = importlib.util.find_spec("torch")
-    install = f'{shlex.quote(sys.executable)} -m pip install "torch>={_dotted(OLDEST)},<{NEWEST[0]}.{NEWEST[1] + 1}"'
     if spec is None or spec.origin is None:
-        raise SetupError(
-            f"{sys.executable} has no torch. Use the Python of your training environment, or run: {install}"
-        )
-    folder = Path(spec.origin).parent
+        cure = f"Use the Python of your training environment, or run: {shlex.quote(sys.executable)} -m {_INSTALL}"
+        raise SetupError(f"{sys.executable} has no torch. {cure}")
+    return describe_torch(Path(spec.origin).parent)
+
+
+def describe_torch(folder: Path) -> Torch:
     facts = _constants(folder / "version.py")
-    version = facts.get("__version__") or "of unknown version"
-    if not OLDEST <= tuple(int(number) for number in re.findall(r"\d+", version)[:2]) <= NEWEST:
-        raise SetupError(
-            f"torch {version} is not supported; leaktop works with {_dotted(OLDEST)} to {_dotted(NEWEST)}. "
-            f"Run: {install}"
-        )
+    torch = Torch(folder, facts.get("__version__") or "of unknown version", facts.get("cuda"), facts.get("git_version"))
+    if torch.release < OLDEST:
+        raise SetupError(f"torch {torch.version} is not supported; leaktop works with {_RANGE}. Run: {_INSTALL}")
     if not (folder / "include" / "ATen" / "record_function.h").exists():
-        raise SetupError(f"the torch in {folder} has no C++ headers. Install a complete one: {install}")
-    return Torch(folder, version, facts.get("cuda"), facts.get("git_version"))
+        raise SetupError(f"the torch in {folder} has no C++ headers. Install a complete one: {_INSTALL}")
+    return torch
 
 
-def _dotted(version: tuple[int, int]) -> str:
-    return f"{version[0]}.{version[1]}"
+def caution(torch: Torch) -> str | None:
+    """What to tell the user of a torch that is newer than leaktop."""
+    advice = "If anything is amiss, look for a newer leaktop."
+    return (
+        f"torch {torch.version} is newer than the {_RANGE} that leaktop was tried with. {advice}"
+        if torch.release > NEWEST
+        else None
+    )
 
 
 def _constants(file: Path) -> dict[str, str]:
@@ -116,6 +130,8 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
         (scratch / name).write_text(text)
     libraries, log, built = torch.folder / "lib", scratch / "log", scratch / "shim.so"
     command = [*compiler, *_FLAGS, "-isystem", str(torch.folder / "include"), str(scratch / sources[0][0])]
+    # Wheels before 2.7 have the old ABI, in which no name has this tag.
+    command += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.release >= (2, 7) or _has_new_abi(libraries))}"]
     command += ["-o", str(built), f"-L{libraries}", "-ltorch_cpu", "-lc10", f"-Wl,-rpath,{libraries}"]
 
     print(f"leaktop: compiling the probe for torch {torch.version}, once only ", end="", file=sys.stderr, flush=True)
@@ -130,11 +146,14 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
     if process.returncode:
         lines = log.read_text(errors="replace").splitlines()
         complaint = "\n".join(([line for line in lines if "error" in line] or lines)[:5])
-        raise SetupError(
-            f"{compiler[0]} could not compile the probe. It must know C++20, as g++ 10 and later do; "
-            f"set CXX to choose another compiler. It said:\n{complaint}"
-        )
+        cure = caution(torch) or "It must know C++20, as g++ 10 and later do; set CXX to choose another compiler."
+        raise SetupError(f"{compiler[0]} could not compile the probe. {cure} It said:\n{complaint}")
     return built
+
+
+def _has_new_abi(libraries: Path) -> bool:
+    c10 = libraries / "libc10.so"
+    return not c10.exists() or b"__cxx11" in c10.read_bytes()
 
 
 def _has_ended(process: "subprocess.Popen[bytes]") -> bool:

@@ -26,6 +26,10 @@ fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
     let origin = match setting.getattr("origin")?.extract::<String>()?.as_str() {
         "fork" => Origin::Fork,
         "notebook" => Origin::Notebook,
+        "attach" => {
+            let (folder, options) = setting.getattr("request")?.extract()?;
+            Origin::Attach { folder, options }
+        }
         _ => Origin::Program,
     };
     Ok(SessionOptions {
@@ -76,6 +80,7 @@ impl Session {
             stacks: Arc::clone(&frames) as _,
             module_calls: Arc::clone(&steps) as _,
             model: Arc::clone(&frames.modules) as _,
+            backlog: Arc::clone(&objects) as _,
             objects,
         };
         let runtime = Runtime::python(&shim, python, options.embedded).map_err(failure)?;
@@ -166,6 +171,10 @@ impl Session {
         let command = |plan| Command::Plan { fixes: vec![plan], insist, ignore: Vec::new() };
         self.session.send(plan.map_or(Command::Unfix, command));
         Ok(())
+    }
+
+    fn is_deserted(&self) -> bool {
+        self.session.is_deserted()
     }
 
     fn restart_clock(&self) {

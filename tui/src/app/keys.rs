@@ -233,13 +233,18 @@ impl App {
     pub fn press(&mut self, key: KeyEvent, board: &Board) -> Option<Exit> {
         self.notice = None;
         if is_control(key, 'c') {
-            return Some(Exit::StopTraining);
+            return Some(if self.mode == Mode::Visiting { Exit::LeaveRunning } else { Exit::StopTraining });
         }
         match (self.dialog.take(), key.code) {
             (Some(Dialog::Quit), KeyCode::Char('s' | 'y')) => Some(Exit::StopTraining),
             (Some(Dialog::Quit), KeyCode::Char('l')) => Some(Exit::LeaveRunning),
-            (Some(Dialog::Quit), code) => {
-                self.dialog = (!matches!(code, KeyCode::Esc | KeyCode::Char('n'))).then_some(Dialog::Quit);
+            (Some(Dialog::Leave), KeyCode::Char('k')) => Some(Exit::LeaveRunning),
+            (Some(Dialog::Leave), KeyCode::Char('o')) => {
+                self.requests.switch_own_fixes_off(board);
+                Some(Exit::LeaveRunning)
+            }
+            (Some(question @ (Dialog::Quit | Dialog::Leave)), code) => {
+                self.dialog = (!matches!(code, KeyCode::Esc | KeyCode::Char('n'))).then_some(question);
                 None
             }
             (Some(Dialog::Help), KeyCode::Char('?') | KeyCode::Esc | KeyCode::Enter) => None,

@@ -70,6 +70,8 @@ pub(crate) struct Requests {
     pending: Vec<Pending>,
     marks: Vec<PendingMark>,
     last_id: CommandId,
+    /// Whether this viewer has switched any fix.
+    has_switched: bool,
     /// Whether the user wants training held, until every run agrees.
     pub(crate) pause: Option<bool>,
 }
@@ -77,6 +79,8 @@ pub(crate) struct Requests {
 impl Requests {
     /// Forgets the requests that training has answered.
     pub(crate) fn settle(&mut self, board: &Board) {
+        // Another viewer of the job may have got further.
+        self.last_id = board.runs.iter().filter_map(|run| run.diagnosis.answers).fold(self.last_id, u64::max);
         self.pending.retain(|pending| awaits(board, pending.run, pending.id));
         self.marks.retain(|mark| awaits(board, mark.run, mark.id));
         self.pause.take_if(|&mut wanted| training(board).all(|(_, run)| run.paused == wanted));
@@ -94,9 +98,22 @@ impl Requests {
         fix_states
     }
 
+    /// The fixes that are on, each with its run, unless this viewer has left them as they were.
+    pub(crate) fn own_fixes(&self, board: &Board) -> Vec<(usize, FixState)> {
+        let of_run = |(index, run)| self.fix_states(index, run).into_iter().map(move |state| (index, state));
+        training(board).flat_map(of_run).filter(|(_, state)| self.has_switched && state.on).collect()
+    }
+
+    pub(crate) fn switch_own_fixes_off(&mut self, board: &Board) {
+        for (run, state) in self.own_fixes(board) {
+            self.ask(run, FixState { on: false, requested: true, ..state }, false);
+        }
+    }
+
     /// Asks a run to switch a fix on or off. This replaces an unanswered request for the same fix.
     pub(crate) fn ask(&mut self, run: usize, state: FixState, insist: bool) {
         let FixState { fix, sites, on, .. } = state.clone();
+        self.has_switched = true;
         self.last_id += 1;
         self.pending.retain(|old| (old.run, old.state.fix, &old.state.sites) != (run, fix, &sites));
         self.pending.push(Pending { id: self.last_id, run, state });

@@ -31,6 +31,8 @@ pub(crate) enum Page {
 pub(crate) enum Dialog {
     Help,
     Quit,
+    /// Whether to keep the fixes on in a job that goes on without us.
+    Leave,
 }
 
 /// The row that the user has moved to, or switched a fix on.
@@ -157,6 +159,8 @@ impl App {
         match (self.is_training(board), self.mode) {
             (false, _) => self.exit = Some(Exit::LeaveRunning),
             (true, Mode::Attached) => self.dialog = Some(Dialog::Quit),
+            (true, Mode::Visiting) if !self.requests.own_fixes(board).is_empty() => self.dialog = Some(Dialog::Leave),
+            (true, Mode::Visiting) => self.exit = Some(Exit::LeaveRunning),
             (true, _) => self.exit = Some(Exit::StopTraining),
         }
     }
@@ -187,7 +191,7 @@ impl App {
     pub(crate) fn pages(&self, board: &Board) -> Vec<Page> {
         let is_there = |page: &Page| match page {
             Page::Runs => board.runs.len() > 1 || self.is_comparison(board),
-            Page::Output => !matches!(self.mode, Mode::Replay { .. }),
+            Page::Output => !matches!(self.mode, Mode::Replay { .. } | Mode::Visiting),
             _ => true,
         };
         let all = [Page::Runs, Page::Overview, Page::Diagnosis, Page::Sites, Page::Output, Page::Peak];

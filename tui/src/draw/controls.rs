@@ -41,11 +41,18 @@ impl Scene<'_> {
         let (title, lines) = match dialog {
             Dialog::Help => {
                 let replay = matches!(self.app.mode, Mode::Replay { .. });
-                let working = BINDINGS
-                    .iter()
-                    .filter(|binding| !replay || !matches!(binding.purpose, Purpose::Training | Purpose::Program));
+                let visiting = self.app.mode == Mode::Visiting;
+                let working = BINDINGS.iter().filter(|binding| match binding.purpose {
+                    Purpose::Training => !replay,
+                    Purpose::Program => !replay && !visiting,
+                    _ => true,
+                });
+                let help = |binding: &Binding| match binding.label {
+                    "q" if visiting => "leave, and let the job go on (also Ctrl-C)",
+                    _ => binding.help,
+                };
                 let mut lines: Vec<_> =
-                    working.map(|binding| key(&format!("{:>8} ", binding.label), binding.help, PLAIN)).collect();
+                    working.map(|binding| key(&format!("{:>8} ", binding.label), help(binding), PLAIN)).collect();
                 lines.push(lines::line("Charts start at their floor. ░ is the peak in a step, ▲ a toggle.", FAINT));
                 lines.push(lines::line("After a kind, ? means suspected and ✓ means stopped by a fix.", FAINT));
                 lines.push(lines::line(
@@ -54,6 +61,16 @@ impl Scene<'_> {
                 ));
                 (" Help ", lines)
             }
+            Dialog::Leave => (
+                " Leave ",
+                vec![
+                    lines::line("The job goes on. Shall its fix stay on?", BOLD),
+                    Line::default(),
+                    key("  k ", "keep it on, and leaktop in the job with it", PLAIN),
+                    key("  o ", "switch it off, so that the leak returns", PLAIN),
+                    key("esc ", "keep watching", PLAIN),
+                ],
+            ),
             Dialog::Quit => (
                 " Quit ",
                 vec![

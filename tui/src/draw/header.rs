@@ -87,6 +87,7 @@ impl Scene<'_> {
         let mut states = Vec::new();
         match self.app.mode {
             Mode::Replay { follow: true } if !self.board.done => states.push(chip("FOLLOWING", ACCENT)),
+            Mode::Visiting if !self.board.done => states.push(chip("ATTACHED", ACCENT)),
             Mode::Replay { .. } => states.push(chip("REPLAY", ACCENT)),
             _ => {}
         }

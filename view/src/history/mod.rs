@@ -186,6 +186,11 @@ impl History {
         Counts { tensors: tensors as u64, bytes: bytes as u64, nodes: nodes as u64 }
     }
 
+    /// The steps at which a site's counts have changed, in no order.
+    pub(crate) fn site_steps(&self, site: SiteId) -> impl Iterator<Item = u64> {
+        (0..3).filter_map(move |part| self.sites.get(site as usize * 3 + part)).flat_map(Series::steps)
+    }
+
     /// The slopes of the floors of these sites over `from..=to`.
     pub fn site_slopes(&self, sites: &[SiteId], from: u64, to: u64) -> Growth {
         let from = from.max(self.first_step.unwrap_or(0));

@@ -105,6 +105,11 @@ impl Series {
         self.buckets[start..].iter().take_while(move |bucket| bucket.first <= to)
     }
 
+    /// The steps at which its value is known exactly, and may have changed.
+    pub(crate) fn steps(&self) -> impl Iterator<Item = u64> {
+        self.buckets.iter().map(|bucket| bucket.last)
+    }
+
     /// The value at a step. Within a merged stretch, it is the value at the stretch's end.
     pub fn at(&self, step: u64) -> Option<f64> {
         self.over(step, step).next().map(|bucket| bucket.end).filter(|value| !value.is_nan())

@@ -1,0 +1,35 @@
+"""The code that `leaktop attach` has a job run, on a new thread. The job may have no leaktop package, so this loads it.
+
+It is sent as text, with a call of `arrive` added. Nothing in it may raise, since the job would print that.
+"""
+
+import importlib.util
+import os
+import sys
+import time
+
+
+def arrive(package: str, answer: str, deadline: float, shim: str, request: tuple[str, str]) -> None:
+    def reply(refusal: str) -> None:
+        try:
+            with open(f"{answer}.draft", "w") as draft:
+                draft.write(refusal)
+            os.rename(f"{answer}.draft", answer)
+        except OSError:
+            pass
+
+    # A job that was stuck may come to this long after the command has given up.
+    if time.time() > deadline:
+        return
+    try:
+        loaded = getattr(sys.modules.get("leaktop"), "__file__", None)
+        if loaded is None:
+            spec = importlib.util.spec_from_file_location("leaktop", os.path.join(package, "__init__.py"))
+            assert spec is not None and spec.loader is not None
+            sys.modules["leaktop"] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["leaktop"])
+        elif not os.path.samefile(os.path.dirname(loaded), package):
+            return reply(f"has imported another leaktop, {loaded}; attach with the command of that installation")
+        importlib.import_module("leaktop._visit").visit(shim, request, reply)
+    except BaseException as error:
+        reply(f"could not start leaktop, and goes on without it: {error!r}")

@@ -1,0 +1,104 @@
+"""Watches a job for as long as `leaktop attach` wants it, from a thread of its own, and then takes everything away."""
+
+import atexit
+import multiprocessing
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from leaktop import _agent, _ending, _forks, _hooks, _state
+
+_TICK_SECONDS = 0.05
+_PATIENCE_SECONDS = 3.0
+
+# A visit that is ending holds the next one up.
+_visiting = threading.Lock()
+
+
+def visit(shim: str, request: tuple[str, str], reply: Callable[[str], None]) -> None:
+    """`reply` gets an empty text, or why the job cannot be watched."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    if not _visiting.acquire(timeout=_PATIENCE_SECONDS):
+        return reply("is being attached to already; try again")
+    try:
+        if refusal := _refusal():
+            return reply(refusal)
+        # The command waits for the thread of this name to go.
+        with suppress(OSError):
+            Path("/proc/thread-self/comm").write_text("leaktop-visit")
+        _stay(Path(shim), request, reply)
+    finally:
+        _visiting.release()
+
+
+def _refusal() -> str | None:
+    if torch.utils.data.get_worker_info() is not None or "PoolWorker" in multiprocessing.current_process().name:
+        return "is a worker of a data loader or a pool; attach to its parent"
+    if not threading.main_thread().is_alive():
+        return "is exiting"
+    if _state.session is not None:
+        return "is watched already, but has no socket here; give both the same LEAKTOP_RUNTIME_DIR"
+    return None
+
+
+def _stay(shim: Path, request: tuple[str, str], reply: Callable[[str], None]) -> None:
+    ending = threading.Lock()
+
+    def end_with_job(end: _ending.End | None = None) -> None:
+        # A fork has no session, and may have got the lock while it was held.
+        if _state.session is session:
+            with ending:
+                _agent.finish_or_say(end or _ending.of_program())
+
+    with _beside_foreign_hooks(own=0):
+        session = _agent.start_visit(shim, request)
+    atexit.register(end_with_job)
+    if multiprocessing.parent_process():
+        _forks.finish_before_exit(end_with_job)
+    reply("")
+    while _state.session is session and not session.is_deserted():
+        time.sleep(_TICK_SECONDS)
+    with ending:
+        if _state.session is session:
+            with _beside_foreign_hooks(own=1):
+                _hooks.remove()
+            # A hook that is under way counts on the session.
+            _await_all_threads_out_of("leaktop.")
+            _agent.finish(None)
+    atexit.unregister(end_with_job)
+
+
+def _await_all_threads_out_of(module: str) -> None:
+    def is_inside() -> bool:
+        others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
+        frames = (frame for innermost in others for frame, _ in traceback.walk_stack(innermost))
+        return any(str(frame.f_globals.get("__name__")).startswith(module) for frame in frames)
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while is_inside() and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+@contextmanager
+def _beside_foreign_hooks(own: int) -> Iterator[None]:
+    """An optimizer would raise if its table of hooks changed while it was between two of them."""
+    if max(len(_global_optimizer_pre_hooks), len(_global_optimizer_post_hooks)) <= own:
+        yield
+        return
+    interval = sys.getswitchinterval()
+    # So no other thread runs once this one has seen that it is safe.
+    sys.setswitchinterval(0.5)
+    try:
+        time.sleep(2 * interval)
+        _await_all_threads_out_of("torch.optim.optimizer")
+        yield
+    finally:
+        sys.setswitchinterval(interval)
