@@ -14,7 +14,7 @@ mod linked {
 
     pub fn build() {
         let Some(lib) = env::var_os("DEP_TCH_LIBTORCH_LIB").map(PathBuf::from) else {
-            println!("cargo::error=torch-sys found no libtorch; set LIBTORCH to the folder of torch 2.15");
+            println!("cargo::error=torch-sys found no libtorch; set LIBTORCH to the torch that your tch needs");
             return;
         };
         println!("cargo::rerun-if-env-changed=LIBTORCH_INCLUDE");

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <ATen/MapAllocator.h>
-#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
@@ -11,6 +10,7 @@
 #include <type_traits>
 #include <typeinfo>
 
+#include "allocators.h"
 #include "table.h"
 
 namespace leaktop {
@@ -86,7 +86,7 @@ inline Device device_of(c10::Device device) { return {static_cast<int8_t>(device
 
 inline Backing backing_of(c10::StorageImpl& storage, const c10::DataPtr& data) {
   if (!data.device().is_cpu() || storage.allocator() == c10::GetDefaultCPUAllocator()) return Backing::Plain;
-  if (storage.allocator() && storage.allocator() == at::getHostAllocator(at::kCUDA)) return Backing::Pinned;
+  if (storage.allocator() && storage.allocator() == pinned_allocator()) return Backing::Pinned;
   const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(data);
   return mapping && (mapping->flags() & at::ALLOCATOR_MAPPED_SHAREDMEM) ? Backing::Shared : Backing::Plain;
 }

@@ -4,8 +4,6 @@
 #include <ATen/functorch/BatchedTensorImpl.h>
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/CachingDeviceAllocator.h>
-#include <torch/csrc/api/include/torch/version.h>
 
 #include "observer.h"
 #include "saved.h"
@@ -164,9 +162,9 @@ uint64_t private_pools(const auto& stats) {
 
 bool allocator(Device device, AllocatorFacts* facts) noexcept {
   return guarded([&] {
-    auto* allocator = c10::getDeviceAllocator(static_cast<c10::DeviceType>(device.kind));
-    if (!allocator->initialized()) return false;
-    const auto stats = allocator->getDeviceStats(device.index);
+    const auto known = device_stats({static_cast<c10::DeviceType>(device.kind), device.index});
+    if (!known) return false;
+    const auto& stats = *known;
     const auto now = [](const auto& stat) { return static_cast<uint64_t>(stat[0].current); };
     *facts = {now(stats.requested_bytes), now(stats.allocated_bytes), now(stats.reserved_bytes),
               static_cast<uint64_t>(stats.num_ooms), static_cast<uint64_t>(stats.requested_bytes[0].peak),
@@ -184,12 +182,15 @@ uint64_t held_bytes(const auto& stats) {
   }
 }
 
-bool pinned_bytes(uint64_t* bytes) noexcept {
-  return guarded([&] {
-    auto* allocator = at::getHostAllocator(at::kCUDA);
+bool read_pinned(auto* allocator, uint64_t* bytes) {
+  if constexpr (requires { allocator->get_stats(); }) {
     if (allocator) *bytes = held_bytes(allocator->get_stats());
-    return allocator != nullptr;
-  });
+  }
+  return allocator != nullptr;
+}
+
+bool pinned_bytes(uint64_t* bytes) noexcept {
+  return guarded([&] { return read_pinned(pinned_allocator(), bytes); });
 }
 
 constexpr Table kTable{

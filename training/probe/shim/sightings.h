@@ -95,7 +95,7 @@ class Sightings {
     if (sizes.size() > std::size(shape.sizes) || impl.numel() > UINT32_MAX) return shape;
     std::ranges::copy(sizes, shape.sizes);
     shape.rank = sizes.size();
-    shape.dtype = static_cast<int8_t>(impl.dtype().toScalarType());
+    shape.dtype = static_cast<int8_t>(c10::typeMetaToScalarType(impl.dtype()));
     return shape;
   }
 

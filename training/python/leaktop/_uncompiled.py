@@ -29,6 +29,9 @@ def uncompiled(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
 def never_compile(function: Callable[..., object]) -> None:
     """Has the compiler pass over this function's frames. It may still trace the function from a caller."""
     frames = torch._C._dynamo.eval_frame
+    # Before torch 2.7.
+    if not hasattr(frames, "set_code_exec_strategy"):
+        return vars(frames)["skip_code"](function.__code__)  # type: ignore[no-any-return]
     frames.set_code_exec_strategy(
         function.__code__, frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
     )
