@@ -107,7 +107,7 @@ fn why_not(process: &Process) -> Error {
     let name = process.exe().ok().and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
     let why = match name {
         None => {
-            "may not be looked into, as after a change of user or in another container; attach from where it was started"
+            "may not be traced (ptrace), since it has rights that you lack; attach with the same rights, or with CAP_SYS_PTRACE"
         }
         Some(_) if variable(process.pid, SOCKET).is_some() => {
             "was started by a leaktop run that has ended, or that has another LEAKTOP_RUNTIME_DIR; start it anew to watch it"

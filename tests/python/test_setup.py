@@ -1,6 +1,7 @@
 """What goes wrong before a run, and the compiling of the shim."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -16,20 +17,37 @@ def fake_torch(run, version):
     run.write(f"__version__ = {version!r}\n", prelude="", name="torch/version.py")
 
 
-@pytest.mark.parametrize("version", ["2.8.0", "2.17.0+cu130", "3.0.0"])
+@pytest.mark.parametrize("version", ["2.5.1+cu121", "1.13.0"])
 def test_an_unsupported_torch_names_the_supported_ones(run, version):
     fake_torch(run, version)
     script = run.write("import torch; print('ran')", prelude="")
     done = run.call(LEAKTOP, "run", script, env=os.environ | {"PYTHONPATH": str(run.folder)})
     assert (done.returncode, done.stdout) == (1, "")
-    assert f"torch {version} is not supported" in done.stderr and "2.9 to 2.16" in done.stderr
+    assert f"torch {version} is not supported" in done.stderr and "2.6 to 2.16" in done.stderr
 
 
 def test_a_command_that_turns_out_to_have_an_unsupported_torch_runs_unwatched(run):
-    fake_torch(run, "2.8.0")
+    fake_torch(run, "2.5.1")
     done = run.call(LEAKTOP, "run", "--", sys.executable, run.write("import torch; print('ran')", prelude=""))
     assert (done.returncode, done.stdout) == (0, "ran\n")
-    assert "torch 2.8.0 is not supported" in done.stderr and "runs unwatched" in done.stderr
+    assert "torch 2.5.1 is not supported" in done.stderr and "runs unwatched" in done.stderr
+
+
+def test_a_newer_torch_is_tried_with_a_warning(warm):
+    script = """
+        import leaktop
+        leaktop._shim.NEWEST = (2, 0)
+        with leaktop.watch() as run:
+            learn(model(torch.randn(4, 8)).sum())
+        print(run.report["steps"], *run.report["warnings"])
+    """
+    assert re.match(r"1 torch \S+ is newer than the 2.6 to 2.16", warm.alone(warm.write(script)))
+
+
+def test_free_threaded_python_is_told_that_it_is_not_supported(monkeypatch):
+    monkeypatch.setattr(_shim.sysconfig, "get_config_var", {"Py_GIL_DISABLED": 1}.get)
+    with pytest.raises(_shim.SetupError, match="free-threaded Python is not supported"):
+        _shim.find_torch()
 
 
 def test_no_torch_says_how_to_get_it(monkeypatch):

@@ -130,9 +130,8 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
         (scratch / name).write_text(text)
     libraries, log, built = torch.folder / "lib", scratch / "log", scratch / "shim.so"
     command = [*compiler, *_FLAGS, "-isystem", str(torch.folder / "include"), str(scratch / sources[0][0])]
-    # Wheels before 2.7 have the old ABI, in which no name has this tag.
-    command += [f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.release >= (2, 7) or _has_new_abi(libraries))}"]
     command += ["-o", str(built), f"-L{libraries}", "-ltorch_cpu", "-lc10", f"-Wl,-rpath,{libraries}"]
+    command += _flags_of_old_releases(torch)
 
     print(f"leaktop: compiling the probe for torch {torch.version}, once only ", end="", file=sys.stderr, flush=True)
     started = time.monotonic()
@@ -151,9 +150,16 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
     return built
 
 
-def _has_new_abi(libraries: Path) -> bool:
+def _flags_of_old_releases(torch: Torch) -> list[str]:
+    flags, libraries = [], torch.folder / "lib"
     c10 = libraries / "libc10.so"
-    return not c10.exists() or b"__cxx11" in c10.read_bytes()
+    if torch.release < (2, 7) and c10.exists() and b"__cxx11" not in c10.read_bytes():
+        flags += ["-D_GLIBCXX_USE_CXX11_ABI=0"]
+    # Triton, which a CUDA build depends on, brings all of CUDA's headers along.
+    headers = torch.folder.parent / "triton" / "backends" / "nvidia" / "include"
+    if torch.release < (2, 9) and (headers / "cuda_runtime.h").exists() and (libraries / "libc10_cuda.so").exists():
+        flags += ["-DLEAKTOP_CUDA_HEADERS", "-isystem", str(headers), "-lc10_cuda"]
+    return flags
 
 
 def _has_ended(process: "subprocess.Popen[bytes]") -> bool:
