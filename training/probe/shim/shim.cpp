@@ -5,6 +5,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "loss.h"
 #include "observer.h"
 #include "saved.h"
 
@@ -198,7 +199,7 @@ constexpr Table kTable{
     .watch = watch,
     .watch_inputs = watch_inputs,
     .suspend_callbacks = suspend_callbacks,
-    .set_recording = set_recording,
+    .set_tracing = set_tracing,
     .show = show,
     .is_alive = is_alive,
     .copy = copy,
@@ -217,6 +218,7 @@ constexpr Table kTable{
     .dtype_name = dtype_name,
     .allocator = allocator,
     .pinned_bytes = pinned_bytes,
+    .read_loss = read_loss,
 };
 
 }  // namespace

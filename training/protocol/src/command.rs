@@ -56,6 +56,11 @@ pub enum Command {
         /// Mark or unmark.
         on: bool,
     },
+    /// In light mode, trace every step, or go back to tracing few.
+    Trace {
+        /// Every step or few.
+        on: bool,
+    },
     /// Take on these options, as if training had been started with them.
     Plan {
         /// As `--fix`.

@@ -35,6 +35,14 @@ impl Plans {
         Self { plans, insist }
     }
 
+    pub fn has_auto(&self) -> bool {
+        self.plans.iter().any(|plan| matches!(plan, FixPlan::Auto(_)))
+    }
+
+    pub fn is_any_due(&self, step: u64) -> bool {
+        self.plans.iter().any(|plan| matches!(plan, FixPlan::At { step: from, .. } if step >= *from))
+    }
+
     /// Takes on more. A new `auto` may try again what was switched off.
     pub fn add(&mut self, plans: Vec<FixPlan>, insist: bool, fixes: &mut Fixes) {
         if plans.iter().any(|plan| matches!(plan, FixPlan::Auto(_))) {

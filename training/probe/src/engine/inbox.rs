@@ -25,6 +25,9 @@ pub enum Task {
         finding: u32,
         on: bool,
     },
+    Trace {
+        on: bool,
+    },
     Plan {
         fixes: Vec<FixPlan>,
         insist: bool,
@@ -54,6 +57,10 @@ impl Inbox {
 
     pub fn has_commands(&self) -> bool {
         self.put_off.is_none() && !self.commands.is_empty()
+    }
+
+    pub fn has_put_off(&self) -> bool {
+        self.put_off.is_some()
     }
 
     /// Gives `None` when training is to go on. A pause is cut short if `is_wanted` says that somebody waits.
@@ -87,6 +94,7 @@ impl Inbox {
                     self.answered = Some(id);
                     return Some(Task::Ignore { finding, on });
                 }
+                Command::Trace { on } => return Some(Task::Trace { on }),
                 Command::Plan { fixes, insist, ignore } => return Some(Task::Plan { fixes, insist, ignore }),
                 Command::Unfix => return Some(Task::Unfix),
                 Command::StepOnce if self.is_paused => return None,
