@@ -16,7 +16,7 @@ namespace leaktop {
 
 inline bool read_number(const c10::TensorImpl& impl, double* value) {
   const auto read = [&]<class Number>(Number) { return *value = *static_cast<const Number*>(impl.data()), true; };
-  switch (impl.dtype().toScalarType()) {
+  switch (c10::typeMetaToScalarType(impl.dtype())) {
     case at::kFloat: return read(float());
     case at::kDouble: return read(double());
     case at::kHalf: return read(at::Half());

@@ -1,4 +1,4 @@
-//! Lets `detach` free what a leak had kept before the monitor came.
+//! Lets `detach` free what a leak had kept before the monitor came, or while light mode did not trace.
 //!
 //! Those tensors have no site. They count as the leak's if they are in the same container as its newer ones, and were
 //! made by the same operator. Being older than the graphs that the fix was judged on, they are no less stale.
@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use leaktop_diagnosis::{FixId, Kept, Order};
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::site::{ADOPTED, SiteId};
-use rustc_hash::FxHashSet;
 
 use super::process::Process;
 use crate::gate::DRAIN_PATIENCE;
+use crate::observer::callbacks;
 use crate::shim::{self, Bin, Object, Shown, WeakTensor};
 use crate::system::signals::spawn_thread;
 use crate::system::{heap, python};
@@ -24,21 +24,23 @@ const FEWEST_KEPT: usize = 3;
 impl Process {
     /// Call it before the fix cuts the newer tensors, by which the older are found.
     pub(super) fn find_backlog(&self, order: &Order) -> Vec<WeakTensor> {
-        let runtime = &self.observer.runtime;
-        let is_due = order.kind == FixKind::Detach && self.ledger.step() > order.delay && !self.is_between_passes;
-        let Some(interpreter) = runtime.interpreter.as_ref().filter(|_| is_due && runtime.starts_late) else {
+        let is_due = self.has_missed_steps
+            && order.kind == FixKind::Detach
+            && self.ledger.step() > order.delay
+            && !self.is_between_passes;
+        let Some(interpreter) = self.observer.runtime.interpreter.as_ref().filter(|_| is_due) else {
             return Vec::new();
         };
         let mut found = Vec::new();
         interpreter.backlog.find(self.samples(order), &mut |addresses| {
-            let wanted: FxHashSet<_> = addresses.iter().copied().collect();
             // Only a sighting gives a weak reference, and this thread's are muted.
             let shown: Vec<_> = addresses.into_iter().map(|tensor| Shown { tensor, is_new: false }).collect();
-            let showing = spawn_thread("backlog", move || shim::show(c"unwatched", &shown));
-            python::unlocked(|| drop(showing.map(|thread| thread.join())));
-            self.observer.nursery.peek(|batch| {
-                found.extend(batch.tensors.iter().map(|seen| &seen.0).filter(|it| wanted.contains(&it.id())).cloned());
+            let showing = spawn_thread("backlog", move || {
+                shim::show(c"unwatched", &shown);
+                callbacks::take_back_sightings()
             });
+            let seen = python::unlocked(|| showing.ok()?.join().ok()?).unwrap_or_default();
+            found = seen.tensors.into_iter().map(|seen| seen.0).collect();
         });
         let Some(held) = self.observer.gate.hold(DRAIN_PATIENCE) else { return Vec::new() };
         let is_older =

@@ -96,7 +96,7 @@ impl Engine {
         Self {
             devices: Devices::new(observer.runtime.clone(), nvml),
             job: JobWatch::start(&observer, events),
-            process: Process::new(observer),
+            process: Process::new(observer, light),
             inbox: Inbox::new(commands),
             outbox,
             diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore).in_light_mode(light),

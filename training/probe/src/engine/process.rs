@@ -26,13 +26,16 @@ pub struct Process {
     pub started: Instant,
     /// A step is under way, so only graphs that backward has never used may be cut.
     pub is_between_passes: bool,
+    /// The program may hold tensors that the ledger has never seen.
+    pub has_missed_steps: bool,
 }
 
 impl Process {
-    pub fn new(observer: Arc<Observer>) -> Self {
+    pub fn new(observer: Arc<Observer>, is_light: bool) -> Self {
         let mut ledger = Ledger::default();
         ledger.begin_step(1);
         Self {
+            has_missed_steps: is_light || observer.runtime.starts_late,
             observer,
             ledger,
             enforcer: Enforcer::default(),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::mute::is_muted;
+use super::nursery::Batch;
 use super::shared::Observer;
 use super::thread::Thread;
 use crate::gate;
@@ -56,6 +57,11 @@ pub fn begin_unwatched() -> bool {
 
 pub fn end_unwatched() {
     with_thread(Thread::end_unwatched);
+}
+
+/// What this thread has seen, which the ledger is then not told of.
+pub fn take_back_sightings() -> Option<Batch> {
+    with_thread(Thread::take_batch)
 }
 
 /// Called after a panic in a callback. The next step reports it and ends the watch.

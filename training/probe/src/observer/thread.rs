@@ -88,6 +88,10 @@ impl Thread {
         Arc::as_ptr(&self.batch) as usize
     }
 
+    pub fn take_batch(&self) -> Batch {
+        std::mem::take(&mut self.batch.lock())
+    }
+
     pub fn begin_unwatched(&self) -> bool {
         self.end_unwatched();
         if self.attention.get() != Attention::Watched || gate::is_inside() || !self.observer.ticks.is_tracing() {

@@ -16,7 +16,7 @@ use self::table::{TABLE, Table, table};
 pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// The files of the shim, for compiling against a torch that is only known at run time.
-pub const SOURCES: [(&str, &str); 8] = [
+pub const SOURCES: [(&str, &str); 9] = [
     ("shim.cpp", include_str!("../../shim/shim.cpp")),
     ("allocators.h", include_str!("../../shim/allocators.h")),
     ("holdable.h", include_str!("../../shim/holdable.h")),
