@@ -8,7 +8,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .ONESHELL:
 .SILENT:
-.PHONY: demo build libtorch test test-rust test-python test-long test-ecosystem test-gpu test-memory test-install bench lint
+.PHONY: demo build libtorch test test-rust test-python test-long test-ecosystem test-gpu test-memory test-install test-versions wheel bench lint
 
 find_libtorch = LIBTORCH=$$($(PYTHON) scripts/environment.py libtorch); export LIBTORCH
 find_python = python=$$($(PYTHON) scripts/environment.py python $(TORCH) $(1)); export PATH="$${python%/*}:$$PATH"
@@ -69,6 +69,15 @@ test-install:
 	$(find_libtorch)
 	$(call find_python,test)
 	scripts/check-install.sh
+
+# For any Linux that torch's own wheels run on. Zig links against that older glibc.
+wheel:
+	$(call find_python,test wheel)
+	maturin build --quiet --release --zig --compatibility manylinux_2_28 --out "$${CARGO_TARGET_DIR:-target}/dist"
+
+# The oldest and the newest Python, torch and tch. It downloads three more torches.
+test-versions: wheel
+	scripts/check-versions.sh $(ARGS)
 
 bench:
 	$(find_libtorch)

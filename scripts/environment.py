@@ -1,6 +1,7 @@
 """Finds or installs what the Makefile builds and tests with. Each command prints one path.
 
 environment.py libtorch                   the libtorch that tch needs
+environment.py torch VERSION              the folder of that torch
 environment.py python VERSION GROUP...    a Python with that torch and these groups of pyproject.toml
 """
 
@@ -106,6 +107,8 @@ def python(version: str, groups: list[str]) -> Path:
 if __name__ == "__main__":
     if sys.argv[1:] == ["libtorch"]:
         print(libtorch())
+    elif sys.argv[1:2] == ["torch"] and len(sys.argv) == 3:
+        print(importable_torch(sys.argv[2]))
     elif sys.argv[1:2] == ["python"] and len(sys.argv) > 2:
         print(python(sys.argv[2], sys.argv[3:]))
     else:

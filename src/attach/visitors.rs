@@ -35,7 +35,8 @@ struct Visitor {
     unread: Vec<u8>,
     /// While it is behind, the steps of each run that it has been given.
     missed_after: Option<Vec<u64>>,
-    holds_training: bool,
+    /// What undoes its pause and its tracing, when it has gone.
+    undoing: [Option<Command>; 2],
 }
 
 pub struct Visitors {
@@ -68,7 +69,7 @@ impl Visitors {
                 let mut unsent = Vec::new();
                 let _ = write_line(&mut unsent, &Header::new(board.lock().title.clone(), Vec::new()));
                 let missed_after = Some(Vec::new());
-                self.all.push(Visitor { socket, unsent, unread: Vec::new(), missed_after, holds_training: false });
+                self.all.push(Visitor { socket, unsent, unread: Vec::new(), missed_after, undoing: [None, None] });
                 self.awaited_since = None;
             }
         }
@@ -78,8 +79,9 @@ impl Visitors {
             if !is_there {
                 // A forked worker may have a copy of the socket.
                 let _ = visitor.socket.shutdown(Shutdown::Both);
-                let held = if visitor.holds_training { board.lock().runs.len() } else { 0 };
-                commands.extend((0..held).map(|run| (run, Command::Resume)));
+                for undo in visitor.undoing.iter().flatten() {
+                    commands.extend((0..board.lock().runs.len()).map(|run| (run, undo.clone())));
+                }
             }
             is_there
         });
@@ -123,8 +125,12 @@ impl Visitor {
                 // Ending training is for whoever has started it.
                 Err(_) | Ok((_, Command::Stop | Command::Interrupt)) => {}
                 Ok((run, command)) => {
-                    self.holds_training &= command != Command::Resume;
-                    self.holds_training |= matches!(command, Command::Pause | Command::StepOnce);
+                    match command {
+                        Command::Pause | Command::StepOnce => self.undoing[0] = Some(Command::Resume),
+                        Command::Resume => self.undoing[0] = None,
+                        Command::Trace { on } => self.undoing[1] = on.then_some(Command::Trace { on: false }),
+                        _ => {}
+                    }
                     commands.push((run, command));
                 }
             }

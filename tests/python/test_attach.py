@@ -111,7 +111,7 @@ def test_a_plain_job_is_diagnosed_left_as_it_was_and_then_mended(run):
         assert (report["ended"], our_threads(job.pid), os.listdir(os.environ["LEAKTOP_RUNTIME_DIR"])) == (None, [], [])
 
         report, log = attach_until(run, job.pid, "detach at .*: stopped", "--fix", "auto")
-        assert "stays on in the job" in log and our_threads(job.pid)
+        assert "stays on in the job" in log and our_threads(job.pid) and len(report["findings"]) == 1
         # Each graph has saved the hidden layer.
         assert report["fixes"][0]["reclaimed_bytes"] > (300 + report["fixes"][0]["step"]) * 64 * 32 * 4
         assert re.search(rf" {job.pid}  watched ", run.call(LEAKTOP, "attach").stdout)
@@ -122,11 +122,11 @@ def test_a_plain_job_is_diagnosed_left_as_it_was_and_then_mended(run):
 
 
 def test_a_watched_job_gives_its_history_by_any_of_its_processes(run):
-    with started(run, LEAKTOP, "run", "--headless", run.write(MAIN)) as job:
+    with started(run, LEAKTOP, "run", "--headless", "--light", run.write(MAIN)) as job:
         report, _ = attach_until(run, job.pid, "LEAK", "--record", "seen.jsonl")
         events = [json.loads(line) for line in (run.folder / "seen.jsonl").read_text().splitlines()[1:]]
         steps = [event["step"] for event in events if event["event"] == "sample"]
-        assert steps[:200] == list(range(1, 201)) and report["findings"][0]["confirmed_step"] < 200
+        assert steps[:200] == list(range(1, 201)) and report["findings"][0]["holder"] == "kept"
         attach_until(run, events[0]["pid"], "detach at .*: stopped", "--fix", "auto")
         assert int(stop(run, job)[2]) <= 1
 
