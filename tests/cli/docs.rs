@@ -98,6 +98,7 @@ fn run_examples(page: &str) {
     let (page, sandbox) = (Page::read(page), Sandbox::new());
     sandbox.script("python", r#"[ "$1" = -c ] || exec subject leak=no steps=100"#);
     sandbox.script("torchrun", "for rank in 0 1; do RANK=$rank subject steps=100 & done; wait");
+    sandbox.script("srun", r#"for task in 0 1; do SLURM_PROCID=$task "$@" || exit; done"#);
     sandbox.touch("train.py");
     assert!(!page.commands.is_empty());
     for line in &page.commands {
