@@ -43,6 +43,17 @@ fn variable(pid: i32, name: &str) -> Option<OsString> {
     Process::new(pid).and_then(|process| process.environ()).ok()?.remove(OsStr::new(name))
 }
 
+fn rank(pid: i32) -> [Option<OsString>; 2] {
+    ["RANK", "LOCAL_RANK"].map(|name| variable(pid, name))
+}
+
+/// Whether it is another program that a sweep or a notebook has started, rather than a rank or a worker.
+fn is_job_of_its_own(pid: i32, parent: i32) -> bool {
+    let [words, parents] = [pid, parent].map(|pid| Process::new(pid).and_then(|it| it.cmdline()).unwrap_or_default());
+    let is_member = words == parents || words.iter().any(|word| word.contains("from multiprocessing."));
+    !is_member && rank(pid) == rank(parent) && variable(pid, SOCKET).is_none()
+}
+
 fn ticks(pid: i32) -> Option<u64> {
     Process::new(pid).and_then(|process| process.stat()).ok().map(|stat| stat.utime + stat.stime)
 }
@@ -56,7 +67,8 @@ impl Jobs {
     pub fn all(&self) -> BTreeMap<i32, Targets> {
         let is_part = |process: &Process| self.watched.contains(&process.pid) || has_pytorch(process);
         let parts: BTreeSet<_> = self.family.all().filter(is_own).filter(is_part).map(|process| process.pid).collect();
-        let tops = parts.iter().filter(|&&pid| self.family.ancestry(pid).skip(1).all(|above| !parts.contains(&above)));
+        let above = |pid| self.family.ancestry(pid).skip(1).find(|above| parts.contains(above));
+        let tops = parts.iter().filter(|&&pid| above(pid).is_none_or(|parent| is_job_of_its_own(pid, parent)));
         tops.filter_map(|&pid| Some((pid, self.of(pid).ok()?))).collect()
     }
 
@@ -94,7 +106,6 @@ impl Jobs {
         }
         pids.retain(|&pid| self.watched.contains(&pid) || parents.get(&pid).is_none_or(|&before| ticks(pid) != before));
         // Lightning's first rank trains, and is the parent of the others.
-        let rank = |pid| ["RANK", "LOCAL_RANK"].map(|name| variable(pid, name));
         pids.iter().copied().filter(|&pid| above(pid, &pids).is_none_or(|parent| rank(parent) != rank(pid))).collect()
     }
 }

@@ -48,7 +48,7 @@ fn row(number: usize, pid: i32, targets: &Targets, family: &Family) -> [String; 
     let state = match (targets.plain.len(), targets.watched.len()) {
         (0, _) => "watched".to_owned(),
         (1, 0) => "plain".to_owned(),
-        (plain, watched) => format!("plain, {} ranks", plain + watched),
+        (plain, watched) => format!("{} processes", plain + watched),
     };
     let largest = family.from(pid).filter_map(|process| Some(process.stat().ok()?.rss_bytes().get())).max();
     let process = Process::new(pid).ok();

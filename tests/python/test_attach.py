@@ -175,7 +175,7 @@ def test_a_launchers_ranks_all_appear_and_their_workers_are_left_alone(run):
     torch.multiprocessing.start_processes(rank, nprocs=2, start_method="fork")
     """
     with started(run, sys.executable, run.write(JOB + ranks), readies=2) as job:
-        assert re.search(rf" {job.pid}  plain, 2 ranks ", run.call(LEAKTOP, "attach").stdout)
+        assert re.search(rf" {job.pid}  2 processes ", run.call(LEAKTOP, "attach").stdout)
         report, log = attach_until(run, job.pid, r"(?=.*rank 0: step \d+: LEAK)(?=.*rank 1: step \d+: LEAK)")
         assert (report["findings"][0]["ranks"], len(report["processes"]), "warning" in log) == ([0, 1], 2, False)
         stop(run, job)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import sysconfig
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -68,13 +69,17 @@ def _finish_kernel() -> None:
     finish_or_say(_ending.by(None))
 
 
-def start_visit(shim: Path, request: tuple[str, str]) -> _native.Session:
-    """Starts the session of `leaktop attach`, which has compiled the shim."""
-    return _start(embedded=True, origin="attach", shim=shim, request=request)
+def start_visit(shim: Path, request: tuple[str, str], guard: AbstractContextManager[None]) -> _native.Session:
+    """Starts the session of `leaktop attach`, which has compiled the shim. `guard` goes around the hooks' coming."""
+    return _start(embedded=True, origin="attach", shim=shim, request=request, guard=guard)
 
 
 def _start(
-    embedded: bool, origin: Origin = "program", shim: Path | None = None, request: tuple[str, str] | None = None
+    embedded: bool,
+    origin: Origin = "program",
+    shim: Path | None = None,
+    request: tuple[str, str] | None = None,
+    guard: AbstractContextManager[None] | None = None,
 ) -> _native.Session:
     global _is_block, _watches_forks
     _forks.before_session()
@@ -86,7 +91,8 @@ def _start(
     _state.session, _is_block, _watches_forks = session, False, origin != "attach"
     if caution := _shim.caution(_shim.find_torch()):
         session.warn(caution)
-    _hooks.install()
+    with guard or nullcontext():
+        _hooks.install()
     _children.install()
     _workers.install(machinery)
     return session

@@ -58,8 +58,7 @@ def _stay(shim: Path, request: tuple[str, str], reply: Callable[[str], None]) ->
             with ending:
                 _agent.finish_or_say(end or _ending.of_program())
 
-    with _beside_foreign_hooks(own=0):
-        session = _agent.start_visit(shim, request)
+    session = _agent.start_visit(shim, request, _beside_foreign_hooks(own=0))
     atexit.register(end_with_job)
     if multiprocessing.parent_process():
         _forks.finish_before_exit(end_with_job)
@@ -94,8 +93,8 @@ def _beside_foreign_hooks(own: int) -> Iterator[None]:
         yield
         return
     interval = sys.getswitchinterval()
-    # So no other thread runs once this one has seen that it is safe.
-    sys.setswitchinterval(0.5)
+    # So no other thread runs once this one has seen that it is safe, provided that the block never waits.
+    sys.setswitchinterval(10)
     try:
         time.sleep(2 * interval)
         _await_all_threads_out_of("torch.optim.optimizer")
