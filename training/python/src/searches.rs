@@ -98,8 +98,8 @@ impl Objects for Searches {
         })
     }
 
-    fn heap_line(&self, longest_step: Duration, is_last: bool) -> HeapLook {
-        let arguments = (longest_step.as_secs_f64(), is_last);
+    fn heap_line(&self, longest_step: Duration, least: f64, is_last: bool) -> HeapLook {
+        let arguments = (longest_step.as_secs_f64(), least, is_last);
         let look = self.ask(move |searches| {
             let (is_over, line): (bool, Option<_>) = searches.call_method1("heap_line", arguments)?.extract()?;
             Ok((is_over, line.map(|line| cells::line(searches.py(), line))))
