@@ -169,3 +169,43 @@ impl Visitor {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::BufReader;
+
+    use leaktop_protocol::codec::{Entry, Reader};
+    use leaktop_protocol::event::{Sample, Start};
+
+    use super::*;
+
+    #[test]
+    fn a_visitor_that_stops_reading_costs_little_and_is_brought_up_to_date() {
+        let scratch = tempfile::tempdir().unwrap();
+        let folder = Folder::at(scratch.path().join("sockets")).unwrap();
+        let (mut visitors, board) = (Visitors::open(&folder).unwrap(), Mutex::new(Board::live(String::new())));
+        board.lock().add_run(String::new());
+        board.lock().runs[0].apply(Event::Start(Start::default()));
+        let socket = folder.connect(std::process::id().cast_signed()).unwrap();
+        for step in 1..=20_000 {
+            let event = Event::Sample(Sample { step, ms: step as f64, ..Sample::default() });
+            visitors.tell(0, &event);
+            board.lock().runs[0].apply(event);
+            visitors.serve(&board);
+            assert!(visitors.heap_bytes() <= 3 * MOST_UNSENT);
+        }
+        let reading = std::thread::spawn(move || {
+            let (mut reader, mut steps) = (Reader::new(BufReader::new(socket)), Vec::new());
+            while let Some(entry) = reader.next_entry().unwrap() {
+                steps.extend(if let Entry::Event(_, Event::Sample(sample)) = entry { Some(sample.step) } else { None });
+            }
+            steps
+        });
+        while visitors.all[0].missed_after.is_some() || !visitors.all[0].unsent.is_empty() {
+            visitors.serve(&board);
+        }
+        visitors.close(&board);
+        let steps = reading.join().unwrap();
+        assert!(steps.is_sorted_by(|a, b| a < b) && steps.len() < 15_000 && steps.last() == Some(&20_000));
+    }
+}

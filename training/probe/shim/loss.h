@@ -57,7 +57,7 @@ inline bool read_loss(void* tensor, bool may_copy, double* value) noexcept {
   auto* impl = static_cast<c10::TensorImpl*>(tensor);
   return guarded([&] {
     const bool is_ordinary = is_plain(*impl) && !impl->is_python_dispatch() && !impl->is_neg() && impl->has_storage();
-    if (!is_ordinary || impl->numel() != 1 || !at::isFloatingType(impl->dtype().toScalarType())) return false;
+    if (!is_ordinary || impl->numel() != 1 || !at::isFloatingType(c10::typeMetaToScalarType(impl->dtype()))) return false;
     if (impl->is_cpu()) return impl->data() && read_number(*impl, value);
     if (!impl->is_cuda() || !may_copy) return false;
     // Never destroyed, since the driver may be gone by then.

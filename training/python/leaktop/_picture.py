@@ -17,7 +17,7 @@ _LAST_WAITS, _LAST_WAIT_SECONDS = 25, 0.02
 def show(text: str, html: str | None = None, **options: object) -> Any:
     from IPython.display import display
 
-    return display({"text/plain": text} | ({"text/html": html} if html else {}), raw=True, **options)
+    return display({"text/plain": text} | ({"text/html": html} if html else {}), raw=True, **options)  # type: ignore[no-untyped-call]
 
 
 class Picture:

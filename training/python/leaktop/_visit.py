@@ -2,6 +2,7 @@
 
 import atexit
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -21,6 +22,14 @@ _PATIENCE_SECONDS = 3.0
 
 # A visit that is ending holds the next one up.
 _visiting = threading.Lock()
+
+
+def _forget_parents_visit() -> None:
+    global _visiting
+    _visiting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_parents_visit)
 
 
 def visit(shim: str, request: tuple[str, str], reply: Callable[[str], None]) -> None:
