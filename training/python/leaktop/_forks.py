@@ -1,6 +1,7 @@
 """Watches a fork of the watched process once it starts to train. Any other fork, such as a worker, is left alone."""
 
 import atexit
+import ctypes
 import importlib.machinery
 import importlib.util
 import os
@@ -39,7 +40,7 @@ def await_training(start: Callable[[], object], finish: Callable[[_ending.End], 
             return
         try:
             start()
-        except (OSError, ImportError, RuntimeError) as error:
+        except Exception as error:
             print(f"leaktop: the forked process {os.getpid()} runs unwatched: {error}", file=sys.stderr)
             return
         finish_before_exit(finish)
@@ -72,7 +73,11 @@ def finish_before_exit(finish: Callable[[_ending.End], object]) -> None:
 
 def _renew_native_module() -> None:
     """Loads a second copy, and puts it in place of the first, whose locks the parent's threads may have held."""
-    with open(os.memfd_create("leaktop"), "wb") as copy:
+    # conda's Python has no os.memfd_create.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"leaktop", 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "cannot make a file in memory")
+    with open(descriptor, "wb") as copy:
         copy.write(Path(_native.__file__).read_bytes())
         copy.flush()
         # The loader knows a library by its path, so a fork of this fork needs another.

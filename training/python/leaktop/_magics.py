@@ -38,7 +38,7 @@ class _Extension:
             from leaktop import _leftovers, _notebook
 
             _notebook.current().watch_kernel()
-        except RuntimeError as error:
+        except Exception as error:
             print(f"leaktop: {error}\nleaktop: the notebook runs unwatched.", file=sys.stderr)
             return
         self._notebook, self._leftovers = _notebook.current(), _leftovers.Leftovers(self._shell)

@@ -25,7 +25,8 @@ OLDEST, NEWEST = (2, 6), (2, 16)
 FREE_THREADED = "free-threaded Python is not supported, since leaktop relies on the GIL. Use the standard build."
 _RANGE = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 _INSTALL = 'pip install "torch>={}.{}"'.format(*OLDEST)
-_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w"]
+# A symbol that is missing must fail the build, since later it would end the program.
+_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w", "-Wl,-z,defs"]
 
 
 class SetupError(RuntimeError):
@@ -153,7 +154,8 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
 def _flags_of_old_releases(torch: Torch) -> list[str]:
     flags, libraries = [], torch.folder / "lib"
     c10 = libraries / "libc10.so"
-    if torch.release < (2, 7) and c10.exists() and b"__cxx11" not in c10.read_bytes():
+    # This is c10::Device::str() in the new ABI, which the wheels have from 2.7.
+    if torch.release < (2, 7) and c10.exists() and b"_ZNK3c106Device3strB5cxx11Ev" not in c10.read_bytes():
         flags += ["-D_GLIBCXX_USE_CXX11_ABI=0"]
     # Triton, which a CUDA build depends on, brings all of CUDA's headers along.
     headers = torch.folder.parent / "triton" / "backends" / "nvidia" / "include"
