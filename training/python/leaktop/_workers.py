@@ -55,7 +55,7 @@ class _Look:
         self.heap.close()
         now = _data_set.containers(self._data_set, self._is_own)
         gains = {key: now[key].length - before.length for key, before in self._before.items() if key in now}
-        answer: dict[str, object] = {"line": self.heap.line()}
+        answer: dict[str, object] = {"line": self.heap.line(0)}
         if gains and 2 * max(gains.values()) >= self._batches:
             growing = now[max(gains, key=gains.__getitem__)]
             answer["growing"] = _describe(growing, growing.storing_line())

@@ -133,7 +133,9 @@ impl Frames {
         // The standard library's folder may have site-packages inside it.
         let is_within = |folder: &PathBuf| path.strip_prefix(folder).is_ok_and(|rest| !is_installed(rest));
         let is_typed = ["<stdin>", "<string>", "<ipython-", "<python-input-"].iter().any(|name| file.starts_with(name));
-        let is_generated = (file.starts_with('<') && !is_typed) || file.contains("/torchinductor_");
+        // Older torches write the second into a temporary folder.
+        let is_torchs = ["/torchinductor_", "/_remote_module_non_scriptable.py"].iter().any(|name| file.contains(name));
+        let is_generated = (file.starts_with('<') && !is_typed) || is_torchs;
         if is_generated || self.machinery.iter().any(is_within) {
             Owner::Machinery
         } else if is_installed(path) {
