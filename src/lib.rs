@@ -34,6 +34,7 @@
 //! | `LEAKTOP_MAX_PEAK` | The same if the peak was higher than this size, such as `20GiB`. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
 
+mod attach;
 mod child;
 mod cli;
 mod error;
@@ -41,7 +42,9 @@ mod gate;
 #[cfg(feature = "tch")]
 mod monitor;
 mod options;
+mod processes;
 mod prompt;
+mod rank;
 mod report;
 mod session;
 mod size;
@@ -65,5 +68,5 @@ struct Manual;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::{Host, main};
-    pub use crate::session::{Session, SessionOptions};
+    pub use crate::session::{Origin, Session, SessionOptions};
 }

@@ -7,8 +7,10 @@ use std::process::Command;
 
 use clap::Args;
 use leaktop_protocol::command::FixPlan;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::rank::own_file;
 use crate::size::parse_size;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
@@ -46,9 +48,11 @@ pub struct Showing {
 }
 
 /// How training is watched.
-#[derive(Args, Clone, Debug, Default)]
+#[derive(Args, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Options {
     #[command(flatten)]
+    #[serde(skip)]
     pub showing: Showing,
     /// Apply no_grad or detach at a scope or file:line, or `auto` for the best safe fix to each leak; repeatable
     /// [env: LEAKTOP_FIX]
@@ -65,6 +69,7 @@ pub struct Options {
     pub light: bool,
     /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub record: Option<PathBuf>,
     /// Let --record replace a file that exists [env: LEAKTOP_OVERWRITE=1]
     #[arg(long)]
@@ -127,6 +132,14 @@ impl Options {
             self.ignore = names.to_string_lossy().split(',').filter_map(|name| ignored_name(name).ok()).collect();
         }
         Ok(self)
+    }
+
+    /// Puts `label` into the names of the files, so that no two processes of a job write the same one.
+    pub fn with_own_files(mut self, label: Option<String>) -> Self {
+        if let Some(label) = label {
+            self.showing.report.iter_mut().chain(&mut self.record).for_each(|path| *path = own_file(path, &label));
+        }
+        self
     }
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.

@@ -9,18 +9,19 @@ use super::install::Host;
 use crate::child::{Job, Keyboard, Program, Relay, Supervisor, closing_signals};
 use crate::error::Error;
 use crate::options::Options;
+use crate::rank;
 use crate::socket::Connections;
 use crate::viewer::Intake;
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.or_env()?;
+    let options = args.options.or_env()?.with_own_files(rank::label(rank::from_env()));
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;
     watch(&program, &options, Mode::Attached)
 }
 
 pub fn watch(program: &Program, options: &Options, mode: Mode) -> Result<i32, Error> {
     let workspace = prepare(program, options)?;
-    let intake = Intake::open(program.title.clone(), Vec::new(), options)?;
+    let intake = Intake::open(program.title.clone(), Vec::new(), options)?.open_to_visitors();
     let viewer = intake.viewer.clone();
     closing_signals(&viewer.interrupt)?;
     let screen = viewer.open_screen(&options.showing);

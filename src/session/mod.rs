@@ -8,16 +8,19 @@ mod own_prompts;
 mod shared;
 mod uplink;
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use leaktop_probe::{Config, HeldSignals, Runtime, StartError, Watch};
+use leaktop_protocol::command::Command;
 use leaktop_protocol::event::End;
 use leaktop_tui::Mode;
+use leaktop_view::board::Board;
 use parking_lot::Mutex;
 
 use self::batches::Events;
-pub use self::config::{SessionConfig, SessionOptions};
+pub use self::config::{Origin, SessionConfig, SessionOptions};
 use self::local::Local;
 use self::shared::{Shared, State};
 use self::uplink::Uplink;
@@ -29,14 +32,21 @@ use crate::report::Report;
 pub struct Session(Arc<Shared>);
 
 impl Session {
-    /// Starts watching as the `LEAKTOP_` variables say.
+    /// Starts watching as the `LEAKTOP_` variables say, or else the command that attaches.
     pub fn start(runtime: Runtime, setting: SessionOptions) -> Result<Self, Error> {
-        Self::launch(runtime, SessionConfig::from_env(setting, Options::default().or_env()?, Mode::Attached))
+        let config = match &setting.origin {
+            Origin::Attach { options, .. } => {
+                let options = serde_json::from_str(options).map_err(|error| Error::Setting(error.to_string()))?;
+                SessionConfig { parent: None, ..SessionConfig::from_env(setting, options, Mode::Attached) }
+            }
+            _ => SessionConfig::from_env(setting, Options::default().or_env()?, Mode::Attached),
+        };
+        Self::launch(runtime, config)
     }
 
     pub(crate) fn launch(runtime: Runtime, config: SessionConfig) -> Result<Self, Error> {
         let SessionConfig { setting, mut options, mode, parent, rank } = config;
-        let SessionOptions { program, embedded, guest } = setting;
+        let SessionOptions { program, embedded, guest, origin, .. } = setting;
         let is_lane = parent.as_ref().is_some_and(|parent| parent.is_lane);
         // Ranks would fight over the terminal.
         options.showing.headless |= embedded || rank.is_some();
@@ -50,11 +60,22 @@ impl Session {
         })?;
 
         let signals = (!embedded && !guest).then(HeldSignals::hold);
-        let events = Events { receiver: link.events, tensor_bytes: Arc::default() };
-        let tensor_bytes = Arc::clone(&events.tensor_bytes);
+        let mirror = (parent.is_some() && matches!(origin, Origin::Notebook)).then(|| {
+            let mut board = Board::live(program.clone());
+            board.add_run(String::new());
+            Arc::new(Mutex::new(board))
+        });
+        let events = Events {
+            receiver: link.events,
+            tensor_bytes: Arc::default(),
+            rank: Arc::default(),
+            mirror: mirror.clone(),
+        };
+        let commands = link.commands.downgrade();
+        let (tensor_bytes, rank) = (Arc::clone(&events.tensor_bytes), Arc::clone(&events.rank));
         let state = match &parent {
             Some(parent) => Uplink::start(parent, events, link.commands, embedded).map(State::Uplink),
-            None => Local::start(program.clone(), &options, mode, events, link.commands).map(State::Local),
+            None => Local::start(program.clone(), &options, mode, &origin, events, link.commands).map(State::Local),
         };
         let state = state.inspect_err(|_| signals.iter().for_each(HeldSignals::release))?;
         let viewer = if let State::Local(local) = &state { Some(local.viewer.clone()) } else { None };
@@ -65,11 +86,14 @@ impl Session {
             program,
             state,
             signals,
+            board: viewer.as_ref().map(|viewer| Arc::clone(&viewer.board)).or(mirror),
+            commands,
             viewer,
             showing,
             sets_exit_code,
             judgement: OnceLock::new(),
             tensor_bytes,
+            rank,
         }));
         endings::hook_exit();
         if !guest {
@@ -81,6 +105,27 @@ impl Session {
     /// The handle for the training loop.
     pub fn watch(&self) -> &Watch {
         &self.0.watch
+    }
+
+    /// Says that the process trains, so that a launcher's variables are about it. `rank` overrules them.
+    pub fn settle_rank(&self, rank: Option<u32>) {
+        let _ = rank.or_else(crate::rank::from_env).map(|rank| self.0.rank.set(rank));
+    }
+
+    /// Gives a command, as a viewer would.
+    pub fn send(&self, command: Command) {
+        let _ = self.0.commands.upgrade().map(|commands| commands.send(command));
+    }
+
+    /// Whether all who had attached have left, with no fix on.
+    pub fn is_deserted(&self) -> bool {
+        let state = self.0.state.try_lock();
+        state.is_some_and(|state| matches!(&*state, State::Local(local) if local.is_deserted.load(Relaxed)))
+    }
+
+    /// Reads the board, if this process has one.
+    pub fn look<T>(&self, read: impl FnOnce(&Board) -> T) -> Option<T> {
+        self.0.board.as_ref().map(|board| read(&board.lock()))
     }
 
     /// Stops watching, and waits for the viewer. Later calls give the same result.
@@ -112,7 +157,7 @@ impl Session {
 
     /// The bytes of live tensors at a recent step.
     pub(crate) fn tensor_bytes(&self) -> u64 {
-        self.0.tensor_bytes.load(std::sync::atomic::Ordering::Relaxed)
+        self.0.tensor_bytes.load(Relaxed)
     }
 }
 

@@ -16,7 +16,7 @@ namespace leaktop {
 
 inline bool read_number(const c10::TensorImpl& impl, double* value) {
   const auto read = [&]<class Number>(Number) { return *value = *static_cast<const Number*>(impl.data()), true; };
-  switch (impl.dtype().toScalarType()) {
+  switch (c10::typeMetaToScalarType(impl.dtype())) {
     case at::kFloat: return read(float());
     case at::kDouble: return read(double());
     case at::kHalf: return read(at::Half());
@@ -57,7 +57,7 @@ inline bool read_loss(void* tensor, bool may_copy, double* value) noexcept {
   auto* impl = static_cast<c10::TensorImpl*>(tensor);
   return guarded([&] {
     const bool is_ordinary = is_plain(*impl) && !impl->is_python_dispatch() && !impl->is_neg() && impl->has_storage();
-    if (!is_ordinary || impl->numel() != 1 || !at::isFloatingType(impl->dtype().toScalarType())) return false;
+    if (!is_ordinary || impl->numel() != 1 || !at::isFloatingType(c10::typeMetaToScalarType(impl->dtype()))) return false;
     if (impl->is_cpu()) return impl->data() && read_number(*impl, value);
     if (!impl->is_cuda() || !may_copy) return false;
     // Never destroyed, since the driver may be gone by then.

@@ -6,15 +6,15 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 
-from leaktop import _holder, _roots, _state
+from leaktop import _backlog, _cells, _holder, _ranks, _roots, _state
 from leaktop._heap_look import HeapLook
 from leaktop._inventory import Grower, Inventory
 from leaktop._keeper import Keeper
 from leaktop._optimizers import optimizers
+from leaktop._walk import Kept
 
 # To train a parameter by hand, a program must get at its gradient.
 _READS_GRADIENTS = re.compile(rb"\.grad\b|\bgrad\(|\bimport\b.*\bgrad\b")
@@ -52,6 +52,12 @@ class Searches:
         with _unnoticed() as collects:
             return _holder.of_tensors(leaks, _is_users, collects, seconds)
 
+    def backlog(self, leaks: list[list[Kept]]) -> tuple[list[int], list[torch.Tensor]]:
+        """The tensors that are kept with those of some leaks, after their addresses."""
+        with _unnoticed():
+            tensors = _backlog.find(leaks, _is_users)
+            return [tensor._cdata for tensor in tensors], tensors
+
     def inventory(self, least_bytes: int, seconds: float) -> list[Grower]:
         """The containers that have grown since the last call."""
         with _unnoticed() as collects:
@@ -73,7 +79,7 @@ class Searches:
         if (file, sign) not in self._sources:
             try:
                 # The source of `python -c` is on its command line.
-                source = os.fsencode(" ".join(sys.orig_argv)) if file == "<string>" else Path(file).read_bytes()
+                source = os.fsencode(" ".join(sys.orig_argv)) if file == "<string>" else _cells.read(file)
                 self._sources[file, sign] = bool(sign.search(source))
             except OSError:
                 return True
@@ -87,6 +93,9 @@ class Searches:
                 return False, None
             self.close()
             return True, look.line(least)
+
+    def rank(self) -> int | None:
+        return _ranks.own()
 
     def close(self) -> None:
         look, self._look = self._look, None

@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -20,8 +21,12 @@ from typing import NamedTuple
 
 from leaktop import _native
 
-OLDEST, NEWEST = (2, 9), (2, 16)
-_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w"]
+OLDEST, NEWEST = (2, 6), (2, 16)
+FREE_THREADED = "free-threaded Python is not supported, since leaktop relies on the GIL. Use the standard build."
+_RANGE = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+_INSTALL = 'pip install "torch>={}.{}"'.format(*OLDEST)
+# A symbol that is missing must fail the build, since later it would end the program.
+_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w", "-Wl,-z,defs"]
 
 
 class SetupError(RuntimeError):
@@ -34,30 +39,40 @@ class Torch(NamedTuple):
     cuda: str | None
     commit: str | None
 
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(int(number) for number in re.findall(r"\d+", self.version)[:2])
+
 
 def find_torch() -> Torch:
     """Describes the torch of this Python without importing it, which takes seconds."""
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise SetupError(FREE_THREADED)
     spec = importlib.util.find_spec("torch")
-    install = f'{shlex.quote(sys.executable)} -m pip install "torch>={_dotted(OLDEST)},<{NEWEST[0]}.{NEWEST[1] + 1}"'
     if spec is None or spec.origin is None:
-        raise SetupError(
-            f"{sys.executable} has no torch. Use the Python of your training environment, or run: {install}"
-        )
-    folder = Path(spec.origin).parent
+        cure = f"Use the Python of your training environment, or run: {shlex.quote(sys.executable)} -m {_INSTALL}"
+        raise SetupError(f"{sys.executable} has no torch. {cure}")
+    return describe_torch(Path(spec.origin).parent)
+
+
+def describe_torch(folder: Path) -> Torch:
     facts = _constants(folder / "version.py")
-    version = facts.get("__version__") or "of unknown version"
-    if not OLDEST <= tuple(int(number) for number in re.findall(r"\d+", version)[:2]) <= NEWEST:
-        raise SetupError(
-            f"torch {version} is not supported; leaktop works with {_dotted(OLDEST)} to {_dotted(NEWEST)}. "
-            f"Run: {install}"
-        )
+    torch = Torch(folder, facts.get("__version__") or "of unknown version", facts.get("cuda"), facts.get("git_version"))
+    if torch.release < OLDEST:
+        raise SetupError(f"torch {torch.version} is not supported; leaktop works with {_RANGE}. Run: {_INSTALL}")
     if not (folder / "include" / "ATen" / "record_function.h").exists():
-        raise SetupError(f"the torch in {folder} has no C++ headers. Install a complete one: {install}")
-    return Torch(folder, version, facts.get("cuda"), facts.get("git_version"))
+        raise SetupError(f"the torch in {folder} has no C++ headers. Install a complete one: {_INSTALL}")
+    return torch
 
 
-def _dotted(version: tuple[int, int]) -> str:
-    return f"{version[0]}.{version[1]}"
+def caution(torch: Torch) -> str | None:
+    """What to tell the user of a torch that is newer than leaktop."""
+    advice = "If anything is amiss, look for a newer leaktop."
+    return (
+        f"torch {torch.version} is newer than the {_RANGE} that leaktop was tried with. {advice}"
+        if torch.release > NEWEST
+        else None
+    )
 
 
 def _constants(file: Path) -> dict[str, str]:
@@ -117,6 +132,7 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
     libraries, log, built = torch.folder / "lib", scratch / "log", scratch / "shim.so"
     command = [*compiler, *_FLAGS, "-isystem", str(torch.folder / "include"), str(scratch / sources[0][0])]
     command += ["-o", str(built), f"-L{libraries}", "-ltorch_cpu", "-lc10", f"-Wl,-rpath,{libraries}"]
+    command += _flags_of_old_releases(torch)
 
     print(f"leaktop: compiling the probe for torch {torch.version}, once only ", end="", file=sys.stderr, flush=True)
     started = time.monotonic()
@@ -130,11 +146,22 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
     if process.returncode:
         lines = log.read_text(errors="replace").splitlines()
         complaint = "\n".join(([line for line in lines if "error" in line] or lines)[:5])
-        raise SetupError(
-            f"{compiler[0]} could not compile the probe. It must know C++20, as g++ 10 and later do; "
-            f"set CXX to choose another compiler. It said:\n{complaint}"
-        )
+        cure = caution(torch) or "It must know C++20, as g++ 10 and later do; set CXX to choose another compiler."
+        raise SetupError(f"{compiler[0]} could not compile the probe. {cure} It said:\n{complaint}")
     return built
+
+
+def _flags_of_old_releases(torch: Torch) -> list[str]:
+    flags, libraries = [], torch.folder / "lib"
+    c10 = libraries / "libc10.so"
+    # This is c10::Device::str() in the new ABI, which the wheels have from 2.7.
+    if torch.release < (2, 7) and c10.exists() and b"_ZNK3c106Device3strB5cxx11Ev" not in c10.read_bytes():
+        flags += ["-D_GLIBCXX_USE_CXX11_ABI=0"]
+    # Triton, which a CUDA build depends on, brings all of CUDA's headers along.
+    headers = torch.folder.parent / "triton" / "backends" / "nvidia" / "include"
+    if torch.release < (2, 9) and (headers / "cuda_runtime.h").exists() and (libraries / "libc10_cuda.so").exists():
+        flags += ["-DLEAKTOP_CUDA_HEADERS", "-isystem", str(headers), "-lc10_cuda"]
+    return flags
 
 
 def _has_ended(process: "subprocess.Popen[bytes]") -> bool:

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyWeakrefReference};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
+use crate::cells;
 use crate::modules::Modules;
 
 /// Deeper calls are left out.
@@ -132,7 +133,9 @@ impl Frames {
         // The standard library's folder may have site-packages inside it.
         let is_within = |folder: &PathBuf| path.strip_prefix(folder).is_ok_and(|rest| !is_installed(rest));
         let is_typed = ["<stdin>", "<string>", "<ipython-", "<python-input-"].iter().any(|name| file.starts_with(name));
-        let is_generated = (file.starts_with('<') && !is_typed) || file.contains("/torchinductor_");
+        // Older torches write the second into a temporary folder.
+        let is_torchs = ["/torchinductor_", "/_remote_module_non_scriptable.py"].iter().any(|name| file.contains(name));
+        let is_generated = (file.starts_with('<') && !is_typed) || is_torchs;
         if is_generated || self.machinery.iter().any(is_within) {
             Owner::Machinery
         } else if is_installed(path) {
@@ -157,8 +160,10 @@ impl Frames {
             name if name.contains("closure") || name == "<lambda>" => Role::Closure,
             _ => Role::Plain,
         };
+        let owner = self.owner(&file);
+        let file = if owner == Owner::User { cells::name(object.py(), file) } else { file };
         let (object, file_hash) = (PyWeakrefReference::new(&object)?.unbind(), FxBuildHasher.hash_one(&file));
-        let code = Arc::new(Code { object, owner: self.owner(&file), file, file_hash, role });
+        let code = Arc::new(Code { object, owner, file, file_hash, role });
         let mut codes = self.codes.lock();
         if codes.len() >= MOST_CODES {
             codes.clear();

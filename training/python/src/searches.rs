@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use leaktop_diagnosis::{Grower, HeapLook, Holder, Objects, Optimizers, Search};
-use leaktop_probe::{bytes_in_use, with_handlers_deferred};
-use leaktop_protocol::site::Line;
+use leaktop_diagnosis::{Grower, HeapLook, Holder, Kept, Objects, Optimizers, Search};
+use leaktop_probe::{Backlog, bytes_in_use, with_handlers_deferred};
 use pyo3::prelude::*;
 
-use crate::{aside, keepers};
+use crate::{aside, cells, keepers};
 
 /// With more allocated blocks than this, a collection takes over a few tenths of a second.
 const FEW_BLOCKS: usize = 4_000_000;
@@ -42,6 +41,18 @@ fn collect(gc: &Bound<'_, PyModule>) -> PyResult<()> {
     Ok(())
 }
 
+impl Backlog for Searches {
+    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(Vec<usize>)) {
+        let plain = |kept: &Vec<Kept>| Vec::from_iter(kept.iter().map(|kept| (kept.tensor, kept.storage, kept.born)));
+        let leaks: Vec<_> = leaks.iter().map(plain).collect();
+        let ask = move |searches: &Bound<'_, PyAny>| searches.call_method1("backlog", (leaks,))?.extract();
+        if let Some((addresses, tensors)) = self.ask::<(Vec<usize>, Py<PyAny>)>(ask) {
+            take(addresses);
+            Python::try_attach(|py| tensors.drop_ref(py));
+        }
+    }
+}
+
 impl Objects for Searches {
     fn are_few(&self) -> bool {
         let blocks = |py: Python<'_>| self.sys.bind(py).call_method0("getallocatedblocks")?.extract::<usize>();
@@ -60,7 +71,7 @@ impl Objects for Searches {
     fn holders(&self, leaks: &[Search], time: Duration) -> Vec<Holder> {
         let plain = |Search { kept, lines, is_pile, are_casts }: &Search| {
             let kept: Vec<_> = kept.iter().map(|kept| (kept.tensor, kept.storage, kept.born)).collect();
-            let lines: Vec<_> = lines.iter().map(|line| (line.file.clone(), line.line)).collect();
+            let lines: Vec<_> = lines.iter().map(cells::pythons_line).collect();
             (kept, lines, *is_pile, *are_casts)
         };
         let leaks: Vec<_> = leaks.iter().map(plain).collect();
@@ -89,11 +100,13 @@ impl Objects for Searches {
 
     fn heap_line(&self, longest_step: Duration, least: f64, is_last: bool) -> HeapLook {
         let arguments = (longest_step.as_secs_f64(), least, is_last);
-        let look =
-            self.ask(move |searches| searches.call_method1("heap_line", arguments)?.extract::<(bool, Option<_>)>());
+        let look = self.ask(move |searches| {
+            let (is_over, line): (bool, Option<_>) = searches.call_method1("heap_line", arguments)?.extract()?;
+            Ok((is_over, line.map(|line| cells::line(searches.py(), line))))
+        });
         match look.unwrap_or((true, None)) {
             (false, _) => HeapLook::Looking,
-            (true, line) => HeapLook::Done(line.map(|(file, line)| Line { file, line })),
+            (true, line) => HeapLook::Done(line),
         }
     }
 }

@@ -3,18 +3,42 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use leaktop::internal::{self, SessionOptions};
+use leaktop::internal::{self, Origin, SessionOptions};
 use leaktop_probe::{Interpreter, Runtime, Scope};
+use leaktop_protocol::command::{Command, FixPlan};
 use leaktop_protocol::event::End;
-use pyo3::exceptions::PyRuntimeError;
+use leaktop_view::board::Board;
+use leaktop_view::report::html::cell;
+use leaktop_view::report::words;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
+use crate::cells;
 use crate::frames::{Frames, Owner};
 use crate::searches::Searches;
 use crate::step_finder::StepFinder;
 
 fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
+}
+
+fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
+    let origin = match setting.getattr("origin")?.extract::<String>()?.as_str() {
+        "fork" => Origin::Fork,
+        "notebook" => Origin::Notebook,
+        "attach" => {
+            let (folder, options) = setting.getattr("request")?.extract()?;
+            Origin::Attach { folder, options }
+        }
+        _ => Origin::Program,
+    };
+    Ok(SessionOptions {
+        program: setting.getattr("program")?.extract()?,
+        embedded: setting.getattr("embedded")?.extract()?,
+        guest: true,
+        origin,
+        rank: setting.getattr("rank")?.extract()?,
+    })
 }
 
 /// Watches the torch that this process has imported.
@@ -38,27 +62,28 @@ impl OpenScope {
 
 #[pymethods]
 impl Session {
-    /// An `embedded` session starts in the middle of a program, and leaves the terminal to it.
+    /// `setting` is the agent's `Setting`.
     #[new]
     fn new(
         shim: PathBuf,
-        program: String,
-        embedded: bool,
+        setting: &Bound<'_, PyAny>,
         machinery: Vec<PathBuf>,
         searches: &Bound<'_, PyAny>,
         optimizers: Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let frames = Arc::new(Frames::new(searches.py(), machinery)?);
-        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers)?);
+        cells::begin(setting.py())?;
+        let options = read(setting)?;
+        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers, searches.clone().unbind())?);
         let objects = Arc::new(Searches::new(searches)?);
         let python = Interpreter {
             stacks: Arc::clone(&frames) as _,
             module_calls: Arc::clone(&steps) as _,
             model: Arc::clone(&frames.modules) as _,
+            backlog: Arc::clone(&objects) as _,
             objects,
         };
-        let runtime = Runtime::python(&shim, python, embedded).map_err(failure)?;
-        let options = SessionOptions { program, embedded, guest: true };
+        let runtime = Runtime::python(&shim, python, options.embedded).map_err(failure)?;
         let session = Arc::new(internal::Session::start(runtime, options).map_err(failure)?);
         steps.session.get_or_init(|| Arc::downgrade(&session));
         Ok(Self { session, frames, steps })
@@ -146,9 +171,50 @@ impl Session {
         self.frames.owner(file) == Owner::User
     }
 
-    /// Stops watching and gives the report as JSON. `ended` is spelled as in the report.
-    fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<String> {
+    /// Takes on a `--fix` option. With none, it switches every fix off.
+    fn fix(&self, plan: Option<&str>, insist: bool) -> PyResult<()> {
+        let plan =
+            plan.map(str::parse::<FixPlan>).transpose().map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let command = |plan| Command::Plan { fixes: vec![plan], insist, ignore: Vec::new() };
+        self.session.send(plan.map_or(Command::Unfix, command));
+        Ok(())
+    }
+
+    fn is_deserted(&self) -> bool {
+        self.session.is_deserted()
+    }
+
+    fn restart_clock(&self) {
+        self.session.watch().restart_clock();
+    }
+
+    /// The steps complete.
+    fn steps(&self) -> u64 {
+        self.session.watch().steps()
+    }
+
+    /// The steps that have reached a notebook's board, and how many findings it has.
+    fn shown(&self, py: Python<'_>) -> (u64, usize) {
+        let findings = |board: &Board| board.runs.iter().map(|run| run.diagnosis.findings.len()).sum();
+        py.detach(|| self.session.look(|board| (board.total_steps(), findings(board)))).unwrap_or_default()
+    }
+
+    /// A notebook's board as text and as HTML: the whole report, or the picture.
+    fn render(&self, py: Python<'_>, whole: bool) -> (String, String) {
+        let render = |board: &Board| match whole {
+            true => (words::report(board), cell::report(board)),
+            false => (format!("leaktop: {}", words::summary(board).join("\n")), cell::picture(board)),
+        };
+        py.detach(|| self.session.look(render)).unwrap_or_default()
+    }
+
+    /// Stops watching and gives the report, as JSON and as text. `ended` is spelled as in the report.
+    fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<(String, String)> {
         let end = End::new(serde_json::from_value(ended.into()).map_err(failure)?, reason);
-        py.detach(|| self.session.finish(end)).map(|report| report.to_json()).map_err(failure)
+        // A launcher has no rank, but one that died in its first step has.
+        if end.ended.is_death() {
+            self.steps.settle_rank(&self.session);
+        }
+        py.detach(|| self.session.finish(end)).map(|report| (report.to_json(), report.to_string())).map_err(failure)
     }
 }

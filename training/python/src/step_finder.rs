@@ -19,6 +19,8 @@ pub struct StepFinder {
     frames: Arc<Frames>,
     /// The agent's `Optimizers`.
     optimizers: Py<PyAny>,
+    /// The agent's `Searches`, until it has been asked for the rank.
+    knows_rank: Mutex<Option<Arc<Py<PyAny>>>>,
     /// `None` once the program marks its own steps. It is never locked across a call into Python.
     steps: Mutex<Option<Steps>>,
     /// The agent's `_module_calls`, which tells of them where no operator is seen.
@@ -28,12 +30,13 @@ pub struct StepFinder {
 }
 
 impl StepFinder {
-    pub fn new(frames: Arc<Frames>, optimizers: Bound<'_, PyAny>) -> PyResult<Self> {
+    pub fn new(frames: Arc<Frames>, optimizers: Bound<'_, PyAny>, searches: Py<PyAny>) -> PyResult<Self> {
         Ok(Self {
             session: OnceLock::new(),
             frames,
             listener: Arc::new(optimizers.py().import("leaktop._module_calls")?.into_any().unbind()),
             optimizers: optimizers.unbind(),
+            knows_rank: Mutex::new(Some(Arc::new(searches))),
             steps: Mutex::new(Some(Steps::default())),
             is_listening: AtomicBool::new(false),
             cannot_listen: AtomicBool::new(false),
@@ -55,6 +58,12 @@ impl StepFinder {
         if !self.skips() {
             self.call(self.frames.hash(py), module, grad_mode);
         }
+    }
+
+    /// A rank may name itself at any time before its first step.
+    pub fn settle_rank(&self, session: &Session) {
+        let Some(searches) = self.knows_rank.lock().take() else { return };
+        session.settle_rank(aside::ask(&searches, |searches| searches.call_method0("rank")?.extract()).flatten());
     }
 
     fn with_steps<T>(&self, work: impl FnOnce(&mut Steps) -> T) -> Option<T> {
@@ -110,6 +119,7 @@ impl StepFinder {
 
     fn end_step(&self, passes: Option<u64>) {
         if let Some(session) = self.session.get().and_then(Weak::upgrade) {
+            self.settle_rank(&session);
             passes.into_iter().for_each(|passes| session.watch().set_passes(passes));
             session.watch().step();
         }

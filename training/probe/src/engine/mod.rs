@@ -1,5 +1,6 @@
 //! The work of a step boundary: count, diagnose, report, and obey the viewer.
 
+mod backlog;
 mod digests;
 mod ending;
 mod enforcer;
@@ -96,7 +97,7 @@ impl Engine {
         Self {
             devices: Devices::new(observer.runtime.clone(), nvml),
             job: JobWatch::start(&observer, events),
-            process: Process::new(observer),
+            process: Process::new(observer, light),
             inbox: Inbox::new(commands),
             outbox,
             diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore).in_light_mode(light),
@@ -274,6 +275,11 @@ impl Engine {
                     self.send_diagnosis(true);
                 }
                 Task::Trace { on } => self.diagnoser.hold_tracing(on),
+                Task::Plan { fixes, insist, ignore } => self.diagnoser.plan(fixes, insist, ignore),
+                Task::Unfix => {
+                    self.diagnoser.unfix(&mut self.process);
+                    self.send_diagnosis(true);
+                }
                 Task::Idle => {
                     self.outbox.send_sites(&self.process.observer.sites);
                     self.outbox.flush();
@@ -295,6 +301,11 @@ impl Engine {
             observer.adopts_inputs.store(false, Relaxed);
             observer.watch_inputs_if_needed();
         }
+        self.gauges.begin_step();
+    }
+
+    /// The time since the last step was no part of training.
+    pub fn restart_clock(&mut self) {
         self.gauges.begin_step();
     }
 

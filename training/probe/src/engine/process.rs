@@ -26,13 +26,16 @@ pub struct Process {
     pub started: Instant,
     /// A step is under way, so only graphs that backward has never used may be cut.
     pub is_between_passes: bool,
+    /// The program may hold tensors that the ledger has never seen.
+    pub has_missed_steps: bool,
 }
 
 impl Process {
-    pub fn new(observer: Arc<Observer>) -> Self {
+    pub fn new(observer: Arc<Observer>, is_light: bool) -> Self {
         let mut ledger = Ledger::default();
         ledger.begin_step(1);
         Self {
+            has_missed_steps: is_light || observer.runtime.starts_late,
             observer,
             ledger,
             enforcer: Enforcer::default(),
@@ -119,13 +122,16 @@ impl Process {
         self.sweep_everything();
         let on_host = |ledger: &Ledger| ledger.tally.device_bytes.get(&Device::HOST).copied().unwrap_or(0);
         let (mut reclaimed, was_on_host) = (self.ledger.tally.total, on_host(&self.ledger));
+        let (fix, backlog) = (order.id, self.find_backlog(&order));
         let has_acted = self.enforcer.enforce(order, self.is_between_passes, &self.observer, &self.ledger);
+        let of_backlog = if has_acted { self.cut_backlog(backlog, fix) } else { 0 };
         self.sweep_everything();
         let freed_nodes = reclaimed.nodes.saturating_sub(self.ledger.tally.total.nodes);
-        if was_on_host.saturating_sub(on_host(&self.ledger)) + freed_nodes * NODE_BYTES >= WORTH_TRIMMING {
+        if was_on_host.saturating_sub(on_host(&self.ledger)) + freed_nodes * NODE_BYTES + of_backlog >= WORTH_TRIMMING {
             host::trim_heap();
         }
         reclaimed -= self.ledger.tally.total;
+        reclaimed.bytes += of_backlog;
         Enforced { reclaimed, has_acted }
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::mute::is_muted;
+use super::nursery::Batch;
 use super::shared::Observer;
 use super::thread::Thread;
 use crate::gate;
@@ -32,6 +33,9 @@ pub fn install(observer: &Arc<Observer>) -> bool {
     process::notice_forks();
     HAS_FAILED.store(false, Relaxed);
     CURRENT_ADDRESS.store(Arc::as_ptr(observer) as usize, Relaxed);
+    // A fork inherits its parent's callbacks, in whatever state they were.
+    shim::watch_inputs(false);
+    shim::stop_watching();
     shim::watch::<CurrentThread>();
     observer.watch_inputs_if_needed();
     true
@@ -53,6 +57,11 @@ pub fn begin_unwatched() -> bool {
 
 pub fn end_unwatched() {
     with_thread(Thread::end_unwatched);
+}
+
+/// What this thread has seen, which the ledger is then not told of.
+pub fn take_back_sightings() -> Option<Batch> {
+    with_thread(Thread::take_batch)
 }
 
 /// Called after a panic in a callback. The next step reports it and ends the watch.
