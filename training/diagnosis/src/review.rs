@@ -9,7 +9,7 @@ use leaktop_protocol::site::Site;
 
 use crate::budget::Budget;
 use crate::cases::{Case, Cases, Input, Inquiry, Setting, Stage};
-use crate::detectors::{self, Detector};
+use crate::detectors::{self, Answer, Detector};
 use crate::fixes::{Context, Fixes};
 use crate::growth::{Counter, HeapGrowth, Measurements, StepExtras};
 use crate::heap::{self, HeapWatch};
