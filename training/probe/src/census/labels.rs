@@ -71,7 +71,7 @@ impl<'a> Labeller<'a> {
         count.gradients.iter().for_each(|(&gradient, &leaf)| self.add_leaf(leaf, Some(gradient)));
         self.trained.sort_unstable();
         let by_descent = |descent: Descent| if descent.in_graph { Role::Activations } else { Role::Other };
-        let mut groups: FxHashMap<(Descent, Role, ModuleId, Option<Shape>, u64, bool), u64> = FxHashMap::default();
+        let mut groups: FxHashMap<(Descent, Role, ModuleId, Option<Shape>, _, _), u64> = FxHashMap::default();
         let mut trained_bytes = 0;
         for block in &count.blocks {
             // What is older than its node, such as a buffer, would be there without the graph.

@@ -111,7 +111,7 @@ impl Peaks {
     /// The latest census with the record's own bytes, if the viewer should have it now.
     pub fn take_news(&mut self, process: &Process, is_last: bool) -> Option<Census> {
         let sites = &process.observer.sites;
-        if !is_last && !(self.is_due() && sites.are_described()) {
+        if !(is_last || self.is_due() && sites.are_described()) {
             return None;
         }
         let census = self.latest.as_ref()?;

@@ -28,7 +28,7 @@ pub struct Ref {
 
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[expect(dead_code, reason = "only the shim makes `Pinned`")]
+#[allow(dead_code, reason = "only the shim makes `Pinned`")]
 pub enum Backing {
     #[default]
     Plain,
