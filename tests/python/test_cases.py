@@ -1,14 +1,20 @@
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
 
 CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.json"))
+# Light mode needs three times the steps, so by default it gets a sample.
+IN_LIGHT_MODE = CASES[:: round(1 / float(os.environ.get("LEAKTOP_TEST_SHARE", "0.25")))]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-@pytest.mark.parametrize("mode", ["exact", pytest.param("light", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    ("case", "mode"),
+    [pytest.param(case, "exact", id=case.name) for case in CASES]
+    + [pytest.param(case, "light", id=f"light-{case.name}", marks=pytest.mark.long) for case in IN_LIGHT_MODE],
+)
 def test_case(warm, case, mode):
     want = json.loads((case / "case.json").read_text())
     steps, options = (1200, {"LEAKTOP_LIGHT": "1"}) if mode == "light" else (400, {})

@@ -65,7 +65,7 @@ pub mod time {
     pub const SHARE: f64 = 0.05;
     /// What it starts with and can save up, so that a short run gets its answer too.
     pub const MOST_CREDIT: Duration = Duration::from_secs(1);
-    /// The debt that large growth of the heap may run up, since it takes several inventories to explain.
+    /// The debt that a first finding, or large growth of the heap, may run up.
     pub const OVERDRAFT: Duration = Duration::from_secs(2);
     /// The work that one step may be given. Only work that walks a large heap takes longer.
     pub const PAUSE: Duration = Duration::from_millis(200);
@@ -203,6 +203,8 @@ pub mod light {
     /// A finding is followed for this many spans. `auto` gets more, in which to prove its fix.
     pub const FINDING_SPANS: u64 = 1;
     pub const PROOF_SPANS: u64 = 4;
+    /// A finding is withdrawn if memory has stayed flat over a gap in which it should have added this much.
+    pub const DISPROOF_BYTES: f64 = 1024.0 * 1024.0;
     /// After a gap, a case is judged again once it has had this many of its periods to show.
     pub const RESUMING_PERIODS: u64 = 5;
 }

@@ -9,7 +9,7 @@ use leaktop_protocol::site::Site;
 
 use crate::budget::Budget;
 use crate::cases::{Case, Cases, Input, Inquiry, Setting, Stage};
-use crate::detectors::{self, Answer, Detector};
+use crate::detectors::{self, Detector};
 use crate::fixes::{Context, Fixes};
 use crate::growth::{Counter, HeapGrowth, Measurements, StepExtras};
 use crate::heap::{self, HeapWatch};
@@ -132,7 +132,7 @@ impl Reviewer {
 
         // The collector, a snapshot and an inventory never share a step.
         self.budget.begin(subject.now());
-        let may_work = self.budget.allows_work(subject.now(), self.heap.is_pressing(&self.measured, &self.cases));
+        let may_work = self.budget.allows_work(subject.now(), self.is_pressing());
         let mut has_examined = false;
         if !must_confirm && may_work && self.cases.any_in(Stage::Due) {
             self.rule_out_garbage(subject);
@@ -175,6 +175,7 @@ impl Reviewer {
 
     /// Updates each case's rate and stage, and withdraws those that have stopped by themselves.
     fn follow_cases(&mut self, fixes: &Fixes) {
+        let has_lengths = self.language == Language::Python;
         let Self { measured, cases, detectors, heap, outcomes, .. } = self;
         let step = measured.step;
         let mut ended = std::mem::take(&mut cases.vanished);
@@ -184,14 +185,9 @@ impl Reviewer {
                 true => heap.judge(case, measured),
                 false => detectors[case.detector].judge(&case.counters, measured),
             };
-            let may_be_refilled = measured.has_gaps && case.switched_at.is_none() && case.mechanism.is_pile();
-            let answer = match answer {
-                Answer::Yes(pace)
-                    if may_be_refilled && !measured.memory.bears_out(pace.per_step, step, measured.span()) =>
-                {
-                    Answer::No
-                }
-                answer => answer,
+            let answer = match case.switched_at.is_none() && case.mechanism.is_pile() {
+                true => case.corroboration.check(answer, case.stage == Stage::Growing, has_lengths, measured),
+                false => answer,
             };
             let goes_on = case.review(step, answer, fixes.fixing(case, step));
             case.measure(measured);
@@ -312,11 +308,19 @@ impl Reviewer {
 
     /// Whether lasting growth has had to wait for time, so that the verdict is not in.
     fn is_behind(&self) -> bool {
-        let is_lasting = |counter| self.measured.trends[counter].lasting;
         let awaits_inventory =
             self.heap.is_pressing(&self.measured, &self.cases) && self.heap.wants_inventory(&self.measured);
-        let waits = awaits_inventory || self.cases.any_in(Stage::Due) || self.unexamined().any(is_lasting);
-        waits && self.budget.is_spent()
+        self.budget.is_spent() && (awaits_inventory || self.awaits_verdict())
+    }
+
+    fn awaits_verdict(&self) -> bool {
+        self.cases.any_in(Stage::Due) || self.unexamined().any(|counter| self.measured.trends[counter].lasting)
+    }
+
+    /// Whether work may overdraw the budget. A first finding may, lest a short run on a busy machine end without it.
+    fn is_pressing(&self) -> bool {
+        let is_first = self.outcomes.withdrawn.is_empty() && !self.cases.all.iter().any(Case::is_confirmed);
+        (is_first && self.awaits_verdict()) || self.heap.is_pressing(&self.measured, &self.cases)
     }
 
     fn notes(&self) -> Vec<Note> {

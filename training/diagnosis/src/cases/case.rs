@@ -8,6 +8,7 @@ use leaktop_protocol::finding::{Finding, Growth, Kind, Status};
 use leaktop_protocol::site::{Place, SiteId};
 use leaktop_protocol::text::signed_bytes;
 
+use super::corroboration::Corroboration;
 use super::level::Level;
 use super::sources::Sources;
 use super::stage::{Fixing, Input, Stage};
@@ -67,6 +68,7 @@ pub struct Case {
     /// Its holder's length at the search before.
     last_length: Option<u64>,
     pub level: Level,
+    pub corroboration: Corroboration,
     /// Without one, growth is confirmed whatever may become of it.
     pub setting: Option<Setting>,
     pub wait: Option<Wait>,

@@ -3,6 +3,7 @@
 mod advice;
 mod blame;
 mod case;
+mod corroboration;
 mod counsel;
 mod level;
 mod merging;

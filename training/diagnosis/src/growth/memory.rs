@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use leaktop_protocol::event::{DeviceSample, Sample};
-use leaktop_protocol::finding::{Forecast, Growth, Note, NoteKind};
+use leaktop_protocol::finding::{Forecast, Note, NoteKind};
 use leaktop_protocol::text::signed_bytes;
 
 use crate::floor::Floor;
-use crate::policy::heap::{FRAGMENTATION_BYTES, FRAGMENTATION_RATIO, KEPT_PACE};
-use crate::policy::pace::OBJECT_WEIGHT;
+use crate::policy::heap::{FRAGMENTATION_BYTES, FRAGMENTATION_RATIO};
 
 /// The time of a step is the mean of about this many.
 const TIMED_STEPS: u64 = 64;
@@ -20,12 +19,28 @@ struct DeviceFloors {
     reserved: Floor,
 }
 
+/// The latest of the figures that need no tracing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Levels {
+    rss: u64,
+    heap: u64,
+    accelerators: u64,
+}
+
+impl Levels {
+    pub fn gain_over(self, earlier: Self) -> f64 {
+        let on_host = self.rss.saturating_sub(earlier.rss).max(self.heap.saturating_sub(earlier.heap));
+        (on_host + self.accelerators.saturating_sub(earlier.accelerators)) as f64
+    }
+}
+
 /// The floors of the process's own figures.
 #[derive(Debug, Default)]
 pub struct Memory {
     rss: Floor,
     pub heap: Floor,
     knows_heap: bool,
+    pub levels: Levels,
     devices: BTreeMap<String, DeviceFloors>,
     /// A running mean that favours recent steps.
     seconds_per_step: Option<f64>,
@@ -37,6 +52,11 @@ impl Memory {
         let step = sample.step;
         let mean = self.seconds_per_step.filter(|_| step > 2).unwrap_or(sample.ms / 1000.0);
         self.seconds_per_step = Some(mean + (sample.ms / 1000.0 - mean) / step.clamp(1, TIMED_STEPS) as f64);
+        self.levels = Levels {
+            rss: sample.rss.unwrap_or(self.levels.rss),
+            heap: program_heap.unwrap_or(self.levels.heap),
+            accelerators: sample.devices.iter().filter_map(|device| device.allocated).sum(),
+        };
         if let Some(rss) = sample.rss {
             self.rss.observe(step, rss as i64);
         }
@@ -86,15 +106,6 @@ impl Memory {
         on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text, is_minor: false })
     }
 
-    /// Whether the process's own figures bear out that its counts grow by `growth`.
-    pub fn bears_out(&self, growth: Growth, now: u64, span: u64) -> bool {
-        let rate = |floor: &Floor| floor.trend(now, span).map_or(0.0, |trend| trend.rate);
-        let accelerators = self.devices.iter().filter(|(name, _)| *name != "cpu");
-        let on_accelerators: f64 = accelerators.map(|(_, floors)| rate(&floors.tensors)).sum();
-        let expected = growth.bytes + (growth.tensors + growth.nodes) * OBJECT_WEIGHT;
-        rate(&self.heap).max(rate(&self.rss)) + on_accelerators >= expected * KEPT_PACE
-    }
-
     /// Whether tensors are growing on an accelerator.
     pub fn accelerator_grows(&self, now: u64, span: u64) -> bool {
         self.devices.iter().any(|(name, floors)| name != "cpu" && floors.tensors.trend(now, span).is_some())
@@ -132,7 +143,7 @@ impl Memory {
 
     /// Forgets the past, so that what a fix gave back is not taken for a sawtooth.
     pub fn restart(&mut self) {
-        *self = Self { seconds_per_step: self.seconds_per_step, ..Self::default() };
+        *self = Self { seconds_per_step: self.seconds_per_step, levels: self.levels, ..Self::default() };
     }
 }
 

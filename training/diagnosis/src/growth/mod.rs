@@ -14,6 +14,7 @@ use leaktop_protocol::site::SiteId;
 
 use self::heap::Heap;
 pub use self::heap::HeapGrowth;
+pub use self::memory::Levels;
 use self::memory::Memory;
 use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Quantity, Trends, growth_of};
@@ -44,7 +45,7 @@ pub struct Measurements {
     passes_per_step: u64,
     /// Whether backward has ever run.
     pub has_trained: bool,
-    /// Whether any step has not been traced. What it left is not counted, so a full buffer seems to fill again.
+    /// Whether any step has not been traced.
     pub has_gaps: bool,
     pub training: Training,
     pub sites: SiteFloors,
