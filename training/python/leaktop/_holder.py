@@ -24,6 +24,8 @@ Leak = tuple[list[Kept], list[Line], bool, bool]
 _WALK_SHARE, _REFERRERS_SHARE = 0.3, 0.95
 # The share of the time that parsing the user's source may take on top of that.
 SOURCE_SHARE = 0.2
+# With the collector off, only the search can tell garbage, so it gets the time of a collection too.
+_SECONDS_WITHOUT_COLLECTOR = 0.7
 # About what a pass over the whole heap takes, per allocated block.
 _SECONDS_PER_BLOCK = 25e-9
 # Each pass compares every reference with every object that it follows, so it starts from few.
@@ -50,6 +52,7 @@ def of_tensors(
         # The loop's own variables may have the newest.
         return tuple(tensor for _, _, tensor in numbered[:_FIRST_REFERENTS])
 
+    seconds = seconds if collects else max(seconds, _SECONDS_WITHOUT_COLLECTOR)
     source = Source(is_users, seconds * SOURCE_SHARE)
     search = _Search({leak: sample for leak, (sample, *_) in enumerate(leaks) if sample}, route, some_of, source)
     results = search.run([(made, is_pile) for _, made, is_pile, _ in leaks], seconds)
