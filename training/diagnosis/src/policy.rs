@@ -65,7 +65,7 @@ pub mod time {
     pub const SHARE: f64 = 0.05;
     /// What it starts with and can save up, so that a short run gets its answer too.
     pub const MOST_CREDIT: Duration = Duration::from_secs(1);
-    /// The debt that a first finding, or large growth of the heap, may run up.
+    /// The debt that a first finding, the proof of a fix, or large growth of the heap may run up.
     pub const OVERDRAFT: Duration = Duration::from_secs(2);
     /// The work that one step may be given. Only work that walks a large heap takes longer.
     pub const PAUSE: Duration = Duration::from_millis(200);

@@ -94,7 +94,7 @@ fn find_fixes(
     // Gradients are made inside backward, where grad mode is not ours to switch.
     let can_switch = case.mechanism != Mechanism::GradientCycle;
     case.candidates.extend((!circumstances.feeds_loss && can_switch).then_some(FixKind::NoGrad));
-    if wants_proof && !case.candidates.is_empty() && inquiry.budget.allows_work(subject.now(), false) {
+    if wants_proof && !case.candidates.is_empty() && inquiry.budget.allows_work(subject.now(), case.is_confirmed()) {
         case.proof = case.proof_from(question.prove(subject), inquiry.measured.step);
     }
     if let Proof::Failed { doubt, .. } = case.proof {
