@@ -96,8 +96,7 @@ def _handed_over(spelling: Spelling, made: list[Line], source: Source) -> Store 
 
 def _added_to(spelling: Spelling, source: Source) -> Store | None:
     """A call that adds to the library's object around the holder, as `results.put(x)` does to `results.queue`."""
-    owner = re.findall(r"\w+", spelling.path.partition(f".{spelling.name}")[0])[-1:]
-    return first_of(found for found in source.calls(*_uses.ADDS) if _lifespan.receiver(found[1]) in owner)
+    return first_of(_lifespan.calls_on_owner(spelling, _uses.ADDS, source))
 
 
 def _threads(plain: Keeper, route: Route, source: Source) -> Keeper:

@@ -52,7 +52,7 @@ class HeapLook:
         _thread.start_new_thread(self._stop_if_slow, (self._step_ended, longest_step))
         return True
 
-    def line(self, least_per_step: float = 0) -> Line | None:
+    def line(self, least_per_step: float) -> Line | None:
         growth = self._readings[-1] - self._readings[0] if self._readings else Counter()
         least = max(_LEAST_GROWTH, least_per_step * (self._steps - 1))
         return next((line for line, grown in growth.most_common(1) if grown >= least), None)

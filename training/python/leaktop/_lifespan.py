@@ -78,10 +78,14 @@ def _is_emptied(root: Root, spelling: Spelling, uses: list[Use], source: Source)
                 return True
     if spelling.owners and not spelling.is_users:
         # A library's source is not read, so its object's method is taken at its word.
-        owner = re.findall(r"\w+", spelling.path.partition(f".{spelling.name}")[0])[-1:]
-        calls = (found for found in source.calls(*_RESETS) if receiver(found[1]) in owner)
-        return any(is_regular(file, call, source, names) for file, call in calls)
+        return any(is_regular(file, call, source, names) for file, call in calls_on_owner(spelling, _RESETS, source))
     return False
+
+
+def calls_on_owner(spelling: Spelling, methods: tuple[str, ...], source: Source) -> Iterator[tuple[File, ast.Call]]:
+    """The user's calls of these methods on the object that has the holder."""
+    owner = re.findall(r"\w+", spelling.path.partition(f".{spelling.name}")[0])[-1:]
+    return (found for found in source.calls(*methods) if _receiver(found[1]) in owner)
 
 
 def _is_same_variable(use: Use, root: Root, spelling: Spelling, source: Source) -> bool:
@@ -108,7 +112,7 @@ def is_regular(file: File, node: ast.AST, source: Source, names: set[str], follo
     if any(isinstance(each, Loop | ast.If) for each in around) or _ROUNDS.search(name):
         return True
     calls = source.calls(name) if follows_calls and name and not name.startswith("__") else iter(())
-    own = (found for found in calls if receiver(found[1]) in (None, "self", *names))
+    own = (found for found in calls if _receiver(found[1]) in (None, "self", *names))
     return any(is_regular(caller, call, source, names, follows_calls=False) for caller, call in own)
 
 
@@ -117,7 +121,7 @@ def _is_periodic(test: ast.expr) -> bool:
     return not isinstance(test, ast.BoolOp) and any(isinstance(node, ast.Mod) for node in ast.walk(test))
 
 
-def receiver(call: ast.Call) -> str | None:
+def _receiver(call: ast.Call) -> str | None:
     return (last_name(call.func.value) or "") if isinstance(call.func, ast.Attribute) else None
 
 
