@@ -70,6 +70,15 @@ HEALTHY = {
         loader = DataLoader(Lazy(), batch_size=8, num_workers=2, persistent_workers=True, prefetch_factor=16)
         train(x for x, _ in epochs(loader))
     """,
+    "workers whose samples pass through the holes of an inherited heap": """
+        class Listed(Samples):
+            def __init__(self):
+                self.paths = [f"{index}.jpg" for index in range(self.length)]
+            def __getitem__(self, index):
+                return super().__getitem__(len(self.paths[index])), torch.ones(150 << 10)
+        pins = [bytes(100_000) + b"x" for _ in range(2000)][::20]
+        train(x for x, _ in DataLoader(Listed(), batch_size=16, num_workers=2))
+    """,
     "a parent that rewrites what its worker inherited": """
         table = np.ones((300, 64 << 10), np.float32)
         train(DataLoader(Samples(), batch_size=8, num_workers=1), lambda step: table[step].fill(2))

@@ -1,8 +1,10 @@
 """Lets a data loader's worker look into itself, between two batches, once the training process has seen it grow.
 
-The probe's `job/looks.rs` is the other end: a folder named after the worker asks, and a file in it answers.
+The probe's `job/looks.rs` is the other end: a folder named after the worker and a question asks, and a file in it
+answers.
 """
 
+import ctypes
 import json
 import os
 import stat
@@ -73,6 +75,17 @@ def _describe(container: Container, line: Line | None) -> dict[str, object]:
     return {"name": container.name, "length": container.length, "limit": container.limit, "line": line}
 
 
+class _MallInfo(ctypes.Structure):
+    _fields_ = (("_before", ctypes.c_size_t * 8), ("fordblks", ctypes.c_size_t), ("keepcost", ctypes.c_size_t))
+
+
+def _free_heap_bytes() -> int | None:
+    """What glibc's malloc holds and has not handed out. It tells from version 2.33 on."""
+    with suppress(AttributeError):
+        return int(ctypes.PYFUNCTYPE(_MallInfo)(("mallinfo2", ctypes.pythonapi))().fordblks)
+    return None
+
+
 class _Listener:
     """Only a worker calls it, so each has its own, as it was made."""
 
@@ -86,7 +99,12 @@ class _Listener:
         if self._look is None and time.monotonic() < self._next_check:
             return
         self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
-        folder = f"{self._prefix}{os.getpid()}"
+        prefix = f"{self._prefix}{os.getpid()}"
+        if _is_asked(f"{prefix}-holes"):
+            _answer(f"{prefix}-holes", _free_heap_bytes())
+        self._go_on_looking(f"{prefix}-line")
+
+    def _go_on_looking(self, folder: str) -> None:
         try:
             if not _is_asked(folder):
                 return self._end()
@@ -98,9 +116,7 @@ class _Listener:
             # The finding then says that the line is not known.
             answer = {}
         self._end()
-        with suppress(OSError):
-            Path(folder, "draft").write_text(json.dumps(answer))
-            Path(folder, "draft").rename(Path(folder, "answer"))
+        _answer(folder, answer)
 
     def _end(self) -> None:
         look, self._look = self._look, None
@@ -114,6 +130,12 @@ def _is_asked(folder: str) -> bool:
     except OSError:
         return False
     return stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not Path(folder, "answer").exists()
+
+
+def _answer(folder: str, answer: object) -> None:
+    with suppress(OSError):
+        Path(folder, "draft").write_text(json.dumps(answer))
+        Path(folder, "draft").rename(Path(folder, "answer"))
 
 
 def install(machinery: list[Path]) -> None:

@@ -47,7 +47,7 @@ mod _native {
         leaktop_probe::report_child(pid, lines.into_iter().map(|line| crate::cells::line(py, line)).collect());
     }
 
-    /// With a worker's pid added, the folder whose existence asks it to look into itself.
+    /// With a worker's pid and a question's name added, the folder whose existence asks it.
     #[pyfunction]
     fn look_prefix() -> OsString {
         leaktop_probe::look_prefix().into()

@@ -6,13 +6,14 @@ use leaktop_protocol::site::Line;
 use leaktop_protocol::text::{bytes, count, signed_bytes};
 
 use super::case::{Case, Moment, Outcome, Suspicion};
+use super::holes::{self, Holes};
 use super::looks::Looks;
 use super::members::{Member, Members};
 use super::policy::{
     BYTES_PER_FURTHER_PROCESS, BYTES_THAT_MATTER, LOOK_SHARE, MANY_OBJECTS, SETTLING_BATCHES, SUSPECT_SHARE,
     UNEXPLAINED_MARGIN,
 };
-use super::reading::{Container, WorkerLook};
+use super::reading::{Container, Limits, WorkerLook};
 use super::series::{Rise, Series};
 use super::words::{Cause, Writer, processes};
 
@@ -25,6 +26,7 @@ pub struct RoleGrowth {
     rises: (Option<Rise>, Option<Rise>),
     pub case: Case,
     pub looks: Looks,
+    pub holes: Holes,
     /// What became of the last finding that was withdrawn.
     released: Option<Note>,
     slow: Option<Note>,
@@ -34,10 +36,14 @@ fn gain(member: &Member) -> i64 {
     member.kept() + member.copied()
 }
 
+fn are_mostly_holes(rise: Rise, holes: f64) -> bool {
+    holes > rise.gain / 2.0
+}
+
 impl RoleGrowth {
     pub fn new(role: Role, id: u32) -> Self {
-        let (kept, copied, rises, looks) = Default::default();
-        Self { role, kept, copied, rises, case: Case::new(id), looks, released: None, slow: None }
+        let (kept, copied, rises, looks, holes) = Default::default();
+        Self { role, kept, copied, rises, case: Case::new(id), looks, holes, released: None, slow: None }
     }
 
     pub fn observe(&mut self, step: u64, members: &Members, has_new_pages: bool) {
@@ -45,36 +51,54 @@ impl RoleGrowth {
         if has_new_pages {
             self.copied.observe(step, members.of(self.role).map(Member::copied).sum());
         }
-        self.looks.asked.take_if(|pid| members.of(self.role).all(|member| member.now.pid != *pid));
+        for asked in [&mut self.looks.asked, &mut self.holes.asked] {
+            asked.take_if(|pid| members.of(self.role).all(|member| member.now.pid != *pid));
+        }
     }
 
     /// `is_explained` says that the processes pile up, so that their warm-ups are part of that finding.
-    pub fn review(&mut self, now: Moment, members: &Members, is_explained: bool) -> Option<Withdrawal> {
+    pub fn review(
+        &mut self,
+        now: Moment,
+        members: &Members,
+        is_explained: bool,
+        limits: &dyn Limits,
+    ) -> Option<Withdrawal> {
         let rises = (self.kept.rise(), self.copied.rise());
         let rise = [rises.0, rises.1].into_iter().flatten().reduce(Rise::plus).filter(|_| !is_explained);
         let further = members.of(self.role).filter(|member| gain(member) > 0).count().saturating_sub(1);
         let matters = BYTES_THAT_MATTER + further as f64 * BYTES_PER_FURTHER_PROCESS;
         let notable = rise.filter(|rise| rise.gain >= matters * LOOK_SHARE);
+        let most_grown = members.of(self.role).max_by_key(|member| gain(member)).map(|member| member.now.pid);
+        let worker = most_grown.filter(|_| notable.is_some() && self.role == Role::Worker);
         if notable.is_some() {
             self.rises = rises;
-            let most_grown = members.of(self.role).max_by_key(|member| gain(member));
-            if let Some(member) = most_grown.filter(|_| self.role == Role::Worker && self.lines().is_empty()) {
-                self.looks.ask(member.now.pid, now.step);
-            }
         }
+        if let Some(pid) = worker.filter(|_| self.lines().is_empty()) {
+            self.looks.ask(pid, now.step);
+        }
+        self.holes.ask(worker);
+        let holes = if notable.is_some() { self.free_space(members) } else { 0.0 };
         let matters = self.allow_for_settling(matters, (further + 1) as u64 * members.batch_bytes);
-        let is_suspect =
-            |rise: &Rise| rise.gain >= matters * SUSPECT_SHARE && (rise.is_suspect || self.case.is_confirmed());
+        let harmless = holes::harmless(holes, limits);
+        let is_suspect = |rise: &Rise| {
+            rise.gain - harmless >= matters * SUSPECT_SHARE && (rise.is_suspect || self.case.is_confirmed())
+        };
         let suspicion = rise.filter(is_suspect).map(|rise| Suspicion {
             rise,
-            is_proven: rise.gain >= matters
+            is_proven: rise.gain - harmless >= matters
                 && now.has_outlasted_tasks(rise)
                 && !self.looks.may_be_filling(rise.since, now.step),
         });
         let outcome = self.case.review(now.step, self.kept.latest() + self.copied.latest(), suspicion);
         let slow = notable.filter(|rise| rise.is_lasting && self.case.rise.is_none());
-        self.slow = slow.map(|rise| self.slow_note(rise));
+        self.slow = slow.map(|rise| self.slow_note(rise, holes));
         self.withdraw(outcome?, now.step)
+    }
+
+    /// How much of the growth may be free space. A container that is seen to grow accounts for its holes too.
+    fn free_space(&self, members: &Members) -> f64 {
+        if self.looks.answer.growing.is_some() { 0.0 } else { self.holes.within(members.of(self.role).map(gain)) }
     }
 
     /// Raises the size that matters for workers, until it is known what they keep. `batches` is one batch for each.
@@ -86,13 +110,13 @@ impl RoleGrowth {
         matters * margin + SETTLING_BATCHES * batches as f64
     }
 
-    fn slow_note(&self, rise: Rise) -> Note {
-        let text = format!(
-            "The {} grow by {} per step, {} so far: too little to tell a leak from a cache that is filling.",
-            processes(self.role),
-            signed_bytes(rise.rate),
-            bytes(rise.gain as u64)
-        );
+    fn slow_note(&self, rise: Rise, holes: f64) -> Note {
+        let why = match are_mostly_holes(rise, holes) {
+            true => "it is mostly free space in their heaps, which settle after some hundreds of batches",
+            false => "too little to tell a leak from a cache that is filling",
+        };
+        let (who, rate, size) = (processes(self.role), signed_bytes(rise.rate), bytes(rise.gain as u64));
+        let text = format!("The {who} grow by {rate} per step, {size} so far: {why}.");
         Note { kind: NoteKind::SlowGrowth, text, is_minor: true }
     }
 
@@ -140,7 +164,10 @@ impl RoleGrowth {
     pub fn publish(&mut self, members: &Members, writer: &mut Writer) {
         let most_grown = members.of(self.role).max_by_key(|member| gain(member));
         let Some((rise, most_grown)) = self.case.rise.zip(most_grown) else { return };
-        let (cause, mut lines) = (self.cause(), self.lines());
+        let (mut cause, mut lines, holes) = (self.cause(), self.lines(), self.free_space(members));
+        if cause == Cause::Kept && lines.is_empty() && are_mostly_holes(rise, holes) {
+            cause = Cause::Fragmented;
+        }
         let holder = if cause == Cause::Copied { self.many_objects() } else { self.looks.answer.growing.as_ref() };
         let part = |rise: Option<Rise>, what| {
             let rise = rise.filter(|rise| rise.gain >= BYTES_THAT_MATTER * LOOK_SHARE / 2.0)?;
@@ -151,6 +178,9 @@ impl RoleGrowth {
         let mut evidence: Vec<_> = part(self.rises.0, "new memory").into_iter().collect();
         evidence.extend(part(self.rises.1, reused));
         evidence.push(format!("process {pid} ({name}) has gained most: {}", signed_bytes(gain(most_grown) as f64)));
+        if cause == Cause::Fragmented {
+            evidence.push(format!("{} of their heaps is free", bytes(holes as u64)));
+        }
         if cause == Cause::Copied {
             evidence.push(format!("at most {} more can be copied", bytes(self.uncopied(members))));
         }

@@ -3,6 +3,7 @@
 mod case;
 mod copies;
 mod growth;
+mod holes;
 mod looks;
 mod members;
 mod pile;
@@ -98,7 +99,7 @@ impl JobDiagnoser {
         pile.publish(members, writer);
         for (growth, role) in [(workers, Role::Worker), (children, Role::Child)] {
             growth.observe(step, members, latest.has_new_pages);
-            withdrawn.extend(growth.review(now, members, pile.explains(role)));
+            withdrawn.extend(growth.review(now, members, pile.explains(role), limits));
             growth.publish(members, writer);
         }
         withdrawn.drain(..withdrawn.len().saturating_sub(MOST_WITHDRAWALS));
@@ -129,6 +130,16 @@ impl JobDiagnoser {
     pub fn take_look(&mut self, look: WorkerLook, step: u64) {
         self.workers.looks.take_answer(look, step);
         self.workers.publish(&self.members, &mut self.writer);
+    }
+
+    /// The worker that should say how many free bytes its heap has.
+    pub fn wanted_holes(&self) -> Option<u32> {
+        self.workers.holes.asked
+    }
+
+    /// Takes in its answer.
+    pub fn take_holes(&mut self, bytes: u64) {
+        self.workers.holes.bytes = bytes;
     }
 
     /// What it has found so far.

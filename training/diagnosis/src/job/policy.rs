@@ -23,6 +23,8 @@ pub const BYTES_PER_FURTHER_PROCESS: f64 = 2.0 * MIB;
 pub const SETTLING_BATCHES: f64 = 4.0;
 /// If a look shows nothing kept, it is a native leak or a heap that is still settling, and must be this much larger.
 pub const UNEXPLAINED_MARGIN: f64 = 3.0;
+/// Free space within the workers' heaps is no leak, up to this share of what the host has left.
+pub const HOLES_SHARE: f64 = 0.25;
 /// The shares of that size from which growth is a suspect, and from which a worker is asked for its line.
 pub const SUSPECT_SHARE: f64 = 0.5;
 pub const LOOK_SHARE: f64 = 0.25;

@@ -49,6 +49,16 @@ fn worker(pid: u32, new: u64) -> ProcessReading {
 
 /// The conclusions after each reading of a job of 10 ms steps. Readings come at uneven steps, and a look gives `look`.
 fn follow(steps: u64, look: WorkerLook, job: impl Fn(u64) -> Vec<ProcessReading>) -> Vec<Conclusions> {
+    follow_with_holes(steps, look, |_| 0, job)
+}
+
+/// `holes` gives the free bytes in a worker's heap at a step.
+fn follow_with_holes(
+    steps: u64,
+    look: WorkerLook,
+    holes: impl Fn(u64) -> u64,
+    job: impl Fn(u64) -> Vec<ProcessReading>,
+) -> Vec<Conclusions> {
     let mut diagnoser = JobDiagnoser::new(Language::Python);
     let readings = std::iter::successors(Some(1), |step| Some(step + 2 + step * 7 % 5 + step / 32));
     let read = |step| {
@@ -59,6 +69,9 @@ fn follow(steps: u64, look: WorkerLook, job: impl Fn(u64) -> Vec<ProcessReading>
         diagnoser.observe(&Reading { step, seconds: step as f64 / 100.0, processes, shared_memory: None }, &Roomy);
         if diagnoser.wanted_look().is_some() {
             diagnoser.take_look(look.clone(), step);
+        }
+        if diagnoser.wanted_holes().is_some() {
+            diagnoser.take_holes(holes(step));
         }
         diagnoser.conclusions()
     };
@@ -120,6 +133,29 @@ fn jumps_and_warm_ups_are_no_growth() {
     assert_quiet(|step| vec![worker(2, (1e8 * (1.0 - (-(step as f64) / 8.0).exp())) as u64)]);
     assert_quiet(|step| (2..34).map(|pid| worker(pid, step.min(100) * 10 * KIB)).collect());
     assert_quiet(|step| (0..2).map(|index| worker(2 + index + 2 * (step / 50) as u32, step % 50 * 64 * KIB)).collect());
+}
+
+#[test]
+fn free_space_in_a_workers_heap_is_no_leak_whether_it_is_new_or_inherited() {
+    let paths = Container { name: "self.paths".into(), length: 100_000, ..Container::default() };
+    let look = WorkerLook { largest: Some(paths), ..WorkerLook::default() };
+    let settling = |step: u64| step.min(300) * 512 * KIB;
+    let new = follow_with_holes(600, look.clone(), settling, |step| vec![worker(2, settling(step))]);
+    let copying = |copied| vec![fork(2, Role::Worker, [0, copied, 0])];
+    let inherited = follow_with_holes(600, look.clone(), |_| 160 * MIB, |step| copying(settling(step)));
+    for all in [new, inherited] {
+        assert!(all.iter().all(|each| each.findings.is_empty()));
+        assert!(all.iter().flat_map(|each| &each.notes).any(|note| note.text.contains("free space")));
+    }
+    let beyond = follow_with_holes(600, look, |_| 160 * MIB, |step| copying(step * 512 * KIB));
+    assert!(only(&beyond[beyond.len() - 1]).advice.contains("copy-on-write"));
+}
+
+#[test]
+fn a_heap_that_never_settles_is_a_finding_before_it_fills_the_host() {
+    let size = |step: u64| step * 8 * MIB;
+    let all = follow_with_holes(500, WorkerLook::default(), size, |step| vec![worker(2, size(step))]);
+    assert!(only(&all[all.len() - 1]).advice.contains("fragmentation"));
 }
 
 #[test]

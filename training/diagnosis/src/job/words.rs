@@ -14,6 +14,8 @@ pub enum Cause {
     Kept,
     /// They write to pages that they shared with their parent.
     Copied,
+    /// They keep nothing, but their heaps get ever more holes.
+    Fragmented,
     /// There are ever more of them.
     Piled,
 }
@@ -70,6 +72,10 @@ impl Writer {
                 "Forked processes share their parent's memory until they write to it (copy-on-write), and these \
                  write to ever more of it. Nothing new is kept, and growth ends at the parent's size for each process."
             }
+            (Cause::Fragmented, ..) => {
+                "The data loader's workers free what they make, but it leaves holes in their heaps that malloc \
+                 neither reuses nor gives back (fragmentation)."
+            }
             (Cause::Piled, Role::Worker, _) => {
                 "New data-loader workers are started again and again, and the old ones stay alive, since their loader \
                  or its iterator is still held."
@@ -96,6 +102,10 @@ impl Writer {
             ),
             (Cause::Copied, _, Language::Rust, _) => {
                 "Only read the inherited data, or put it in shared memory.".to_owned()
+            }
+            (Cause::Fragmented, ..) => {
+                "Run with MALLOC_MMAP_THRESHOLD_=65536, or preload jemalloc, so that freed samples are given back."
+                    .to_owned()
             }
             (Cause::Piled, Role::Worker, ..) => {
                 "Build the DataLoader once and reuse it, or drop every reference to the old loaders and iterators."

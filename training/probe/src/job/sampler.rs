@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
 use leaktop_diagnosis::Conclusions;
-use leaktop_diagnosis::job::{JobDiagnoser, Reading};
+use leaktop_diagnosis::job::{JobDiagnoser, Reading, WorkerLook};
 use leaktop_protocol::event::{Event, Language};
 use leaktop_protocol::job::Job;
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::feed::Feed;
-use super::looks::Request;
+use super::looks::Question;
 use super::pace::{LONGEST_WAIT, Pace};
 use super::tree::{TRAINING_THREAD_NAME, Tree};
 use super::{limits, origins};
@@ -46,7 +46,8 @@ pub struct Sampler {
     diagnoser: JobDiagnoser,
     pace: Pace,
     feed: Feed,
-    request: Option<Request>,
+    look: Question<WorkerLook>,
+    holes: Question<Option<u64>>,
 }
 
 fn processor_seconds() -> f64 {
@@ -57,7 +58,8 @@ fn processor_seconds() -> f64 {
 impl Sampler {
     pub fn new(observer: Arc<Observer>, results: Arc<Results>, tree: Tree) -> Self {
         let diagnoser = JobDiagnoser::new(observer.runtime.language());
-        Self { observer, results, tree, diagnoser, pace: Pace::default(), feed: Feed::default(), request: None }
+        let (look, holes) = (Question::look(), Question::holes());
+        Self { observer, results, tree, diagnoser, pace: Pace::default(), feed: Feed::default(), look, holes }
     }
 
     fn step(&self) -> u64 {
@@ -90,6 +92,7 @@ impl Sampler {
     }
 
     fn read(&mut self, step: u64, seconds: f64, walks_pages: bool) {
+        self.take_answers(step);
         let (processes, shares) = self.tree.read(origins::take(), walks_pages);
         let shared_memory = limits::shared_memory().map(|(used, _)| used);
         self.diagnoser.observe(&Reading { step, seconds, processes, shared_memory }, &self.tree.procfs);
@@ -97,18 +100,23 @@ impl Sampler {
             let job = Job { step, bytes: shares.iter().map(|process| process.bytes).sum(), processes: shares };
             self.results.send(self.feed.offer(job, seconds));
         }
-        self.tend_look(step);
+        self.ask();
         self.publish();
     }
 
-    fn tend_look(&mut self, step: u64) {
-        if let Some(look) = self.request.as_ref().and_then(Request::answer) {
-            self.request = None;
+    fn take_answers(&mut self, step: u64) {
+        if let Some(look) = self.look.take_answer() {
             self.diagnoser.take_look(look, step);
         }
-        let wanted = self.diagnoser.wanted_look().filter(|_| self.observer.runtime.language() == Language::Python);
-        if wanted != self.request.as_ref().map(|request| request.pid) {
-            self.request = wanted.map(Request::make);
+        if let Some(bytes) = self.holes.take_answer().flatten() {
+            self.diagnoser.take_holes(bytes);
+        }
+    }
+
+    fn ask(&mut self) {
+        if self.observer.runtime.language() == Language::Python {
+            self.look.put_to(self.diagnoser.wanted_look());
+            self.holes.put_to(self.diagnoser.wanted_holes());
         }
     }
 
@@ -122,7 +130,6 @@ impl Sampler {
 
     fn close(mut self, seconds: f64) {
         let step = self.step();
-        self.tend_look(step);
         self.read(step, seconds, true);
         self.results.send(self.feed.close(step));
     }
