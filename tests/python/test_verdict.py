@@ -1,5 +1,6 @@
 """The verdict on programs as users write them: no false alarm at any step, and one finding for one leak."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,15 @@ def test_the_rate_includes_the_heap_that_is_kept_with_the_tensors(warm):
     line = "kept.append((torch.ones(128), bytes(100_000)))"
     [finding] = warm.watched(warm.write(KEEPING.format(line=line))).report["findings"]
     assert finding["growth_per_step"]["bytes"] == pytest.approx(101_000, rel=0.1)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="Python no longer tells of its free lists")
+def test_the_dead_tuples_that_python_keeps_for_reuse_are_no_growth(warm):
+    # A tuple from a generator is resized, so it is put on one free list and taken from none: 16 KB a step.
+    line = "[tuple(x for x in range(length)) for length in range(11, 20) for _ in range(10)]"
+    warm.watched(warm.write(KEEPING.format(line=line)), record="run.jsonl")
+    heaps = [sample["heap"] for sample in warm.events("sample") if sample["step"] >= 10]
+    assert abs(heaps[-1] - heaps[0]) < 500_000
 
 
 def test_a_withdrawn_finding_says_why(warm):

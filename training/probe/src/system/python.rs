@@ -51,11 +51,13 @@ pub fn unlocked<T>(wait: impl FnOnce() -> T + Send) -> T {
 
 /// The bytes of Python's small objects, which bypass malloc. `None` unless this thread holds Python's lock.
 pub fn object_bytes() -> Option<u64> {
-    type PrintStats = unsafe extern "C" fn(*mut libc::FILE) -> c_int;
-    // SAFETY: this is its type in CPython, where it is behind sys._debugmallocstats().
-    static PRINT_STATS: LazyLock<Option<PrintStats>> =
-        LazyLock::new(|| unsafe { optional_function(c"_PyObject_DebugMallocStats") });
-    let print_stats = PRINT_STATS.filter(|_| holds_lock())?;
+    type PrintBlocks = unsafe extern "C" fn(*mut libc::FILE) -> c_int;
+    type PrintFreeLists = unsafe extern "C" fn(*mut libc::FILE);
+    // SAFETY: these are their types in CPython, where they are behind sys._debugmallocstats(). 3.13 hides the second.
+    static PRINT: LazyLock<(Option<PrintBlocks>, Option<PrintFreeLists>)> = LazyLock::new(|| unsafe {
+        (optional_function(c"_PyObject_DebugMallocStats"), optional_function(c"_PyObject_DebugTypeStats"))
+    });
+    let print_blocks = PRINT.0.filter(|_| holds_lock())?;
     let mut text = [0_u8; 16 << 10];
     // SAFETY: the stream writes within the buffer and is closed before that is read; we hold Python's lock.
     unsafe {
@@ -63,10 +65,24 @@ pub fn object_bytes() -> Option<u64> {
         if stream.is_null() {
             return None;
         }
-        print_stats(stream);
+        print_blocks(stream);
+        if let Some(print_free_lists) = PRINT.1 {
+            print_free_lists(stream);
+        }
         libc::fclose(stream);
     }
-    let text = CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?;
+    let text = CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?.replace(',', "");
     let line = text.lines().find(|line| line.contains("bytes in allocated blocks"))?;
-    line.split('=').nth(1)?.trim().replace(',', "").parse().ok()
+    let allocated: u64 = line.split('=').nth(1)?.trim().parse().ok()?;
+    Some(allocated.saturating_sub(text.lines().filter_map(dead_tuple_bytes).sum()))
+}
+
+/// Reads a line such as `73 free 1-sized PyTupleObjects * 32 bytes each = 2336`. Python keeps 2,000 dead tuples of each
+/// length for reuse. A healthy job fills those lists for thousands of steps, and again after each full collection.
+fn dead_tuple_bytes(line: &str) -> Option<u64> {
+    const COLLECTOR_HEADER: u64 = 16;
+    const ALIGNMENT: u64 = 16;
+    let (count, size) = line.split_once("-sized PyTupleObjects *")?;
+    let number = |text: &str| text.split_whitespace().next()?.parse::<u64>().ok();
+    Some(number(count)? * (number(size)? + COLLECTOR_HEADER).next_multiple_of(ALIGNMENT))
 }
