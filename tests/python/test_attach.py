@@ -156,12 +156,34 @@ def test_fifty_visits_under_load_change_nothing(run):
         descriptors = len(os.listdir(f"/proc/{job.pid}/fd"))
         for _ in range(50):
             done = run.call(LEAKTOP, "attach", "--headless", "--duration", 0.2, job.pid)
+            assert job.poll() is None, (run.folder / "stderr").read_text()
             assert (done.returncode, our_threads(job.pid)) == (0, []), done.stderr
         assert len(os.listdir(f"/proc/{job.pid}/fd")) <= descriptors + 1
         output = stop(run, job)
     assert (run.folder / "stderr").read_text() == ""
     (run.folder / "stop").unlink()
     assert run.alone(script, output[0]).split()[1:] == output
+
+
+@needs_gdb
+@pytest.mark.long
+def test_a_visit_waits_for_a_slow_optimizer_hook_of_the_programs(run):
+    slow = """
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    register_optimizer_step_post_hook(lambda *_: time.sleep(5))
+    register_optimizer_step_post_hook(lambda *_: None)
+    print("ready", flush=True)
+    while not os.path.exists("stop"):
+        learn(model(torch.randn(4, 8)).square().mean())
+        time.sleep(0.1)
+    """
+    with started(run, sys.executable, run.write(JOB + slow)) as job:
+        done = run.call(LEAKTOP, "attach", "--headless", "--duration", 0.2, job.pid)
+        while job.poll() is None and our_threads(job.pid):
+            time.sleep(0.1)
+        stop(run, job)
+    assert done.returncode == 0, done.stderr
 
 
 @needs_gdb

@@ -12,20 +12,20 @@ def step() -> None:
     """Marks the end of a step. From the first call on, leaktop no longer looks for steps by itself."""
     if _state.wake is not None:
         _state.wake()
-    if _state.session is not None:
-        _state.session.step()
+    if session := _state.session:
+        session.step()
 
 
 def scalar(name: str, value: SupportsFloat) -> None:
     """Records a number for this step and, until it is recorded again, for later ones."""
-    if _state.session is not None:
-        _state.session.scalar(name, float(value))
+    if session := _state.session:
+        session.scalar(name, float(value))
 
 
 @contextmanager
 def scope(name: str) -> Iterator[None]:
     """Names what this thread runs inside the block, for the screen and for fixes."""
-    opened = _state.session.scope(name) if _state.session is not None else None
+    opened = session.scope(name) if (session := _state.session) else None
     try:
         yield
     finally:
@@ -38,8 +38,8 @@ def fix(plan: str = "auto", *, insist: bool = False) -> None:
 
     `plan` is `auto`, `detach` or `no_grad` for the leaks that are found, or names a site as `--fix` does.
     """
-    if _state.session is not None:
-        _state.session.fix(None if plan == "off" else f"auto:{plan}" if plan in ("detach", "no_grad") else plan, insist)
+    if session := _state.session:
+        session.fix(None if plan == "off" else f"auto:{plan}" if plan in ("detach", "no_grad") else plan, insist)
 
 
 class Run:

@@ -62,8 +62,8 @@ def find(modules: list[tuple[torch.nn.Module, int]]) -> tuple[tuple[Storages, St
 
 
 def failed(error: BaseException) -> None:
-    if _state.session is not None:
-        _state.session.warn(f"the peak's roles may be incomplete, and training goes on: {error!r}")
+    if session := _state.session:
+        session.warn(f"the peak's roles may be incomplete, and training goes on: {error!r}")
 
 
 def _attributes(value: object) -> dict[str, Any]:

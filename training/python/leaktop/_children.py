@@ -20,8 +20,8 @@ def install() -> None:
 
 def _start(start: Callable[..., None], process: Any, *args: Any, **kwargs: Any) -> None:
     start(process, *args, **kwargs)
-    if _state.session is not None and type(process.pid) is int:
-        _native.report_child(process.pid, _users_lines(_state.session.is_users))
+    if (session := _state.session) and type(process.pid) is int:
+        _native.report_child(process.pid, _users_lines(session.is_users))
 
 
 def _users_lines(is_users: Callable[[str], bool]) -> list[tuple[str, int]]:

@@ -51,13 +51,13 @@ def _compile(compile_graph: Callable[..., Any], *args: Any, **kwargs: Any) -> An
 
 def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
     results = run(*args)
-    if _state.session is not None and _state.session.is_tracing() and type(results) in (tuple, list):
+    if (session := _state.session) and session.is_tracing() and type(results) in (tuple, list):
         with torch._C.DisableTorchFunction():
             # An input may be among them. What is new has no references but the tuple's, the loop's and the call's.
             shown = [
                 (result._cdata, sys.getrefcount(result) <= 3) for result in results if type(result) is torch.Tensor
             ]
-        _state.session.show_compiled(shown)
+        session.show_compiled(shown)
     return results
 
 
@@ -77,8 +77,8 @@ def _end_capture(end: Callable[..., None], graph: object) -> None:
 def _replay(replay: Callable[..., None], graph: object) -> None:
     replay(graph)
     # torch.compile replays graphs of its own, within passes that are seen anyway.
-    if _state.session is not None and not sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
-        _state.session.graph_replayed(id(graph), _captured.get(graph))
+    if (session := _state.session) and not sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
+        session.graph_replayed(id(graph), _captured.get(graph))
 
 
 for _hook in (_compile, _run_graph, _begin_capture, _end_capture, _replay, is_capturing, optimizer_stepped):

@@ -64,9 +64,9 @@ def remove() -> None:
 
 def _show(*tensors: torch.Tensor) -> None:
     """Has the probe see tensors that were made out of its sight."""
-    if _state.session is not None:
+    if session := _state.session:
         with torch._C.DisableTorchFunction():
-            _state.session.show([tensor._cdata for tensor in tensors])
+            session.show([tensor._cdata for tensor in tensors])
 
 
 def _optimizer_made(patch: Callable[[Optimizer], None], optimizer: Optimizer) -> None:
@@ -112,11 +112,12 @@ def _after_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[s
 
 @uncompiled
 def _end_step(optimizer: Optimizer) -> None:
-    if _state.session is None:
+    session = _state.session
+    if session is None:
         return
     record = optimizers.record(optimizer)
     _compiled.optimizer_stepped(record.serial)
-    record.last_step, is_interrupt_lost = _state.session.optimizer_stepped(record.serial)
+    record.last_step, is_interrupt_lost = session.optimizer_stepped(record.serial)
     # Python drops an interrupt that lands in a finalizer. A handler of the program's own has had its say.
     if is_interrupt_lost and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.raise_signal(signal.SIGINT)
@@ -124,17 +125,17 @@ def _end_step(optimizer: Optimizer) -> None:
 
 def _end_unwatched() -> int | None:
     unwatched_at, _thread.unwatched_at = _thread.unwatched_at, None
-    if unwatched_at is not None and _state.session is not None:
-        _state.session.end_unwatched()
+    if unwatched_at is not None and (session := _state.session):
+        session.end_unwatched()
     return unwatched_at
 
 
 def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
-    if is_compiling() or _state.session is None or torch._C._current_graph_task_id() != -1:
+    if is_compiling() or (session := _state.session) is None or torch._C._current_graph_task_id() != -1:
         return run(roots, *args, **kwargs)
     # An optimizer step that raised never reached its second hook.
     _end_unwatched()
-    _state.session.backward_begins()
+    session.backward_begins()
     try:
         gradients = run(roots, *args, **kwargs)
     except RuntimeError:
@@ -147,9 +148,9 @@ def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any
 @uncompiled
 def _backward_failed(ends: list[object]) -> None:
     """`ends` are the roots and inputs. The engine refuses any that has no history, before it runs a node."""
-    if _state.session is not None:
+    if session := _state.session:
         with torch._C.DisableTorchFunction():
-            _state.session.backward_failed([end._cdata for end in ends if isinstance(end, torch.Tensor)])
+            session.backward_failed([end._cdata for end in ends if isinstance(end, torch.Tensor)])
 
 
 def _after_backward(root: object) -> None:
@@ -169,10 +170,10 @@ def _after_backward(root: object) -> None:
 
 def _swap(swap: Callable[..., None], first: torch.Tensor, second: torch.Tensor) -> None:
     """libtorch refuses to swap tensors that have weak references, as the probe's are."""
-    if _state.session is None:
+    if (session := _state.session) is None:
         return swap(first, second)
     with torch._C.DisableTorchFunction():
-        _state.session.forget_tensors([first._cdata, second._cdata])
+        session.forget_tensors([first._cdata, second._cdata])
     swap(first, second)
     _show(first, second)
 

@@ -32,14 +32,14 @@ def listen(on: bool) -> bool:
 
 
 def failed(error: BaseException) -> None:
-    if _state.session is not None:
-        _state.session.warn(f"light mode cannot find this program's steps, so it traces them all: {error!r}")
+    if session := _state.session:
+        session.warn(f"light mode cannot find this program's steps, so it traces them all: {error!r}")
 
 
 def _call(call: Callable[..., Any], module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    if is_compiling() or _thread.is_in_call or _state.session is None:
+    if is_compiling() or _thread.is_in_call or (session := _state.session) is None:
         return call(module, *args, **kwargs)
-    _state.session.module_called(id(module), torch.is_grad_enabled())
+    session.module_called(id(module), torch.is_grad_enabled())
     _thread.is_in_call = True
     try:
         return call(module, *args, **kwargs)

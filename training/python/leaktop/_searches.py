@@ -22,7 +22,7 @@ _CALLS_BACKWARD = re.compile(rb"\.backward\(")
 
 
 def _is_users(file: str) -> bool:
-    return _state.session is not None and _state.session.is_users(file)
+    return (session := _state.session) is not None and session.is_users(file)
 
 
 @contextmanager
@@ -104,5 +104,5 @@ class Searches:
 
     def failed(self, error: BaseException) -> None:
         self.close()
-        if _state.session is not None:
-            _state.session.warn(f"a search of the program's objects failed, and training goes on: {error!r}")
+        if session := _state.session:
+            session.warn(f"a search of the program's objects failed, and training goes on: {error!r}")

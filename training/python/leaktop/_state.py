@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from leaktop._native import Session
 
+# A visit ends it from another thread at any moment, so a hook reads it only once.
 session: Session | None = None
 # In a fork that has not trained so far, this starts its session.
 wake: Callable[[], None] | None = None

@@ -74,39 +74,53 @@ def _stay(shim: Path, request: tuple[str, str], reply: Callable[[str], None]) ->
     reply("")
     while _state.session is session and not session.is_deserted():
         time.sleep(_TICK_SECONDS)
+    with _beside_foreign_hooks(own=1), ending:
+        if _state.session is session:
+            _hooks.remove()
+    # What a hook has begun is left to end, unless it is a backward pass that takes long.
+    _await_all_threads_out_of("leaktop.")
     with ending:
         if _state.session is session:
-            with _beside_foreign_hooks(own=1):
-                _hooks.remove()
-            # A hook that is under way counts on the session.
-            _await_all_threads_out_of("leaktop.")
             _agent.finish(None)
     atexit.unregister(end_with_job)
 
 
-def _await_all_threads_out_of(module: str) -> None:
+def _await_all_threads_out_of(module: str) -> bool:
+    """Gives whether they are, or else that its patience has run out."""
+
     def is_inside() -> bool:
         others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
         frames = (frame for innermost in others for frame, _ in traceback.walk_stack(innermost))
         return any(str(frame.f_globals.get("__name__")).startswith(module) for frame in frames)
 
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while is_inside() and time.monotonic() < deadline:
+    while is_inside():
+        if time.monotonic() > deadline:
+            return False
         time.sleep(0.001)
+    return True
 
 
 @contextmanager
 def _beside_foreign_hooks(own: int) -> Iterator[None]:
-    """An optimizer would raise if its table of hooks changed while it was between two of them."""
-    if max(len(_global_optimizer_pre_hooks), len(_global_optimizer_post_hooks)) <= own:
-        yield
-        return
+    """An optimizer would raise if its table of hooks changed while it was between two of them, so this never gives up."""
+    while max(len(_global_optimizer_pre_hooks), len(_global_optimizer_post_hooks)) > own:
+        with _unpreempted():
+            if _await_all_threads_out_of("torch.optim.optimizer"):
+                yield
+                return
+        time.sleep(_TICK_SECONDS)
+    yield
+
+
+@contextmanager
+def _unpreempted() -> Iterator[None]:
+    """No other thread runs unless this one waits."""
     interval = sys.getswitchinterval()
-    # So no other thread runs once this one has seen that it is safe, provided that the block never waits.
     sys.setswitchinterval(10)
     try:
+        # Threads that are waiting already do so by the old interval.
         time.sleep(2 * interval)
-        _await_all_threads_out_of("torch.optim.optimizer")
         yield
     finally:
         sys.setswitchinterval(interval)
