@@ -13,6 +13,12 @@ use crate::app::Dialog;
 use crate::app::keys::{BINDINGS, Binding, Purpose};
 use crate::mode::Mode;
 
+/// With the keys, it fills a screen of 24 rows.
+const LEGEND: [&str; 2] = [
+    "Charts start at their floor. ░ step's peak, ▲ toggle, ? suspected, ✓ fixed.",
+    "Tensors older than the monitor count only if used in the first 3 steps.",
+];
+
 pub(super) fn key(label: &str, meaning: &str, style: Style) -> Line<'static> {
     Line::from(vec![lines::span(label, ACCENT.bold()), lines::span(format!(" {meaning}"), style)])
 }
@@ -53,12 +59,7 @@ impl Scene<'_> {
                 };
                 let mut lines: Vec<_> =
                     working.map(|binding| key(&format!("{:>8} ", binding.label), help(binding), PLAIN)).collect();
-                lines.push(lines::line("Charts start at their floor. ░ is the peak in a step, ▲ a toggle.", FAINT));
-                lines.push(lines::line("After a kind, ? means suspected and ✓ means stopped by a fix.", FAINT));
-                lines.push(lines::line(
-                    "Tensors older than the monitor count only if used in the first 3 steps.",
-                    FAINT,
-                ));
+                lines.extend(LEGEND.map(|text| lines::line(text, FAINT)));
                 (" Help ", lines)
             }
             Dialog::Leave => (
