@@ -5,11 +5,13 @@
 
 mod gauge;
 mod spots;
+mod stretch;
 
 use leaktop_protocol::event::{Sample, Tracing};
 
 use self::gauge::Gauge;
 use self::spots::Spots;
+use self::stretch::Stretch;
 use crate::growth::HeapGrowth;
 use crate::policy::light::{BACKOFF, LEAP_PARTS, LEAP_STEPS, LEARNING_STEPS, NOTABLE_HEAP};
 use crate::policy::pace::REVIEW_EVERY;
@@ -26,15 +28,6 @@ pub struct Standing {
     pub has_cases: bool,
     /// A fix is on, or about to be.
     pub must_trace: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Stretch {
-    began: u64,
-    /// It ends no sooner than this, and goes on up to the second step while nothing explains a gauge's growth.
-    earliest_end: u64,
-    latest_end: u64,
-    is_for_survivors: bool,
 }
 
 #[derive(Debug)]
@@ -57,7 +50,7 @@ pub struct Lookout {
 
 impl Default for Lookout {
     fn default() -> Self {
-        let stretch = Some(Stretch { earliest_end: LEARNING_STEPS, ..Stretch::default() });
+        let stretch = Some(Stretch::new(0, LEARNING_STEPS, 0, 0));
         let (is_held, is_called_off, heap, devices, spots, levels, next_recheck, wait, are_survivors_known) =
             Default::default();
         Self { stretch, is_held, is_called_off, heap, devices, spots, levels, next_recheck, wait, are_survivors_known }
@@ -79,6 +72,7 @@ impl Lookout {
             let is_known = self.stretch.is_some() || (self.are_survivors_known && step < self.next_recheck);
             let is_record = self.spots.observe(sample);
             self.spots.plan(step, is_record && !is_known);
+            self.stretch.iter_mut().for_each(|stretch| stretch.observe(sample));
         }
         match &mut self.stretch {
             Some(stretch) if has_leapt => stretch.earliest_end = stretch.earliest_end.max(step + LEAP_STEPS),
@@ -97,7 +91,9 @@ impl Lookout {
             self.begin(step, 0, 0);
         }
         let Some(stretch) = self.stretch else { return };
-        let is_unexplained = !standing.has_explanation && step < stretch.latest_end && self.is_growing();
+        let awaits_case = !standing.has_cases && stretch.is_rising(step, standing.span);
+        let is_unexplained = awaits_case || (!standing.has_explanation && self.is_growing());
+        let is_unexplained = is_unexplained && step < stretch.latest_end;
         let is_settled = step >= stretch.earliest_end && !standing.is_inquiring && !is_unexplained;
         if !is_needed && (is_settled || is_called_off) {
             self.wait = (2 * self.wait).max(BACKOFF * (step - stretch.began));
@@ -175,20 +171,25 @@ impl Lookout {
         if is_due || may_have_ended || self.spots.pile_up() || self.gauges().any(|gauge| gauge.has_news(step)) {
             // A leak that rises once an epoch needs as long again as it took to show.
             let age = self.gauges().filter_map(|gauge| gauge.trend).map(|trend| step - trend.since).max();
-            self.begin(step, standing.span + 2 * REVIEW_EVERY, 2 * age.unwrap_or(1));
+            self.begin(step, standing.span.max(self.period()) + 2 * REVIEW_EVERY, 2 * age.unwrap_or(1));
         }
     }
 
     fn begin(&mut self, step: u64, fewest: u64, most: u64) {
-        self.stretch = Some(Stretch {
-            began: step,
-            earliest_end: step + fewest,
-            latest_end: step + most,
-            is_for_survivors: self.spots.pile_up(),
-        });
+        let mut stretch = Stretch::new(step, fewest, most, self.period());
+        stretch.is_for_survivors = self.spots.pile_up();
+        self.stretch = Some(stretch);
+    }
+
+    /// The longest wait between two rises that is usual for a gauge that grows.
+    fn period(&self) -> u64 {
+        self.gauges().filter_map(|gauge| gauge.trend).map(|trend| trend.period).max().unwrap_or(0)
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.gauges().map(Gauge::heap_bytes).sum()
     }
 }
+
+#[cfg(test)]
+mod tests;
