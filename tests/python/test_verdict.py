@@ -233,3 +233,25 @@ def test_cyclic_garbage_is_named_when_the_collector_is_off(warm):
     line = "import gc; gc.disable(); record = {'tensor': torch.ones(999)}; record['self'] = record"
     finding = warm.watched(warm.write(KEEPING.format(line=line))).finding
     assert "collector is off" in finding["holder"] and "gc.enable()" in finding["advice"]
+
+
+def test_a_cycle_is_told_even_if_the_first_walk_runs_out_of_time(warm):
+    source = """
+        import leaktop._holder
+        leaktop._holder._WALK_SHARE = 0
+
+        class Tanh(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.result = x.tanh()
+                return ctx.result
+
+            @staticmethod
+            def backward(ctx, grad):
+                return grad
+
+        for step in range(200):
+            learn(Tanh.apply(model(torch.randn(4, 8))).relu_().mean())
+    """
+    finding = warm.watched(warm.write(source)).finding
+    assert (finding["kind"], finding["holder"]) == ("graph-cycle", "no variable holds this")

@@ -24,8 +24,8 @@ Leak = tuple[list[Kept], list[Line], bool, bool]
 _WALK_SHARE, _REFERRERS_SHARE = 0.3, 0.95
 # The share of the time that parsing the user's source may take on top of that.
 SOURCE_SHARE = 0.2
-# With the collector off, only the search can tell garbage, so it gets the time of a collection too.
-_SECONDS_WITHOUT_COLLECTOR = 0.7
+# A search that is cut short cannot tell a cycle, nor garbage while the collector is off, so there it gets this long.
+_THOROUGH_SECONDS = 0.7
 # About what a pass over the whole heap takes, per allocated block.
 _SECONDS_PER_BLOCK = 25e-9
 # Each pass compares every reference with every object that it follows, so it starts from few.
@@ -52,7 +52,7 @@ def of_tensors(
         # The loop's own variables may have the newest.
         return tuple(tensor for _, _, tensor in numbered[:_FIRST_REFERENTS])
 
-    seconds = seconds if collects else max(seconds, _SECONDS_WITHOUT_COLLECTOR)
+    seconds = seconds if collects else max(seconds, _THOROUGH_SECONDS)
     source = Source(is_users, seconds * SOURCE_SHARE)
     search = _Search({leak: sample for leak, (sample, *_) in enumerate(leaks) if sample}, route, some_of, source)
     results = search.run([(made, is_pile) for _, made, is_pile, _ in leaks], seconds)
@@ -103,13 +103,15 @@ class _Search:
         is_complete = walk.is_complete
         # The walk's own references must not pass for holders.
         del walk
+        seconds = max(seconds, _THOROUGH_SECONDS)
         for leak in (leak for leak in self._targets if not results[leak] and can_pass_over_heap):
             modules = _modules_behind(self._some_of(leak), start + seconds * _REFERRERS_SHARE)
             walk = Walk(Wanted({leak: self._targets[leak]}))
             walk.add(root for module in modules or () for root in _roots.module_roots(module, is_users=False))
-            walk.add(roots if modules != [] and not is_complete else ())
+            # A running function's variables are no referrers, so only a walk can rule them out.
+            walk.add(() if is_complete else roots)
             walk.run(max(start + seconds, time.thread_time() + seconds * (1 - _REFERRERS_SHARE)))
-            results[leak] = keeper(walk, leak) or (modules == [] and is_complete)
+            results[leak] = keeper(walk, leak) or (modules == [] and walk.is_complete)
             del walk
             if time.thread_time() > start + seconds * _REFERRERS_SHARE:
                 break

@@ -103,7 +103,7 @@ def _await_all_threads_out_of(module: str) -> bool:
 
 @contextmanager
 def _beside_foreign_hooks(own: int) -> Iterator[None]:
-    """An optimizer would raise if its table of hooks changed while it was between two of them, so this never gives up."""
+    """An optimizer would raise if its table of hooks changed between two of them, so this never gives up."""
     while max(len(_global_optimizer_pre_hooks), len(_global_optimizer_post_hooks)) > own:
         with _unpreempted():
             if _await_all_threads_out_of("torch.optim.optimizer"):
