@@ -39,7 +39,8 @@ impl Levels {
 pub struct Memory {
     rss: Floor,
     pub heap: Floor,
-    knows_heap: bool,
+    /// Resident memory less the heap in use, at each reading of the heap.
+    off_heap: Floor,
     pub levels: Levels,
     devices: BTreeMap<String, DeviceFloors>,
     /// A running mean that favours recent steps.
@@ -74,7 +75,7 @@ impl Memory {
         }
         if let Some(heap) = program_heap {
             self.heap.observe(step, heap as i64);
-            self.knows_heap = true;
+            sample.rss.into_iter().for_each(|rss| self.off_heap.observe(step, rss as i64 - heap as i64));
         }
     }
 
@@ -94,8 +95,9 @@ impl Memory {
             ))
         });
         let on_host = || {
-            // Under another allocator the heap is unknown, which is not the same as flat.
-            let (rss, live) = outgrows(&self.rss, &self.heap).filter(|_| self.knows_heap)?;
+            // A heap that cannot be read, or is read too seldom to show a trend, is unknown and not flat.
+            self.off_heap.trend(now, span)?;
+            let (rss, live) = outgrows(&self.rss, &self.heap)?;
             // Pinned and shared tensors are resident, and off the heap.
             self.devices.get("cpu").map_or(Some(()), |host| outgrows(&self.rss, &host.tensors).map(drop))?;
             Some(format!(
@@ -137,7 +139,7 @@ impl Memory {
 
     pub fn heap_bytes(&self) -> usize {
         let devices = self.devices.values().flat_map(|floors| [&floors.tensors, &floors.allocated, &floors.reserved]);
-        let host = [&self.rss, &self.heap];
+        let host = [&self.rss, &self.heap, &self.off_heap];
         devices.chain(host).map(Floor::heap_bytes).sum()
     }
 
@@ -151,13 +153,19 @@ impl Memory {
 mod tests {
     use super::*;
 
-    #[test]
-    fn fragmentation_needs_a_known_heap() {
-        for heap in [None, Some(1 << 30)] {
-            let mut memory = Memory::default();
-            (1..=100)
-                .for_each(|step| memory.observe(&Sample { step, rss: Some(step << 20), ..Sample::default() }, heap));
-            assert_eq!(memory.fragmentation(100, 40).is_some(), heap.is_some());
+    /// Whether 100 steps that each add 1 MiB of resident memory get the note.
+    fn is_fragmenting(heap_at: impl Fn(u64) -> Option<u64>) -> bool {
+        let mut memory = Memory::default();
+        for step in 1..=100 {
+            memory.observe(&Sample { step, rss: Some((1000 + step) << 20), ..Sample::default() }, heap_at(step));
         }
+        memory.fragmentation(100, 40).is_some()
+    }
+
+    #[test]
+    fn fragmentation_needs_a_heap_that_is_seen_to_be_flat() {
+        assert!(is_fragmenting(|step| step.is_multiple_of(4).then_some(300 << 20)));
+        assert!(!is_fragmenting(|_| None));
+        assert!(!is_fragmenting(|step| [2, 9, 90].contains(&step).then_some((300 + step) << 20)));
     }
 }
