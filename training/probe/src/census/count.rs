@@ -50,9 +50,8 @@ impl Count {
 
         let (blocks, crumbs, gradients) = Default::default();
         let mut count = Self { device, moment, blocks, crumbs, bytes: 0, gradients };
-        let mut seen = FxHashSet::default();
         let mut add = |storage: &WeakStorage, bytes: u64, (site, age), making: Option<Making>| {
-            if bytes == 0 || !seen.insert(storage.id()) {
+            if bytes == 0 {
                 return;
             }
             let in_function = age == 0 && making.is_some_and(|making| making.in_function);
@@ -69,9 +68,13 @@ impl Count {
                 add(storage, size.bytes, origin, making);
             }
         }
+        let mut seen = FxHashSet::default();
         nursery.peek(|batch| {
             for (storage, site, _, making) in &batch.storages {
-                if let Some(size) = storage.glance().filter(|size| size.device.or_host() == device) {
+                if let Some(size) = storage.glance().filter(|size| size.device.or_host() == device)
+                    && !ledger.has_storage(storage.id())
+                    && seen.insert(storage.id())
+                {
                     add(storage, size.bytes, (*site, 0), Some(*making));
                 }
             }

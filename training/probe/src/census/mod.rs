@@ -3,8 +3,10 @@
 //! The count takes no strong reference and needs no gate, so any operator can have one made. The labels need both, and
 //! are put on when the step ends or fails.
 
+mod allowance;
 mod count;
 mod labels;
 
+pub use self::allowance::{Allowance, LEAP};
 pub use self::count::Count;
 pub use self::labels::{Labeller, Occasion};

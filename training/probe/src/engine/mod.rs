@@ -327,6 +327,7 @@ impl Engine {
         self.process.observer.ticks.set_tracing(true);
         self.job.stop();
         self.catch_up();
+        self.peaks.forgive_debt();
         self.settle_peak();
         self.send_peak(true);
         let end = self.explain(end);

@@ -5,16 +5,11 @@ use std::time::{Duration, Instant};
 use leaktop_diagnosis::census::Census;
 
 use super::process::Process;
-use crate::census::{Count, Labeller, Occasion};
+use crate::census::{Allowance, Count, LEAP, Labeller, Occasion};
 use crate::observer::meter::{Moment, Standing};
 use crate::observer::nursery::Batch;
 use crate::shim::Device;
 
-/// Censuses take at most this share of the time, and can save up this much.
-const TIME_SHARE: f64 = 0.005;
-const MOST_CREDIT: f64 = 0.25;
-/// A record that beats the last census by one part in this many gets a new one whatever that costs.
-const LEAP: u64 = 8;
 /// A peak that keeps changing is sent this often.
 const REFRESH: Duration = Duration::from_millis(500);
 
@@ -24,8 +19,8 @@ pub struct Peaks {
     latest: Option<Census>,
     /// The device and the record of the last count.
     counted: Option<(Device, (u64, Moment))>,
-    credit: f64,
-    credited_at: Instant,
+    allowance: Allowance,
+    began: Instant,
     /// Whether the viewer lacks the latest count, and the bytes and time of what it has.
     is_news: bool,
     sent: Option<(u64, Instant)>,
@@ -33,8 +28,8 @@ pub struct Peaks {
 
 impl Default for Peaks {
     fn default() -> Self {
-        let (pending, latest, counted, is_news, sent) = Default::default();
-        Self { pending, latest, counted, credit: MOST_CREDIT, credited_at: Instant::now(), is_news, sent }
+        let (pending, latest, counted, allowance, is_news, sent) = Default::default();
+        Self { pending, latest, counted, allowance, began: Instant::now(), is_news, sent }
     }
 }
 
@@ -56,7 +51,7 @@ impl Peaks {
     fn paid<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let began = Instant::now();
         let result = work(self);
-        self.credit -= began.elapsed().as_secs_f64();
+        self.allowance.charge(began.elapsed().as_secs_f64());
         result
     }
 
@@ -64,9 +59,7 @@ impl Peaks {
     pub fn count(&mut self, process: &Process) {
         let Some(Standing { device, candidate: record, .. }) = process.observer.meter.busiest() else { return };
         let earlier = self.counted.filter(|counted| counted.0 == device).map(|counted| counted.1).unwrap_or_default();
-        let earned = std::mem::replace(&mut self.credited_at, Instant::now()).elapsed().as_secs_f64() * TIME_SHARE;
-        self.credit = (self.credit + earned).min(MOST_CREDIT);
-        if self.credit <= 0.0 && record.0 < earlier.0 + earlier.0 / LEAP {
+        if !self.allowance.allows(self.began.elapsed().as_secs_f64(), record.0, earlier.0) {
             return;
         }
         self.paid(|peaks| {
@@ -76,6 +69,11 @@ impl Peaks {
                 (peaks.pending, peaks.counted, peaks.is_news) = (Some(count), Some((device, record)), true);
             }
         });
+    }
+
+    /// Training has ended, so a last census holds nothing up.
+    pub fn forgive_debt(&mut self) {
+        self.allowance = Allowance::default();
     }
 
     /// Call it before a batch is let go. By the step's end, `zero_grad` may have freed what it tells of.
@@ -94,7 +92,7 @@ impl Peaks {
 
     /// Whether a peak of this step should be sent before the step ends, since the kernel may kill the job in it.
     pub fn is_overdue(&self) -> bool {
-        self.pending.is_some() && self.is_news && self.credit > 0.0 && self.is_due()
+        self.pending.is_some() && self.is_news && self.allowance.has_credit() && self.is_due()
     }
 
     pub fn label_for_now(&mut self, process: &Process) {

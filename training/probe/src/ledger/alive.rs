@@ -4,7 +4,7 @@ use leaktop_protocol::site::SiteId;
 
 use super::objects::Ledger;
 use crate::observer::nursery::Making;
-use crate::shim::{StorageSize, WeakNode, WeakStorage};
+use crate::shim::{Id, StorageSize, WeakNode, WeakStorage};
 
 /// Where an object was made, and how many steps ago.
 pub type Origin = (SiteId, u64);
@@ -15,6 +15,10 @@ impl Ledger {
             let (size, birth) = (entry.weak.glance()?, self.storages.birth(entry.weak.id())?);
             Some((&entry.weak, size, (birth.site, birth.age(self.step)), self.makings.get(&entry.weak.id()).copied()))
         })
+    }
+
+    pub fn has_storage(&self, id: Id) -> bool {
+        self.storages.birth(id).is_some()
     }
 
     pub fn live_nodes(&self) -> impl Iterator<Item = (&WeakNode, Origin)> {
