@@ -124,7 +124,7 @@ def test_failures_that_the_program_catches_are_no_death(warm_gpu):
                 train(1, rows)
             except torch.OutOfMemoryError:
                 pass
-        train(60)
+        train(100)
     """
     report = watch_on_gpu(warm_gpu, source).report
     assert (report["ended"], report["verdict"], report["oom"]) == ("finished", "healthy", None)
