@@ -20,6 +20,7 @@ fn card(rig: &mut Rig) -> DeviceSample {
 #[test]
 #[cfg_attr(not(cuda_build), ignore = "this libtorch is built without CUDA")]
 fn the_device_tests_pass_under_the_stand_in_gpu() {
+    let _alone = alone();
     let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/gpu-stand-in/with-gpu");
     let tests = ["--ignored", "cuda::on_any_device"];
     let output = Command::new(stand_in).arg(std::env::current_exe().unwrap()).args(tests).output().unwrap();

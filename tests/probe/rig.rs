@@ -13,7 +13,7 @@ use tch::{Device, Kind, Tensor};
 
 pub const FLOATS: (Kind, Device) = (Kind::Float, Device::Cpu);
 
-/// A watch sees every thread, so one test at a time may touch libtorch.
+/// A watch sees every thread and child process, so one test at a time may touch libtorch or start a process.
 pub fn alone() -> MutexGuard<'static, ()> {
     static LIBTORCH: Mutex<()> = Mutex::new(());
     let guard = LIBTORCH.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
