@@ -160,6 +160,13 @@ impl Floor {
         stretches.map(|steps| climb.steady_over(end, steps)).max_by(|a, b| a.gain.total_cmp(&b.gain))
     }
 
+    /// The longest wait for a rise within the upper half of what has been gained from step `since` on.
+    pub fn late_wait(&self, since: u64) -> u64 {
+        let stairs = &self.stairs[self.stairs.partition_point(|stair| stair.step < since)..];
+        let half = stairs.first().zip(stairs.last()).map(|(first, last)| first.level.midpoint(last.level));
+        stairs.iter().filter(|stair| Some(stair.level) > half).map(|stair| stair.wait).max().unwrap_or(0)
+    }
+
     /// Rises too old or too low to be undone by another dip of the usual size, and the last step that they cover.
     fn settled(&self, now: u64) -> (&[Stair], u64) {
         let Some(top) = self.stairs.last() else { return (&[], now) };

@@ -32,6 +32,11 @@ impl Gauge {
         self.trend.and_then(|_| self.floor.steady(step, span)).map_or(0.0, |steady| steady.gain)
     }
 
+    /// The usual wait between two rises. A drift that came before most of the gain may have had far longer ones.
+    pub fn period(&self) -> Option<u64> {
+        self.trend.map(|trend| trend.period.min(self.floor.late_wait(trend.since)))
+    }
+
     /// Whether it grows much faster than is known, or has by now gained much more.
     pub fn has_news(&self, step: u64) -> bool {
         self.trend.is_some_and(|trend| {

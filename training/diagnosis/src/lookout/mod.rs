@@ -183,7 +183,7 @@ impl Lookout {
 
     /// The longest wait between two rises that is usual for a gauge that grows.
     fn period(&self) -> u64 {
-        self.gauges().filter_map(|gauge| gauge.trend).map(|trend| trend.period).max().unwrap_or(0)
+        self.gauges().filter_map(Gauge::period).max().unwrap_or(0)
     }
 
     pub fn heap_bytes(&self) -> usize {
