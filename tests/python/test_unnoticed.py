@@ -183,3 +183,28 @@ def test_a_leak_over_hundreds_of_lines_is_one_finding_and_recursion_makes_few_si
     watched = warm.watched(script, record="run.jsonl")
     assert [(len(finding["sites"]), finding["holder"]) for finding in watched.report["findings"]] == [(200, "kept")]
     assert (warm.folder / "run.jsonl").read_text().count('"event":"site"') < 250
+
+
+def test_a_gradient_that_another_thread_is_clearing_is_not_brought_back(run):
+    script = run.write("""
+        import threading
+        from leaktop import _belongings, _objects
+        is_dying, may_go = threading.Event(), threading.Event()
+
+        class Buffer(bytearray):
+            def __del__(self):
+                is_dying.set()
+                may_go.wait()
+
+        def look():
+            (_, gradients, _), _ = _belongings.find([(model[2], 1)])
+            print(len(gradients), dict(_objects.links(model[2].bias))[".grad"] is not None)
+
+        model[2].bias.grad = torch.frombuffer(Buffer(4), dtype=torch.float32)
+        look()
+        threading.Thread(target=optimizer.zero_grad).start()
+        is_dying.wait()
+        look()
+        may_go.set()
+    """)
+    assert run.alone(script).splitlines() == ["1 True", "0 False"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from leaktop import _state
+from leaktop import _objects, _state
 from leaktop._optimizers import optimizers
 from leaktop._searches import _unnoticed
 
@@ -57,7 +57,7 @@ def find(modules: list[tuple[torch.nn.Module, int]]) -> tuple[tuple[Storages, St
         gradients: Storages = []
         for parameter, number in parameters.values():
             weights += _storages(list(_parts(parameter)), number)
-            gradients += _storages(list(_parts(parameter.grad if parameter.is_leaf else None)), number)
+            gradients += _storages(list(_parts(_objects.gradient(parameter) if parameter.is_leaf else None)), number)
         return (weights, gradients, state), to_come
 
 

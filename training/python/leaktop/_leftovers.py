@@ -43,7 +43,7 @@ class _Storages:
             self._seen[id(value)] = value
             if is_instance(value, torch.Tensor):
                 total += self._bytes_of(value)
-                pending.append(value.grad if value.is_leaf else value.grad_fn)
+                pending.append(_objects.gradient(value) if value.is_leaf else value.grad_fn)
             elif is_instance(value, _NODE) or _objects.name_of(type(value)) in vars(torch._C._functions):
                 pending.extend(_saved(value))
                 pending.extend(node for node, _ in value.next_functions)

@@ -1,6 +1,8 @@
 """Python's objects as a graph with named edges. Nothing here runs the program's own code."""
 
 import gc
+import opcode
+import sys
 import types
 from collections import OrderedDict, deque
 from collections.abc import Iterator
@@ -8,6 +10,8 @@ from itertools import islice
 from typing import Any
 
 import torch
+
+from leaktop import _native
 
 # `.name`, `["key"]` or `[2]`; None for a link that has no spelling.
 Edge = tuple[str | None, object]
@@ -22,6 +26,7 @@ _OFTEN_EMPTY = frozenset(map(id, (*_CONTAINERS, OrderedDict)))
 _TENSOR_HOOKS = {name: vars(torch._C.TensorBase)[name] for name in ("_backward_hooks", "_post_accumulate_grad_hooks")}
 _LONGEST_KEY = 60
 _NATIVE_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
+_ATTRIBUTE_WRITES = [opcode.opmap["STORE_ATTR"], opcode.opmap["DELETE_ATTR"]]
 
 
 def is_instance(value: object, kind: type | tuple[type, ...]) -> bool:
@@ -56,6 +61,11 @@ def is_array(value: object) -> bool:
 
 def is_container(value: object) -> bool:
     return issubclass(type(value), _CONTAINERS)
+
+
+def gradient(leaf: torch.Tensor) -> object:
+    """`leaf.grad`, which cannot be read as such: another thread may be clearing it."""
+    return _native.gradient(leaf, sys._current_frames, _ATTRIBUTE_WRITES)
 
 
 def subclasses(kind: type) -> Iterator[type]:
@@ -121,7 +131,7 @@ def links(value: Any) -> list[Edge]:
     elif issubclass(kind, torch.Tensor):
         found.extend((f".{name}", table.__get__(value)) for name, table in _TENSOR_HOOKS.items())
         if kind is torch.nn.Parameter and value.is_leaf:
-            found.append((".grad", value.grad))
+            found.append((".grad", gradient(value)))
     elif is_array(value):
         found.append((None, value.base))
     found.extend(_slots(value, namespaces))

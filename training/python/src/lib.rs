@@ -3,6 +3,7 @@
 mod aside;
 mod cells;
 mod frames;
+mod gradients;
 mod keepers;
 mod modules;
 mod searches;
@@ -20,6 +21,8 @@ mod _native {
     use leaktop::internal::{self, Host};
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::gradients::gradient;
     #[pymodule_export]
     use crate::session::{OpenScope, Session};
 
