@@ -139,10 +139,12 @@ def test_fifty_visits_under_load_change_nothing(run):
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     def churn():
-        while True:
+        while steps is None:
             torch.ones(64).sum(), [str(number) for number in range(100)], time.sleep(0.001)
 
-    threading.Thread(target=churn, daemon=True).start()
+    # torch aborts if a daemon thread is in an operator when Python exits.
+    steps = None
+    threading.Thread(target=churn).start()
     signal.signal(signal.SIGALRM, lambda *_: None)
     signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
     for _ in range(2):
