@@ -112,6 +112,18 @@ fn a_buffer_that_fills_is_suspected_then_called_then_withdrawn() {
 }
 
 #[test]
+fn a_full_buffer_whose_entries_are_replaced_is_at_no_step_a_leak() {
+    let _alone = alone();
+    let mut rig = Rig::start();
+    let mut buffer: VecDeque<_> = (0..150).map(|_| Tensor::zeros([100], FLOATS)).collect();
+    let diagnosis = rig.train(200, |_, _| {
+        buffer.push_front(Tensor::ones([100], FLOATS));
+        buffer.pop_back();
+    });
+    assert_eq!((diagnosis.verdict, diagnosis.withdrawn.len()), (Verdict::Healthy, 0), "{diagnosis:#?}");
+}
+
+#[test]
 fn a_small_leak_is_found_under_a_large_sawtooth() {
     let (mut tooth, mut kept) = (Vec::new(), Vec::new());
     let diagnosis = diagnose(100, |activations, step| {

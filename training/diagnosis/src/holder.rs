@@ -123,7 +123,7 @@ pub struct Keeper {
     pub holds_parameters: bool,
     /// How full the container is, if it has a limit.
     pub filled: Option<f64>,
-    /// Its entries, if it is a container.
+    /// Its entries, if it is a container or a cache.
     pub length: Option<u64>,
 }
 

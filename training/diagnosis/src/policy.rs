@@ -45,6 +45,10 @@ pub mod pace {
     /// It gets this many times the steps that filling should take, and some more, since its pace may vary.
     pub const FILLING_MARGIN: f64 = 1.5;
     pub const FILLING_STEPS: u64 = 32;
+    /// The process's own figures can prove or disprove a pile once it should have added this much. They prove it by
+    /// rising at this share of its rate.
+    pub const MEASURABLE_BYTES: f64 = 1024.0 * 1024.0;
+    pub const MATCHING_PACE: f64 = 0.5;
     /// Growth belongs to an evaluation, or to an episode, while backward has run in at most one in so many of its steps.
     pub const STEPS_PER_BACKWARD: u64 = 4;
     /// After so many steps of training it no longer does. Growth that had ended would have been dropped by then.
@@ -203,8 +207,6 @@ pub mod light {
     /// A finding is followed for this many spans. `auto` gets more, in which to prove its fix.
     pub const FINDING_SPANS: u64 = 1;
     pub const PROOF_SPANS: u64 = 4;
-    /// A finding is withdrawn if memory has stayed flat over a gap in which it should have added this much.
-    pub const DISPROOF_BYTES: f64 = 1024.0 * 1024.0;
     /// After a gap, a case is judged again once it has had this many of its periods to show.
     pub const RESUMING_PERIODS: u64 = 5;
 }

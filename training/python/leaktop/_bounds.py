@@ -1,8 +1,10 @@
-"""Finds the length to which a container is trimmed, so that one that is still filling is not called a leak."""
+"""Finds the length to which a container is trimmed or wraps around, so that one that is still filling is not called a leak."""
 
 import ast
+import operator
 from collections import deque
 from collections.abc import Iterator
+from itertools import repeat
 
 import torch
 
@@ -10,7 +12,7 @@ from leaktop import _objects
 from leaktop._paths import Route
 from leaktop._roots import Root
 from leaktop._source import last_name
-from leaktop._uses import Use
+from leaktop._uses import Use, mentions
 
 _REMOVES = ("pop", "popleft", "popitem", "remove", "heappop")
 
@@ -23,10 +25,25 @@ def filled(route: Route, name: str, uses: list[Use], roots: list[Root]) -> float
             return len(queue) / queue.maxlen
     names = [*objects[-2:-1], *(root.value for root in roots if root.is_users)]
     limits = [_value_of(limit, roots, names) for use in uses for limit in _limits_at(use, name)]
-    limit = min(filter(None, [*limits, *map(_history_size, objects)]), default=None)
     length = _objects.length(objects[-1])
+    for size in filter(None, (_ring_size(use, name) for use in uses)):
+        is_own_length = isinstance(size, ast.Call) and last_name(size) == "len" and mentions(size, name)
+        limits.append(length if is_own_length else _value_of(size, roots, names))
+    limit = min(filter(None, [*limits, *map(_history_size, objects)]), default=None)
     # It is trimmed once it has one entry too many. Longer than that, it is evidently not.
-    return length / (limit + 1) if limit and 0 < length <= limit else None
+    return (length - _vacant(objects[-1])) / (limit + 1) if limit and 0 < length <= limit else None
+
+
+def _vacant(container: object) -> int:
+    return sum(map(operator.is_, container, repeat(None))) if type(container) is list else 0
+
+
+def _ring_size(use: Use, name: str) -> ast.expr | None:
+    """The 80 of `kept[step % 80] = new`."""
+    match use.node, use.assigned:
+        case ast.Subscript(slice=ast.BinOp(op=ast.Mod(), right=size)), ast.expr() as value:
+            return size if isinstance(use.parent, ast.Assign) and not mentions(value, name) else None
+    return None
 
 
 def _limits_at(use: Use, name: str) -> Iterator[ast.expr]:
@@ -36,7 +53,7 @@ def _limits_at(use: Use, name: str) -> Iterator[ast.expr]:
         parts = [value, *(each.value for each in getattr(value, "elts", ()) if isinstance(each, ast.Starred))]
         key = getattr(use.node, "slice", None)
         if key is None or isinstance(key, ast.Slice):
-            own = (part for part in parts if any(last_name(node) == name for node in ast.walk(part)))
+            own = (part for part in parts if mentions(part, name))
             yield from (limit for part in own for limit in _kept_by(part))
     elif isinstance(statement, ast.Delete) and isinstance(key := getattr(use.node, "slice", None), ast.Slice):
         # `del kept[:-80]` and `del kept[5:]`.
@@ -60,7 +77,7 @@ def _kept_by(value: ast.expr) -> Iterator[ast.expr]:
 
 def _removes(node: ast.AST, name: str) -> bool:
     is_removal = isinstance(node, ast.Delete) or (isinstance(node, ast.Call) and last_name(node) in _REMOVES)
-    return is_removal and any(last_name(each) == name for each in ast.walk(node))
+    return is_removal and mentions(node, name)
 
 
 def _value_of(limit: ast.expr, roots: list[Root], owners: list[object]) -> int | None:

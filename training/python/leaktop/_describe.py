@@ -121,7 +121,8 @@ def _threads(plain: Keeper, route: Route, source: Source) -> Keeper:
 
 def _cache(plain: Keeper, cache: Any, source: Source) -> Keeper:
     function, info = dict(_objects.links(cache)).get(".__wrapped__"), _CACHE.cache_info(cache)
-    plain = plain._replace(keeping="Cache", filled=info.currsize / info.maxsize if info.maxsize else None)
+    filled = info.currsize / info.maxsize if info.maxsize else None
+    plain = plain._replace(keeping="Cache", filled=filled, length=info.currsize)
     if type(function) is not types.FunctionType:
         return plain
     name, code = function.__qualname__.rpartition("<locals>.")[2], function.__code__

@@ -79,7 +79,7 @@ def _depth(node: ast.AST) -> int:
     return 1 + _depth(node.value) if isinstance(node, ast.Subscript) else 0
 
 
-def _mentions(node: ast.AST, name: str | None) -> bool:
+def mentions(node: ast.AST, name: str | None) -> bool:
     return any(last_name(each) == name for each in ast.walk(node))
 
 
@@ -101,7 +101,7 @@ def feeds(all_uses: list[Use], spelling: Spelling, is_container: bool) -> Iterat
             continue
         elif isinstance(use.node, ast.Subscript) and _depth(use.node) > len(spelling.keys):
             yield Feed(use, use.node.value, value)
-        elif isinstance(use.parent, ast.AugAssign) or _mentions(value, spelling.name):
+        elif isinstance(use.parent, ast.AugAssign) or mentions(value, spelling.name):
             yield Feed(use, use.node, None if is_container else value)
         elif not is_container and not isinstance(value, ast.Constant):
             yield Feed(use, use.node, value)
@@ -127,7 +127,7 @@ def best_feed(all_feeds: list[Feed], spelling: Spelling, made: list[Line], sourc
             and feed.holder is feed.use.node
             and isinstance(feed.use.parent, ast.Assign | ast.AnnAssign)
         )
-        return not is_plain or value is None or _mentions(value, spelling.name) or not distance(feed)[1]
+        return not is_plain or value is None or mentions(value, spelling.name) or not distance(feed)[1]
 
     return min(filter(is_plausible, all_feeds), key=distance, default=None)
 
@@ -200,7 +200,7 @@ def empties(use: Use, spelling: Spelling) -> bool:
         value is not None
         and not isinstance(use.parent, ast.AugAssign)
         and is_fresh(value)
-        and not _mentions(value, spelling.name)
+        and not mentions(value, spelling.name)
     )
 
 

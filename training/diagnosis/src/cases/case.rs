@@ -8,7 +8,7 @@ use leaktop_protocol::finding::{Finding, Growth, Kind, Status};
 use leaktop_protocol::site::{Place, SiteId};
 use leaktop_protocol::text::signed_bytes;
 
-use super::corroboration::Corroboration;
+use super::corroboration::{Corroboration, Outcome};
 use super::level::Level;
 use super::sources::Sources;
 use super::stage::{Fixing, Input, Stage};
@@ -65,8 +65,6 @@ pub struct Case {
     /// For a case of the heap, the heap's level when the growth began.
     heap_before: Option<f64>,
     pub has_had_look: bool,
-    /// Its holder's length at the search before.
-    last_length: Option<u64>,
     pub level: Level,
     pub corroboration: Corroboration,
     /// Without one, growth is confirmed whatever may become of it.
@@ -101,7 +99,8 @@ impl Case {
 
     /// Whether it waits for the second reading of its holder's length.
     pub fn awaits_length(&self, step: u64) -> bool {
-        self.last_length.is_some() && matches!(self.stage, Stage::Filling { until } if until <= step + self.period)
+        self.corroboration.has_read_length()
+            && matches!(self.stage, Stage::Filling { until } if until <= step + self.period)
     }
 
     pub fn is_on_heap(&self) -> bool {
@@ -187,16 +186,14 @@ impl Case {
         self.set_holder(holder, sources);
         let since = self.finding.since_step;
         self.wait = self.setting.and_then(|setting| setting.wait(self));
-        let needs_lengths = self.setting.is_some_and(|setting| setting.needs_lengths);
-        let length = self.keeper().and_then(|keeper| keeper.length).filter(|_| needs_lengths);
-        let lengths = length.map(|length| (self.last_length.replace(length), length));
+        let outcome = self.corroboration.judge(&self.holder);
         let input = match self.keeper().and_then(|keeper| keeper.filled) {
             Some(filled) if (SOON_FULL..1.0).contains(&filled) && self.mechanism != Mechanism::Chain => {
                 let steps = step.saturating_sub(since) as f64 / filled * FILLING_MARGIN;
                 Input::FoundBounded { until: since + steps as u64 + FILLING_STEPS }
             }
-            _ if matches!(lengths, Some((None, _))) => Input::FoundBounded { until: step + self.period },
-            _ if matches!(lengths, Some((Some(before), now)) if now <= before) => {
+            _ if outcome == Outcome::Undecided => Input::FoundBounded { until: step + self.period },
+            _ if outcome == Outcome::Refills => {
                 Input::FoundBounded { until: step + FILLING_STEPS + step.saturating_sub(since) }
             }
             _ if self.wait.is_some() => Input::FoundPurpose,

@@ -27,8 +27,6 @@ pub struct Setting {
     outlives_backward: bool,
     /// Little room is left beside the pile.
     threatens: bool,
-    /// Some steps have not been traced, so a container is believed to grow only once its length has been seen to.
-    pub needs_lengths: bool,
 }
 
 /// Why lasting growth is not called a leak yet.
@@ -52,7 +50,6 @@ impl Setting {
                 _ => measured.training.is_paused(since, step),
             },
             trains,
-            needs_lengths: measured.has_gaps && !case.is_on_heap(),
             // An episode's backward also goes through all of it, but only once.
             outlives_backward: measured.training.has_resumed(since)
                 && lag.is_some_and(|lag| since + lag + REVIEW_EVERY >= step)

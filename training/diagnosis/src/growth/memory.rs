@@ -113,6 +113,15 @@ impl Memory {
         self.devices.iter().any(|(name, floors)| name != "cpu" && floors.tensors.trend(now, span).is_some())
     }
 
+    /// What the host and the accelerators lastingly gain per step, by the figures that owe nothing to the counts.
+    pub fn lasting_rate(&self, now: u64, span: u64) -> f64 {
+        let rate = |floor: &Floor| floor.trend(now, span).filter(|trend| trend.lasting).map_or(0.0, |trend| trend.rate);
+        let accelerators = self.devices.iter().filter(|(name, _)| *name != "cpu");
+        // Resident memory also has the monitor's own, which grows with the tensors that it follows.
+        let host = if self.levels.heap > 0 { &self.heap } else { &self.rss };
+        rate(host) + accelerators.map(|(_, floors)| rate(&floors.allocated)).sum::<f64>()
+    }
+
     /// Which memory fills first, given that the findings add `leaked` bytes per step.
     pub fn forecast(&self, sample: &Sample, leaked: f64, span: u64) -> Option<Forecast> {
         let rate = |floor: &Floor| floor.trend(sample.step, span).map_or(0.0, |trend| trend.rate);

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use leaktop_protocol::event::{Counts, Sample};
-use leaktop_protocol::site::SiteId;
+use leaktop_protocol::site::{ADOPTED, SiteId};
 
 use self::heap::Heap;
 pub use self::heap::HeapGrowth;
@@ -47,6 +47,10 @@ pub struct Measurements {
     pub has_trained: bool,
     /// Whether any step has not been traced.
     pub has_gaps: bool,
+    /// Whether the program made tensors before the monitor began. Only those that it used at once are counted.
+    pub has_older_tensors: bool,
+    /// The tensors alive after the last step that was traced.
+    pub tensors: u64,
     pub training: Training,
     pub sites: SiteFloors,
     pub totals: CountFloors,
@@ -74,6 +78,8 @@ impl Measurements {
         self.memory.observe(sample, extras.program_heap);
         self.has_gaps |= !sample.is_counted();
         if sample.is_counted() {
+            self.tensors = sample.tensors;
+            self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
             self.training.observe(sample, extras);
             self.sites.observe(sample.step, &sample.sites);
             self.totals.observe(sample.step, totals_of(sample));

@@ -202,7 +202,8 @@ impl Training {
 
     pub fn sample(&self, step: u64, sites: Vec<SiteCounts>) -> Sample {
         let backward_nodes = u64::from(!self.fake.is_evaluating);
-        Sample { step, ms: 10.0, backward_nodes, sites, host_free: self.host_free, ..Sample::default() }
+        let tensors = sites.iter().map(|row| row.tensors).sum();
+        Sample { step, ms: 10.0, tensors, backward_nodes, sites, host_free: self.host_free, ..Sample::default() }
     }
 
     /// Goes on up to step `last`, at 10 ms a step. `counts` gives each step's sites.

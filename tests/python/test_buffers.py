@@ -1,0 +1,75 @@
+"""A full buffer whose entries are replaced is at no step a leak, and a fixed length does not hide one."""
+
+import json
+
+import pytest
+
+ENTRIES = "[torch.ones(2000) for _ in range(300)]"
+FULL = {
+    "deque": (f"collections.deque({ENTRIES}, 300)", "kept.append(torch.ones(2000))"),
+    "in-turn": (ENTRIES, "kept[turns[step]] = torch.ones(2000)"),
+    "at-random": (ENTRIES, "kept[random.randrange(300)] = torch.ones(2000)"),
+    "records": (
+        "[[torch.ones(400) for _ in range(5)] for _ in range(100)]",
+        "kept[turns[step] % len(kept)] = [torch.ones(400) for _ in range(5)]",
+    ),
+    "keyed": (f"dict(enumerate({ENTRIES}))", "kept[turns[step]] = torch.ones(2000)"),
+    "cache": ("functools.lru_cache(300)(lambda key: make()); [kept(-key) for key in range(1, 301)]", "kept(step)"),
+}
+FILLING = {
+    "slots": ("[None] * 300", "kept[step % 300] = torch.ones(2000)"),
+    "slots-by-length": ("[None] * 300", "kept[step % len(kept)] = torch.ones(2000)"),
+    "keys": ("{}", "kept[step % 300] = torch.ones(2000)"),
+}
+LEAKS = {
+    "old-entries": (ENTRIES, "kept.append(torch.ones(2000))"),
+    "slots": ("[None] * 5000", "kept[step] = torch.ones(2000)"),
+    "placeholders": ("[torch.empty(0) for _ in range(5000)]", "kept[step] = torch.ones(2000)"),
+    "histories": ("{key: [] for key in range(300)}", "kept[step % 300].append(torch.ones(2000))"),
+    "while-batches-go": (f"[]; batches = {ENTRIES} * 2", "kept.append(torch.ones(2000)); batches.pop(0)"),
+    "vast-ring": ("[None] * 100_000", "kept[step % 100_000] = torch.ones(2000)"),
+}
+
+SCRIPT = """
+    import collections, contextlib, functools, json, random
+    import leaktop
+    random.seed(0)
+    turns, make = [step % 300 for step in range({steps})], lambda: torch.ones(2000)
+    kept = {made}
+    with {watch} as run:
+        for step in range({steps}):
+            learn(model(torch.ones(4, 8)).square().mean())
+            {store}
+    print(json.dumps(run and run.report))
+"""
+
+
+def report(warm, mode, made, store, steps):
+    """`late` starts to watch once the buffer has been made, as attaching does."""
+    watch = "leaktop.watch()" if mode == "late" else "contextlib.nullcontext()"
+    script = warm.write(SCRIPT.format(made=made, store=store, steps=steps, watch=watch))
+    if mode == "late":
+        return json.loads(warm.alone(script))
+    return warm.watched(script, LEAKTOP_LIGHT="1" if mode == "light" else "").report
+
+
+def assert_never_a_leak(report):
+    assert (report["verdict"], report["findings"], report["withdrawn"]) == ("healthy", [], [])
+
+
+@pytest.mark.parametrize("mode", ["exact", "light", "late"])
+@pytest.mark.parametrize("buffer", FULL)
+def test_a_full_buffer_is_never_a_leak(warm, buffer, mode):
+    assert_never_a_leak(report(warm, mode, *FULL[buffer], steps=1200 if mode == "light" else 400))
+
+
+@pytest.mark.parametrize("buffer", FILLING)
+def test_a_ring_is_left_to_fill(warm, buffer):
+    assert_never_a_leak(report(warm, "exact", *FILLING[buffer], steps=400))
+
+
+@pytest.mark.parametrize("mode", ["exact", "late"])
+@pytest.mark.parametrize("leak", LEAKS)
+def test_a_container_that_was_long_from_the_start_hides_no_leak(warm, leak, mode):
+    found = report(warm, mode, *LEAKS[leak], steps=500)
+    assert [finding["holder"] for finding in found["findings"]] == ["kept"]
