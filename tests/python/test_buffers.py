@@ -68,6 +68,16 @@ def test_a_ring_is_left_to_fill(warm, buffer):
     assert_never_a_leak(report(warm, "exact", *FILLING[buffer], steps=400))
 
 
+def test_light_mode_withdraws_the_finding_once_a_buffer_is_full(warm):
+    found = report(warm, "light", "[]", "kept.insert(0, torch.ones(20_000)); step >= 200 and kept.pop()", steps=3000)
+    assert (found["verdict"], [finding["holder"] for finding in found["withdrawn"]]) == ("healthy", ["kept"])
+
+
+def test_light_mode_never_withdraws_a_leak_that_goes_on(warm):
+    found = report(warm, "light", "[]", "kept.append(torch.ones(100))", steps=3000)
+    assert (found["verdict"], found["withdrawn"]) == ("leak", [])
+
+
 @pytest.mark.parametrize("mode", ["exact", "late"])
 @pytest.mark.parametrize("leak", LEAKS)
 def test_a_container_that_was_long_from_the_start_hides_no_leak(warm, leak, mode):

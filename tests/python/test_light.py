@@ -104,4 +104,5 @@ def test_a_full_buffer_does_not_pass_for_a_leak_when_tracing_resumes(warm, ring)
             learn(model(torch.ones(4, 8)).mean())
             {store}
     """)
-    assert warm.watched(script, **LIGHT).report["verdict"] == "healthy"
+    report = warm.watched(script, **LIGHT).report
+    assert (report["verdict"], report["withdrawn"]) == ("healthy", [])

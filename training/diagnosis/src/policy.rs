@@ -131,7 +131,8 @@ pub mod heap {
     pub const LARGE_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
     /// A generous bound on the kernels that oneDNN or cuDNN keeps for a new shape, forward and backward.
     pub const KERNEL_BYTES: f64 = 1024.0 * 1024.0;
-    /// Smaller growth is worth a note from this size on, and a run of the collector from the second.
+    /// Smaller growth is more than the heap wanders, and worth a note, from this size on, and worth a run of the
+    /// collector from the second.
     pub const NOTED_BYTES: f64 = 256.0 * 1024.0;
     pub const GARBAGE_BYTES: f64 = 1024.0 * 1024.0;
     /// A library's own container may have a limit that cannot be seen, so it must grow for this many spans.

@@ -100,6 +100,7 @@ impl Reviewer {
         let patience = |case: &Case| self.measured.span().max(RESUMING_PERIODS * case.period);
         self.resumes_at = self.measured.step + self.cases.all.iter().map(patience).max().unwrap_or(0);
         self.measured.resume(untraced);
+        self.cases.all.iter_mut().for_each(|case| case.corroboration.resume(&self.measured));
     }
 
     /// Whether further traced steps would tell more, apart from the cases.

@@ -8,7 +8,7 @@ use leaktop_protocol::finding::Growth;
 use crate::detectors::{Answer, Pace};
 use crate::growth::{Levels, Measurements};
 use crate::holder::Holder;
-use crate::policy::heap::KEPT_PACE;
+use crate::policy::heap::{KEPT_PACE, NOTED_BYTES};
 use crate::policy::pace::{MATCHING_PACE, MEASURABLE_BYTES, OBJECT_WEIGHT, REVIEW_EVERY};
 
 /// What a search says of a pile that the counts alone do not prove.
@@ -20,23 +20,20 @@ pub enum Outcome {
     Refills,
 }
 
-/// Where growth is measured from.
-#[derive(Clone, Copy, Debug)]
-struct Mark {
-    step: u64,
-    levels: Levels,
-    tensors: u64,
-}
-
 #[derive(Debug, Default)]
 pub struct Corroboration {
-    from: Option<Mark>,
-    reviewed_at: u64,
-    /// Whether the counts alone fail to prove the growth, as of the last review.
+    /// The levels and the count of all tensors at the first review.
+    first: Option<(Levels, u64)>,
+    /// The levels at the latest review, and when tracing has resumed since.
+    latest: Levels,
+    resumed: Option<Levels>,
+    /// Whether the counts alone fail to prove the growth.
     is_in_doubt: bool,
     /// Whether the process's own figures have risen at all as they should, and whether beyond mistake.
     is_borne_out: bool,
     is_measured: bool,
+    /// Whether the pile has shown in what the heap and the accelerators have in use.
+    shows_in_use: bool,
     /// In a program that is older than the monitor, the entries that the growth so far accounts for.
     new_entries: Option<u64>,
     /// Its holder's length at the search before.
@@ -48,30 +45,51 @@ fn weight(per_step: Growth) -> f64 {
 }
 
 impl Corroboration {
+    /// Tracing begins again.
+    pub fn resume(&mut self, measured: &Measurements) {
+        self.resumed = Some(measured.memory.levels);
+    }
+
     /// Corrects a detector's answer. `has_lengths` says that a search will judge it in its place.
     pub fn check(&mut self, answer: Answer, is_confirmed: bool, has_lengths: bool, measured: &Measurements) -> Answer {
-        let now = Mark { step: measured.step, levels: measured.memory.levels, tensors: measured.tensors };
-        let is_after_gap = std::mem::replace(&mut self.reviewed_at, now.step) + REVIEW_EVERY < now.step;
-        let from = *self.from.get_or_insert(now);
+        let now = measured.memory.levels;
+        self.first.get_or_insert((now, measured.tensors));
+        let (before, resumed) = (std::mem::replace(&mut self.latest, now), self.resumed.take());
+        if is_confirmed {
+            // The trend has begun anew with the stretch, so it need not have lasted yet.
+            let has_ended = |(pace, resumed): (Pace, Levels)| self.has_ended(weight(pace.per_step), before, resumed);
+            return if answer.pace().zip(resumed).is_some_and(has_ended) { Answer::No } else { answer };
+        }
         let Answer::Yes(pace) = answer else { return answer };
-        let steps = (now.step - from.step) as f64;
-        let (expected, more_tensors) = (weight(pace.per_step) * steps, pace.per_step.tensors * steps);
-        let is_offset = (now.tensors.abs_diff(from.tensors) as f64) < more_tensors * KEPT_PACE;
-        let has_risen = !measured.has_gaps || now.levels.gain_over(from.levels) > expected * KEPT_PACE;
+        self.weigh(pace, measured);
+        if self.is_borne_out || has_lengths { answer } else { Answer::TooEarly(pace) }
+    }
 
-        self.is_measured = is_measured(pace, measured);
+    fn weigh(&mut self, pace: Pace, measured: &Measurements) {
+        let Some((first, tensors)) = self.first else { return };
+        let (now, least) = (self.latest, weight(pace.per_step) * KEPT_PACE);
+        let more_tensors = pace.per_step.tensors * (now.step - first.step) as f64;
+        let is_offset = (measured.tensors.abs_diff(tensors) as f64) < more_tensors * KEPT_PACE;
+        let has_risen = !measured.has_gaps || now.rise_since(first) > least;
         self.is_in_doubt = measured.has_gaps || is_offset;
+        let in_use = now.change_in_use_since(first);
+        // The memory's trend may be that of growth which ended before this case was opened.
+        self.is_measured = is_measured(pace, measured) && in_use.unwrap_or(now.rise_since(first)) > least;
         self.is_borne_out = self.is_measured || (has_risen && !is_offset);
+        self.shows_in_use = in_use.is_some_and(|change| change > least);
         let rises = (now.step - pace.since) / pace.period.max(1);
         self.new_entries = measured.has_older_tensors.then_some(rises + REVIEW_EVERY);
-        match is_confirmed {
-            false if !self.is_borne_out && !has_lengths => Answer::TooEarly(pace),
-            true if is_after_gap && expected >= MEASURABLE_BYTES => {
-                self.from = Some(now);
-                if has_risen { answer } else { Answer::No }
-            }
-            _ => answer,
-        }
+    }
+
+    /// Whether memory has stayed level over the last gap, or ever since, although the counts rise at `rate`.
+    fn has_ended(&self, rate: f64, before_gap: Levels, after_gap: Levels) -> bool {
+        let (now, least) = (self.latest, rate * KEPT_PACE);
+        let expected = |since| rate * now.steps_since(since);
+        let is_level = |since| {
+            expected(since) >= NOTED_BYTES && now.change_in_use_since(since).is_some_and(|change| change.abs() < least)
+        };
+        (self.shows_in_use && (is_level(before_gap) || is_level(after_gap)))
+            || (expected(before_gap) >= MEASURABLE_BYTES && now.rise_since(before_gap) <= least)
     }
 
     /// Takes in what a search has found.

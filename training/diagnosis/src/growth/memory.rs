@@ -6,6 +6,7 @@ use leaktop_protocol::event::{DeviceSample, Sample};
 use leaktop_protocol::finding::{Forecast, Note, NoteKind};
 use leaktop_protocol::text::signed_bytes;
 
+use super::Levels;
 use crate::floor::Floor;
 use crate::policy::heap::{FRAGMENTATION_BYTES, FRAGMENTATION_RATIO};
 
@@ -17,21 +18,6 @@ struct DeviceFloors {
     tensors: Floor,
     allocated: Floor,
     reserved: Floor,
-}
-
-/// The latest of the figures that need no tracing.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Levels {
-    rss: u64,
-    heap: u64,
-    accelerators: u64,
-}
-
-impl Levels {
-    pub fn gain_over(self, earlier: Self) -> f64 {
-        let on_host = self.rss.saturating_sub(earlier.rss).max(self.heap.saturating_sub(earlier.heap));
-        (on_host + self.accelerators.saturating_sub(earlier.accelerators)) as f64
-    }
 }
 
 /// The floors of the process's own figures.
@@ -54,8 +40,10 @@ impl Memory {
         let mean = self.seconds_per_step.filter(|_| step > 2).unwrap_or(sample.ms / 1000.0);
         self.seconds_per_step = Some(mean + (sample.ms / 1000.0 - mean) / step.clamp(1, TIMED_STEPS) as f64);
         self.levels = Levels {
+            step,
             rss: sample.rss.unwrap_or(self.levels.rss),
             heap: program_heap.unwrap_or(self.levels.heap),
+            heap_step: program_heap.map_or(self.levels.heap_step, |_| step),
             accelerators: sample.devices.iter().filter_map(|device| device.allocated).sum(),
         };
         if let Some(rss) = sample.rss {
@@ -118,7 +106,7 @@ impl Memory {
         let rate = |floor: &Floor| floor.trend(now, span).filter(|trend| trend.lasting).map_or(0.0, |trend| trend.rate);
         let accelerators = self.devices.iter().filter(|(name, _)| *name != "cpu");
         // Resident memory also has the monitor's own, which grows with the tensors that it follows.
-        let host = if self.levels.heap > 0 { &self.heap } else { &self.rss };
+        let host = if self.levels.heap_step > 0 { &self.heap } else { &self.rss };
         rate(host) + accelerators.map(|(_, floors)| rate(&floors.allocated)).sum::<f64>()
     }
 

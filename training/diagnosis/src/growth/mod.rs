@@ -2,6 +2,7 @@
 
 mod heap;
 mod heap_readings;
+mod levels;
 mod memory;
 mod sites;
 mod training;
@@ -14,7 +15,7 @@ use leaktop_protocol::site::{ADOPTED, SiteId};
 
 use self::heap::Heap;
 pub use self::heap::HeapGrowth;
-pub use self::memory::Levels;
+pub use self::levels::Levels;
 use self::memory::Memory;
 use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Quantity, Trends, growth_of};
