@@ -1,4 +1,4 @@
-"""Finds the length to which a container is trimmed or wraps around, so that one that is still filling is not called a leak."""
+"""Finds the limit of a container's length, so that one that is still filling is not called a leak."""
 
 import ast
 import operator
