@@ -24,7 +24,7 @@ fn a_key_holds_tracing_on_and_lets_it_go() {
     terminal.shows("HEALTHY").press("t");
     let held = sandbox.sample("r.jsonl", |sample| sample["tracing"] == "held");
     assert!(held["tensors"].as_u64() > Some(0));
-    terminal.shows("TRACING").press("t");
+    terminal.shows("TRACING until t").press("t");
     sandbox.sample("r.jsonl", |sample| sample["tracing"] == "off" && sample["step"].as_u64() > held["step"].as_u64());
     sandbox.touch("stop");
     assert_eq!(terminal.shows("FINISHED").press("q").finish(), "0");

@@ -16,7 +16,8 @@ impl App {
             self.notice = Some("this run traces every step; start it with --light to trace few".to_owned());
             return;
         };
-        let on = matches!(tracing, Tracing::Off | Tracing::Spot);
+        // Light mode may begin a stretch at any moment, which must not turn the key into its opposite.
+        let on = tracing != Tracing::Held;
         if !on && run.diagnosis.fixes.iter().any(|trial| trial.is_on()) {
             self.notice = Some("every step is traced for as long as a fix is on".to_owned());
         }

@@ -3,7 +3,7 @@
 use crossterm::event::KeyCode;
 use leaktop_protocol::command::FixKind::{self, Detach, NoGrad};
 use leaktop_protocol::command::{Command, CommandId};
-use leaktop_protocol::event::{Ending, Event};
+use leaktop_protocol::event::{Ending, Event, Sample, Tracing};
 use leaktop_protocol::finding::{Finding, Status};
 use leaktop_protocol::site::Place;
 use leaktop_tui::Mode;
@@ -154,4 +154,13 @@ fn a_fix_that_worked_gets_its_credit_while_another_leak_grows() {
         diagnosis.findings.push(Finding { id: 2, ..script::finding(Status::Growing) })
     });
     screen.shows("; 1 of 2 stopped");
+}
+
+#[test]
+fn the_key_holds_tracing_on_also_while_light_mode_traces_by_itself() {
+    for tracing in [Tracing::Off, Tracing::Spot, Tracing::On, Tracing::Held] {
+        let mut screen = Driver::new(Mode::Demo, script::board(&[""]));
+        screen.run().apply(Event::Sample(Sample { tracing: Some(tracing), ..script::sample(1, 0) }));
+        assert_eq!(screen.keys("t"), [(0, Command::Trace { on: tracing != Tracing::Held })], "{tracing:?}");
+    }
 }
