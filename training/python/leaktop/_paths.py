@@ -122,9 +122,11 @@ def spell(path: list[Visit], is_users: Callable[[str], bool]) -> Spelling:
     # A class's attribute is the same by whatever way it was reached.
     start = last - 1 if is_instance(owner, type) else start
     first = path[start].value
+    # What a library's function calls the user's object means nothing to the user.
+    is_lent = not root.is_users and root.call is not None and _is_users_class(type(first), is_users)
     if is_instance(first, type):
         head, where = name_of(class_of(first)), ""
-    elif start or root.name == "self":
+    elif start or is_lent or root.name == "self":
         head, where = "self", f"({name_of(type(first))})"
     else:
         is_local = root.is_users and root.call is not None
