@@ -4,7 +4,6 @@ use leaktop_protocol::event::Language;
 use leaktop_protocol::site::Line;
 
 use super::case::Case;
-use super::stage::Stage;
 use super::waiting::Wait;
 use crate::holder::{Keeper, Keeping};
 use crate::leak::Mechanism;
@@ -182,8 +181,11 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
 }
 
 fn why_it_waits(case: &Case) -> Option<&'static str> {
-    if matches!(case.stage, Stage::Filling { .. }) {
-        return Some("It has a limit, so it is left to fill up.");
+    if case.is_left_to_fill() {
+        return Some(match case.keeper().and_then(|keeper| keeper.filled) {
+            Some(filled) if filled < 1.0 => "It has a limit, so it is left to fill up.",
+            _ => "They may only be replacing older ones, so it is no leak until the holder or the memory grows.",
+        });
     }
     case.wait.map(|wait| match wait {
         Wait::Round => "The program empties it in each round of an outer loop, so it is no leak while there is room.",

@@ -103,6 +103,10 @@ impl Case {
             && matches!(self.stage, Stage::Filling { until } if until <= step + self.period)
     }
 
+    pub fn is_left_to_fill(&self) -> bool {
+        matches!(self.stage, Stage::Filling { .. })
+    }
+
     pub fn is_on_heap(&self) -> bool {
         self.mechanism == Mechanism::Host
     }

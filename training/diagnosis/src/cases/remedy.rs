@@ -9,6 +9,10 @@ use crate::holder::{Keeper, Keeping, Store};
 use crate::leak::Mechanism;
 
 pub fn change(case: &Case, circumstances: &Circumstances) -> String {
+    // Graphs in a buffer are waste all the same.
+    if case.is_left_to_fill() && !case.finding.kind.is_graph() {
+        return "No change is needed so far: it looks like a buffer of bounded size.".to_owned();
+    }
     case.keeper().and_then(by_holder).unwrap_or_else(|| by_mechanism(case, circumstances))
 }
 

@@ -45,9 +45,12 @@ fn what_the_collector_frees_is_never_a_leak() {
 fn a_container_with_a_limit_is_left_to_fill_but_not_for_ever() {
     let mut training = Training::new(&[]);
     training.fake.keeper.filled = Some(0.5);
-    assert_eq!(training.until(160, |step, _| vec![tensors(1, step)]).verdict, Verdict::Healthy);
+    let filling = training.until(160, |step, _| vec![tensors(1, step)]);
+    assert_eq!(filling.verdict, Verdict::Healthy);
+    assert!(filling.suspects[0].change.starts_with("No change"), "{}", filling.suspects[0].change);
     training.fake.keeper.filled = Some(1.0);
-    assert_eq!(training.until(200, |step, _| vec![tensors(1, step)]).verdict, Verdict::Leak);
+    let overflowing = training.until(200, |step, _| vec![tensors(1, step)]);
+    assert!(overflowing.findings[0].change.contains("never cleared"), "{}", overflowing.findings[0].change);
 }
 
 #[test]
