@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import signal
@@ -15,7 +16,7 @@ import pytest
 import torch  # noqa: F401 (two tests take this process for a job)
 from conftest import LEAKTOP
 
-from leaktop import _inject, _shim, _trust
+from leaktop import _gdb, _inject, _shim, _trust
 
 needs_gdb = pytest.mark.skipif(sys.version_info < (3, 14) and not shutil.which("gdb"), reason="gdb is not installed")
 
@@ -119,6 +120,24 @@ def test_a_plain_job_is_diagnosed_left_as_it_was_and_then_mended(run):
     assert int(graphs) <= 1 and (run.folder / "stderr").read_text() == ""
     (run.folder / "stop").unlink()
     assert run.alone(script, steps).split()[1:3] == [steps, weights]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("gdb"), reason="it takes gdb on x86-64")
+def test_gdb_leaves_the_extended_registers_alone(run, monkeypatch):
+    """An old gdb fails on them only where the CPU has AMX, so this asks what it sees."""
+    ask, seen = _gdb._ask, []
+
+    def look_first(gdb, commands, *seconds):
+        if "start_new_thread" in commands:
+            seen.append(ask(gdb, "whatis $ymm0\n").strip())
+        return ask(gdb, commands, *seconds)
+
+    monkeypatch.setattr(_gdb, "_ask", look_first)
+    idle = "import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.01)"
+    with started(run, sys.executable, "-c", idle) as job:
+        _gdb.start_thread(_gdb.find(), job.pid, "print('arrived', flush=True)", 10)
+        assert job.stdout.readline() == "arrived\n"
+    assert seen == ["type = void"]
 
 
 def test_a_watched_job_gives_its_history_by_any_of_its_processes(run):
@@ -251,6 +270,10 @@ def test_no_right_to_trace_names_the_cure(monkeypatch, tmp_path):
 
     monkeypatch.setattr(_inject._Job, "_check_access", refuse)
     assert re.search("ptrace_scope=0|SYS_PTRACE", _inject._attach(_inject._Job(os.getpid(), tmp_path), "{}"))
+
+
+def test_a_gdb_that_is_too_old_for_the_cpu_names_the_cure():
+    assert "install gdb 14" in str(_gdb._failure("Couldn't write extended state status: Bad address.\n"))
 
 
 def test_an_old_torch_is_refused_before_the_job_is_touched(monkeypatch, tmp_path):

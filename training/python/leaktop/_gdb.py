@@ -1,6 +1,7 @@
 """Has a running Python start a thread, through gdb."""
 
 import os
+import platform
 import re
 import select
 import shutil
@@ -22,6 +23,9 @@ set unwindonsignal on
 handle all nostop noprint pass
 handle SIGINT nostop noprint pass
 """
+# Before version 14, gdb cannot write back the extended registers of a CPU with AMX, so each call fails half undone.
+# None of them is live at the safe point, which is the start of a function.
+_BASIC_REGISTERS = f"set tdesc filename {Path(__file__).with_name('_gdb_target.xml')}\n"
 _ATTACH = """\
 attach {pid}
 sharedlibrary libpython
@@ -69,6 +73,8 @@ def start_thread(gdb: Path, pid: int, code: str, patience: float) -> None:
         env=os.environ | {"LC_ALL": "C"},
     ) as process:
         _ask(process, _SETUP)
+        if platform.machine() == "x86_64":
+            _ask(process, _BASIC_REGISTERS)
         said = _ask(process, _ATTACH.format(pid=pid))
         deadline = time.monotonic() + patience
         while True:
@@ -107,4 +113,7 @@ def _ask(gdb: "subprocess.Popen[bytes]", commands: str, seconds: float = _SLOWES
 def _failure(said: str) -> Exception:
     if "ptrace: Operation not permitted" in said:
         return PermissionError()
+    # A gdb that was built without XML cannot read our target description.
+    if "write extended state status" in said:
+        return SetupError("this gdb is too old for this CPU, and the job goes on; install gdb 14 or later")
     return SetupError(f"gdb failed, and the job goes on. It said: {' '.join(said.split())[-300:]}")
