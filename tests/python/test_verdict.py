@@ -78,6 +78,41 @@ def test_the_edit_is_of_the_line_that_keeps(warm, line, after):
     assert (edit["before"], edit["after"]) == (line, after)
 
 
+@pytest.mark.parametrize("entry", ["inputs[0]", "inputs[step // 10]"])
+def test_a_graph_that_saves_a_few_entries_of_a_pile_does_not_hide_it(warm, entry):
+    script = warm.write(f"""
+        inputs, scores = [], []
+        for step in range(100):
+            learn(model(torch.randn(4, 8)).mean())
+            inputs.append(torch.randn(4, 8))
+            scores.append(model({entry}).mean())
+    """)
+    findings = warm.watched(script).report["findings"]
+    assert {each["holder"]: each["kind"] for each in findings} == {
+        "scores": "graph-retained",
+        "inputs": "tensor-retained",
+    }
+
+
+@pytest.mark.parametrize(
+    ("lines", "holders"),
+    [
+        (["recent.append(x)", "if step % 10 == 0: a.append(model(x).sum())"], ["a"]),
+        ([f"if step % 3 == {turn}: {name}.append(model(x).sum())" for turn, name in enumerate("abc")], list("abc")),
+        (["if step > 60: a.append(model(x).sum())"], ["a"]),
+    ],
+)
+def test_the_inputs_that_leaked_graphs_have_saved_are_no_leak_of_their_own(warm, lines, holders):
+    script = warm.write(f"""
+        import collections
+        a, b, c, recent = [], [], [], collections.deque(maxlen=8)
+        for step in range(200):
+            learn(model(x := torch.randn(4, 8)).mean())
+            {(chr(10) + " " * 12).join(lines)}
+    """)
+    assert sorted(each["holder"] for each in warm.watched(script).report["findings"]) == holders
+
+
 def test_a_comment_marks_growth_as_intended(warm):
     report = warm.watched(warm.write(KEEPING.format(line="kept.append(torch.ones(99))  # leaktop: ignore"))).report
     assert (report["verdict"], [finding["holder"] for finding in report["ignored"]]) == ("healthy", ["kept"])

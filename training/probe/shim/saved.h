@@ -56,7 +56,10 @@ inline void offer_list(uintptr_t begin, uintptr_t end, uintptr_t capacity, void*
   if (end - begin > kLongest * kStride) return;
   std::vector<uintptr_t> words((end - begin) / sizeof(uintptr_t));
   if (!copy_words(words.data(), begin, end - begin)) return;
-  for (size_t index = 0; index < words.size(); index += kStride / sizeof(uintptr_t)) take(sink, words[index]);
+  // A stale vector may point at memory that is now an array of other tensors.
+  for (size_t index = 0; index < words.size(); index += kStride / sizeof(uintptr_t)) {
+    if (may_be_saved_variable(c10::ArrayRef(words).slice(index))) take(sink, words[index]);
+  }
 }
 
 inline void offer_lists(c10::ArrayRef<uintptr_t> words, void* sink, TakeWord take) {

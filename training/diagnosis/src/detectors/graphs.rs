@@ -10,8 +10,8 @@ use leaktop_protocol::site::SiteId;
 use leaktop_protocol::text;
 use rustc_hash::FxHashSet;
 
-use super::cycles;
 use super::detector::{Answer, Detector, Scene};
+use super::{cycles, holdings};
 use crate::growth::{Counter, Measurements, Quantity, Trends};
 use crate::leak::{Leak, Mechanism, group, is_cast, kept_tensor, sample, spread};
 use crate::policy::objects::{LOOP_SAMPLE, MOST_CANDIDATES, REPEATS};
@@ -73,7 +73,9 @@ fn leaks(snapshot: &Snapshot, trends: &Trends) -> Vec<Leak> {
 
     let overlap = |a: &Culprit, b: &Culprit| a.reach.iter().any(|node| b.reach.contains(node) && grows(node));
     let groups = group(culprits, overlap);
-    groups.iter().map(|culprits| leak(snapshot, culprits, trends)).collect()
+    let nodes = |culprits: &Vec<Culprit>| culprits.iter().flat_map(|culprit| culprit.reach.iter().copied()).collect();
+    let counters = holdings::explained(snapshot, &groups.iter().map(nodes).collect::<Vec<_>>(), trends);
+    groups.iter().zip(counters).map(|(culprits, counters)| leak(snapshot, culprits, counters)).collect()
 }
 
 /// Accumulators that outlive steps. Every graph of a model shares them, which does not make two leaks one.
@@ -112,7 +114,7 @@ fn longest_chain(snapshot: &Snapshot, inputs_first: &[usize], links: &[usize]) -
     best.iter().map(|&(count, _): &(usize, u64)| count.saturating_sub(1)).max().unwrap_or_default()
 }
 
-fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
+fn leak(snapshot: &Snapshot, culprits: &[Culprit], counters: BTreeSet<Counter>) -> Leak {
     let first = culprits.iter().find(|culprit| culprit.is_link).unwrap_or(&culprits[0]);
     let mut kept: Vec<_> = (0..snapshot.tensors.len())
         .filter(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| snapshot.nodes[node].site == first.site))
@@ -143,7 +145,7 @@ fn leak(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> Leak {
     Leak {
         mechanism,
         culprits: std::iter::once(first.site).chain(others).collect(),
-        counters: explained(snapshot, culprits, trends),
+        counters,
         evidence,
         are_casts: !first.is_link && kept.iter().all(|&tensor| is_cast(&snapshot.tensors[tensor])),
         kept: spread(&kept).into_iter().map(|tensor| kept_tensor(snapshot, &snapshot.tensors[tensor])).collect(),
@@ -155,28 +157,4 @@ fn kept_graphs(snapshot: &Snapshot, culprit: &Culprit, example: Option<usize>) -
     let tensor = example.map_or_else(|| "tensor".to_owned(), |tensor| snapshot.tensors[tensor].describe());
     let head = &snapshot.nodes[culprit.roots[0]].name;
     format!("each kept {tensor} holds {}, from {head} down", text::counted(nodes, "node"))
-}
-
-/// The growing counters of everything that these graphs keep alive.
-fn explained(snapshot: &Snapshot, culprits: &[Culprit], trends: &Trends) -> BTreeSet<Counter> {
-    let nodes: FxHashSet<usize> = culprits.iter().flat_map(|culprit| culprit.reach.iter().copied()).collect();
-    let mut counters = FxHashSet::default();
-    let mut tensors: Vec<usize> = (0..snapshot.tensors.len())
-        .filter(|&tensor| snapshot.tensors[tensor].grad_fn.is_some_and(|node| nodes.contains(&node)))
-        .collect();
-    for node in nodes.iter().map(|&node| &snapshot.nodes[node]) {
-        // Saved outputs have no tensor of their own in the ledger, but their storages have the node's site.
-        counters.extend([(Quantity::Nodes, node.site), (Quantity::Bytes, node.site)]);
-        tensors.extend(node.saved.iter().chain(&node.leaf));
-    }
-    let mut seen = FxHashSet::default();
-    while let Some(index) = tensors.pop() {
-        if seen.insert(index) {
-            let tensor = &snapshot.tensors[index];
-            counters.insert((Quantity::Tensors, tensor.site));
-            counters.extend(tensor.storage.map(|storage| (Quantity::Bytes, snapshot.storages[storage].site)));
-            tensors.extend(tensor.base.iter().chain(&tensor.grad));
-        }
-    }
-    counters.into_iter().filter(|counter| trends.contains_key(counter)).collect()
 }

@@ -3,6 +3,7 @@
 mod cycles;
 mod detector;
 mod graphs;
+mod holdings;
 mod tensors;
 
 use std::collections::BTreeSet;
