@@ -16,8 +16,8 @@ LEAK = """
 def test_the_script_sees_what_it_sees_under_python(run):
     script = run.write("""
         import sys
-        # torch 2.9 appends a temporary folder of its own.
-        print(len(sys.path), sys.path[:-1] if torch.__version__.startswith("2.9.") else sys.path)
+        # Up to 2.9, torch appends a temporary folder of its own.
+        print(len(sys.path), sys.path[:-1] if torch.__version__ < "2.10" else sys.path)
         print(sys.argv, __name__, __file__, sys.modules["__main__"].__file__, repr(sys.stdin.read()))
         sys.exit(7)
     """)

@@ -62,7 +62,9 @@ SCRIPTS = {
         from torch.profiler import _ExperimentalConfig, profile
         history = []
         train(history)
-        with profile(experimental_config=_ExperimentalConfig(profile_all_threads=True)) as profiler:
+        # An older torch lacks the option.
+        options = {"profile_all_threads": True} if "profile_all_threads" in _ExperimentalConfig.__init__.__doc__ else {}
+        with profile(experimental_config=_ExperimentalConfig(**options)) as profiler:
             train(history, steps=5)
         print(sorted((event.key, event.count) for event in profiler.key_averages()))
     """,
