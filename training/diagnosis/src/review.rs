@@ -187,7 +187,7 @@ impl Reviewer {
                 false => detectors[case.detector].judge(&case.counters, measured),
             };
             let answer = match case.switched_at.is_none() && case.mechanism.is_pile() {
-                true => case.corroboration.check(answer, case.stage == Stage::Growing, has_lengths, measured),
+                true => case.corroboration.check(answer, case.stage, has_lengths, measured),
                 false => answer,
             };
             let goes_on = case.review(step, answer, fixes.fixing(case, step));

@@ -1,8 +1,10 @@
 //! A case from suspicion to its end.
 
+use leaktop_protocol::event::SiteCounts;
 use leaktop_protocol::finding::{Kind, NoteKind, Status, Verdict};
+use leaktop_protocol::site::ADOPTED;
 
-use crate::fake::{Training, graphs, tensors};
+use crate::fake::{Training, Work, graphs, tensors};
 
 #[test]
 fn growth_is_suspected_then_confirmed_then_withdrawn_when_it_ends() {
@@ -28,13 +30,38 @@ fn each_detector_takes_its_own_kind_of_memory() {
     assert_eq!(diagnosis.growth_per_step.bytes, 6000.0);
 }
 
+/// The verdict on a holder of fixed length whose line's count rises, while the heap keeps `kept` bytes and gains
+/// `garbage` bytes a step.
+fn verdict_on_slots(kept: u64, garbage: u64) -> Verdict {
+    let mut training = Training::new(&[]);
+    training.fake.keeper.length = Some(5000);
+    let verdicts = (1..=200).map(|step| {
+        let collections = training.fake.work.borrow().clone();
+        let collected = collections.iter().rfind(|work| work.1 == Work::Collection).map_or(0, |work| work.0);
+        let heap = (100 << 20) + kept * step + garbage * (step - collected);
+        let sites = vec![tensors(ADOPTED, 10), SiteCounts { bytes: 8000 * step, ..tensors(1, step) }];
+        let reading = (step % 8 == 2 || step == collected + 1).then_some(heap);
+        let diagnosis = training.take(&training.sample(step, sites), reading);
+        diagnosis.findings.iter().any(|finding| finding.kind == Kind::TensorRetained)
+    });
+    if verdicts.collect::<Vec<_>>().contains(&true) { Verdict::Leak } else { Verdict::Healthy }
+}
+
+#[test]
+fn the_dip_that_our_own_collection_makes_in_the_heap_does_not_hide_a_pile() {
+    for garbage in [0, 2000, 5000] {
+        assert_eq!(verdict_on_slots(8000, garbage), Verdict::Leak, "{garbage}");
+        assert_eq!(verdict_on_slots(0, garbage), Verdict::Healthy, "{garbage}");
+    }
+}
+
 #[test]
 fn what_the_collector_frees_is_never_a_leak() {
     let mut training = Training::new(&[]);
     for last in 1..200 {
         let diagnosis = training.until(last, |step, fake| {
             let work = fake.work.borrow();
-            let collected = work.iter().rfind(|work| work.1 == crate::fake::Work::Collection).map_or(0, |work| work.0);
+            let collected = work.iter().rfind(|work| work.1 == Work::Collection).map_or(0, |work| work.0);
             vec![tensors(1, step - collected)]
         });
         assert_ne!(diagnosis.verdict, Verdict::Leak, "step {last}");
