@@ -136,7 +136,7 @@ def test_a_signal_during_our_collection_is_not_lost_in_a_finalizer(warm):
             def __del__(self):
                 sum(range(100))
         class Sender:
-            __del__ = functools.partial(os.kill, os.getpid(), signal.SIGINT)
+            __del__ = staticmethod(functools.partial(os.kill, os.getpid(), signal.SIGINT))
         def litter(step):
             # Garbage in the oldest generation, which only a full collection finds.
             if step == 41:

@@ -22,6 +22,8 @@ def run(folder, argv, environment):
     for descriptor, name in [(1, "stdout"), (2, "stderr")]:
         os.dup2(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
     sys.argv = argv
+    # Python 3.14 would start workers afresh, and only `leaktop run` gives those the agent.
+    multiprocessing.set_start_method("fork")
     if "LEAKTOP_HEADLESS" in environment:
         _agent._start(embedded=False)
     failure = None
