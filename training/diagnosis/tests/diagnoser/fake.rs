@@ -53,6 +53,11 @@ pub struct Fake {
 }
 
 impl Fake {
+    /// The step of the latest collection, or 0.
+    pub fn last_collection(&self) -> u64 {
+        self.work.borrow().iter().rfind(|work| work.1 == Work::Collection).map_or(0, |work| work.0)
+    }
+
     fn note(&self, work: Work) {
         self.work.borrow_mut().push((self.step, work));
     }

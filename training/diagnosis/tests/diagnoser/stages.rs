@@ -4,7 +4,7 @@ use leaktop_protocol::event::SiteCounts;
 use leaktop_protocol::finding::{Kind, NoteKind, Status, Verdict};
 use leaktop_protocol::site::ADOPTED;
 
-use crate::fake::{Training, Work, graphs, tensors};
+use crate::fake::{Training, graphs, tensors};
 
 #[test]
 fn growth_is_suspected_then_confirmed_then_withdrawn_when_it_ends() {
@@ -35,16 +35,15 @@ fn each_detector_takes_its_own_kind_of_memory() {
 fn verdict_on_slots(kept: u64, garbage: u64) -> Verdict {
     let mut training = Training::new(&[]);
     training.fake.keeper.length = Some(5000);
-    let verdicts = (1..=200).map(|step| {
-        let collections = training.fake.work.borrow().clone();
-        let collected = collections.iter().rfind(|work| work.1 == Work::Collection).map_or(0, |work| work.0);
+    let is_found = (1..=200).any(|step| {
+        let collected = training.fake.last_collection();
         let heap = (100 << 20) + kept * step + garbage * (step - collected);
         let sites = vec![tensors(ADOPTED, 10), SiteCounts { bytes: 8000 * step, ..tensors(1, step) }];
         let reading = (step % 8 == 2 || step == collected + 1).then_some(heap);
         let diagnosis = training.take(&training.sample(step, sites), reading);
         diagnosis.findings.iter().any(|finding| finding.kind == Kind::TensorRetained)
     });
-    if verdicts.collect::<Vec<_>>().contains(&true) { Verdict::Leak } else { Verdict::Healthy }
+    if is_found { Verdict::Leak } else { Verdict::Healthy }
 }
 
 #[test]
@@ -59,11 +58,7 @@ fn the_dip_that_our_own_collection_makes_in_the_heap_does_not_hide_a_pile() {
 fn what_the_collector_frees_is_never_a_leak() {
     let mut training = Training::new(&[]);
     for last in 1..200 {
-        let diagnosis = training.until(last, |step, fake| {
-            let work = fake.work.borrow();
-            let collected = work.iter().rfind(|work| work.1 == Work::Collection).map_or(0, |work| work.0);
-            vec![tensors(1, step - collected)]
-        });
+        let diagnosis = training.until(last, |step, fake| vec![tensors(1, step - fake.last_collection())]);
         assert_ne!(diagnosis.verdict, Verdict::Leak, "step {last}");
     }
 }
