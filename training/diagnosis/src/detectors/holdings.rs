@@ -1,7 +1,7 @@
 //! Decides which growing tensors and storages are the doing of leaked graphs.
 //!
 //! A graph may save a few entries of a buffer that grows by itself, and a stale word in a node may pass for a saved
-//! tensor. So a site's growth is the graphs' only if they keep something from most of the steps in which it has risen.
+//! tensor. So a site's growth is the graphs' only if they keep something from at least half of its steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
