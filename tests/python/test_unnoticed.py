@@ -2,7 +2,7 @@
 
 import pytest
 
-# The leak makes leaktop collect garbage at step 44, and search the program's variables at step 48.
+# The leak makes leaktop search the program's variables, which each test checks by the holder's name.
 LEAK = """
 def train(kept, each_step=lambda step: None, steps=60):
     for step in range(steps):
@@ -104,6 +104,20 @@ SCRIPTS = {
                 torch.ones(1)
         print([event.name for event in profiler.events()])
     """,
+    "the collector and its finalizers": """
+        import gc
+        seen = []
+        class Cycle:
+            def __init__(self): self.me = self
+            def __del__(self): seen.append("finalizer")
+        # Only a collection that somebody asks for can come now.
+        gc.set_threshold(10**9)
+        Cycle()
+        gc.callbacks.append(lambda phase, info: seen.append(phase))
+        history, log = [], []
+        train(history, lambda step: log.append(bytes(50_000)), steps=90)
+        print(seen, gc.isenabled())
+    """,
     "tracemalloc": """
         import tracemalloc
         history, log, seen = [], [], []
@@ -125,32 +139,6 @@ def test_the_program_cannot_tell(warm, name):
     assert watched.report["warnings"] == []
     if name != "a handler's exception":
         assert any("history" in (finding["holder"] or "") for finding in watched.report["findings"]), watched.stderr
-
-
-def test_a_signal_during_our_collection_is_not_lost_in_a_finalizer(warm):
-    script = warm.write(
-        """
-        import functools, gc, os, signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        class Busy:
-            def __del__(self):
-                sum(range(100))
-        class Sender:
-            __del__ = staticmethod(functools.partial(os.kill, os.getpid(), signal.SIGINT))
-        def litter(step):
-            # Garbage in the oldest generation, which only a full collection finds.
-            if step == 41:
-                cycle = [Sender(), Busy()]
-                cycle.append(cycle)
-                gc.collect()
-        try:
-            train([], litter)
-        except KeyboardInterrupt:
-            print("interrupted")
-        """,
-        prelude=warm.PRELUDE + LEAK,
-    )
-    assert warm.watched(script).stdout == "interrupted\n"
 
 
 def test_a_holder_is_found_beside_a_large_data_set(warm):
@@ -185,28 +173,3 @@ def test_a_leak_over_hundreds_of_lines_is_one_finding_and_recursion_makes_few_si
     watched = warm.watched(script, record="run.jsonl")
     assert [(len(finding["sites"]), finding["holder"]) for finding in watched.report["findings"]] == [(200, "kept")]
     assert (warm.folder / "run.jsonl").read_text().count('"event":"site"') < 250
-
-
-def test_a_gradient_that_another_thread_is_clearing_is_not_brought_back(run):
-    script = run.write("""
-        import threading
-        from leaktop import _belongings, _objects
-        is_dying, may_go = threading.Event(), threading.Event()
-
-        class Buffer(bytearray):
-            def __del__(self):
-                is_dying.set()
-                may_go.wait()
-
-        def look():
-            (_, gradients, _), _ = _belongings.find([(model[2], 1)])
-            print(len(gradients), dict(_objects.links(model[2].bias))[".grad"] is not None)
-
-        model[2].bias.grad = torch.frombuffer(Buffer(4), dtype=torch.float32)
-        look()
-        threading.Thread(target=optimizer.zero_grad).start()
-        is_dying.wait()
-        look()
-        may_go.set()
-    """)
-    assert run.alone(script).splitlines() == ["1 True", "0 False"]

@@ -270,11 +270,8 @@ def test_cyclic_garbage_is_named_when_the_collector_is_off(warm):
     assert "collector is off" in finding["holder"] and "gc.enable()" in finding["advice"]
 
 
-def test_a_cycle_is_told_even_if_the_first_walk_runs_out_of_time(warm):
+def test_a_graph_that_owns_itself_through_its_context_has_no_holder(warm):
     source = """
-        import leaktop._holder
-        leaktop._holder._WALK_SHARE = 0
-
         class Tanh(torch.autograd.Function):
             @staticmethod
             def forward(ctx, x):

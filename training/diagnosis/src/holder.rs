@@ -29,7 +29,7 @@ pub struct Search<'a> {
 /// What keeps some memory alive.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Holder {
-    /// The language cannot tell, or the search ran out of time.
+    /// The language cannot tell.
     #[default]
     Unknown,
     /// The whole program was searched in vain.
@@ -62,6 +62,10 @@ pub enum Keeping {
     TracedGraphs,
     /// Reference cycles, while the collector is off.
     Garbage,
+    /// Reference cycles that the collector, which is on, has yet to visit.
+    Uncollected,
+    /// Functions that native code has been given, as by `atexit`.
+    Callbacks,
 }
 
 /// For how long a holder keeps what it is given, going by the program's source.

@@ -19,8 +19,8 @@ pub struct Outcomes {
 
 pub fn garbage(what: &str, size: u64, step: u64) -> Note {
     let text = format!(
-        "{what} pile up as cyclic garbage: {} had gathered by step {}, when leaktop ran Python's collector. It is no \
-         leak, but by itself the collector seldom visits old objects, and takes no account of their size. Break the \
+        "{what} pile up as cyclic garbage: {} had gathered by step {}. It is no \
+         leak, but Python's collector seldom visits old objects, and takes no account of their size. Break the \
          reference cycle, for instance with a weakref, or call gc.collect() now and then.",
         bytes(size),
         count(step),
@@ -42,25 +42,21 @@ impl Outcomes {
         self.notes.push((about, note));
     }
 
-    /// Takes note if the collector has just freed a case's pile.
-    pub fn check_for_garbage(&mut self, case: &Case, step: u64) {
-        if let Some(collected) = case.level.freed_by_collector(step).filter(|_| !case.is_on_heap()) {
-            let at = list_places(&case.finding.sites);
-            self.add(String::new(), garbage(&format!("Tensors made at {at}"), case.level.most_bytes(), collected));
-        }
+    /// Takes note of a case that a search has shown to be garbage.
+    pub fn found_garbage(&mut self, case: &Case, step: u64) {
+        let what = format!("Tensors made at {}", list_places(&case.finding.sites));
+        self.add(String::new(), garbage(&what, case.level.most_bytes(), step));
     }
 
     /// Takes in a case whose growth has ended.
     pub fn ended(&mut self, case: Case, step: u64) {
-        self.check_for_garbage(&case, step);
-        let is_garbage = case.level.freed_by_collector(step).is_some();
         let was_examined = case.is_confirmed() || case.stage == Stage::Waiting;
-        if was_examined && case.level.is_given_back() && !is_garbage {
+        if was_examined && case.level.is_given_back() {
             self.released(&case, step);
         }
         if case.is_confirmed() && !case.is_ignored {
             let reason = match case.level.is_given_back() {
-                _ if is_garbage => "it was cyclic garbage, which the collector has freed",
+                _ if case.is_uncollected() => "it was cyclic garbage, which the collector has freed",
                 true => "its memory was given back",
                 false => "it has stopped growing, as a buffer or a cache does once it is full",
             };

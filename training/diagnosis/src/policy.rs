@@ -73,23 +73,12 @@ pub mod time {
     pub const OVERDRAFT: Duration = Duration::from_secs(2);
     /// The work that one step may be given. Only work that walks a large heap takes longer.
     pub const PAUSE: Duration = Duration::from_millis(200);
-    /// A holder search gets at least this, whatever the snapshot before it took.
-    pub const SHORTEST_SEARCH: Duration = Duration::from_millis(100);
-    /// Showing that no variable holds a leak takes about as long as a collection, since both walk the heap. The search
-    /// gets this multiple of a collection's time, up to a limit. On a larger heap it gets the smaller share.
-    pub const SEARCH_PER_COLLECTION: f64 = 1.25;
-    pub const LONGEST_FULL_SEARCH: Duration = Duration::from_millis(450);
-    pub const SEARCH_PER_LONG_COLLECTION: f64 = 0.5;
     /// A snapshot of this many objects delays the next by one step, since the same growth seldom needs a new look.
     pub const OBJECTS_PER_STEP: usize = 400;
     /// A proof that has failed is tried again once the growth is older by one part in this many.
     pub const PROOF_BACKOFF: u64 = 8;
-    /// Tracing Python's allocations slows it several times over, so it ends after this many steps or this much delay.
+    /// Tracing Python's allocations slows them, so it ends after this many steps.
     pub const HEAP_LOOK_STEPS: u64 = 16;
-    pub const HEAP_LOOK_DELAY: Duration = Duration::from_millis(600);
-    /// Steps vary by themselves, so a traced one may exceed the longest recent one by this share, and by a pause.
-    pub const STEP_NOISE: f64 = 0.1;
-    pub const RECENT_STEPS: usize = 16;
 }
 
 /// Reading a snapshot.
@@ -106,7 +95,7 @@ pub mod objects {
     pub const LOOP_SAMPLE: usize = 64;
     /// A leak has risen at least three times, so with no more storages than this it is their size that grows.
     pub const FEW_STORAGES: usize = 2;
-    /// They are taken from among so many of the newest, since the search reads a container from its newest end.
+    /// They are taken from among so many of the newest, which are the likeliest to be where the program adds them.
     pub const KEPT_WINDOW: usize = 4096;
     /// A tensor pins a storage that is this many times its own size, and large enough to matter.
     pub const PIN_RATIO: u64 = 8;
@@ -131,10 +120,8 @@ pub mod heap {
     pub const LARGE_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
     /// A generous bound on the kernels that oneDNN or cuDNN keeps for a new shape, forward and backward.
     pub const KERNEL_BYTES: f64 = 1024.0 * 1024.0;
-    /// Smaller growth is more than the heap wanders, and worth a note, from this size on, and worth a run of the
-    /// collector from the second.
+    /// Smaller growth is more than the heap wanders, and worth a note, from this size on.
     pub const NOTED_BYTES: f64 = 256.0 * 1024.0;
-    pub const GARBAGE_BYTES: f64 = 1024.0 * 1024.0;
     /// A library's own container may have a limit that cannot be seen, so it must grow for this many spans.
     pub const LIBRARY_SPANS: u64 = 4;
     /// After an inventory that has found nothing, the next waits until the growth is this many times as old.
@@ -148,8 +135,6 @@ pub mod heap {
     /// Where the floors show no trend, the heap that goes with a leak is measured over this many readings.
     pub const SLOPE_READINGS: usize = 32;
     pub const FEWEST_READINGS: usize = 4;
-    /// Growth that turned out to be garbage must span this many times as long before the collector is run again.
-    pub const GARBAGE_BACKOFF: u64 = 2;
     /// A generous bound on the heap behind one node or tensor, apart from its storage.
     pub const OBJECT_BYTES: i64 = 2048;
     /// Heap of less than this share of a leak's tensors is within the error of its readings, and is left out of the rate.

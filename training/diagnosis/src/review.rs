@@ -66,11 +66,7 @@ impl Reviewer {
         }
     }
 
-    pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &dyn Subject) {
-        // Imports leave megabytes of garbage. Collected later, it would hide the heap's growth until then.
-        if let Some(objects) = subject.objects().filter(|objects| sample.step == 1 && objects.are_few()) {
-            objects.collect_garbage();
-        }
+    pub fn observe(&mut self, sample: &Sample, extras: StepExtras) {
         let program_heap = extras.program_heap.filter(|_| !self.heap.is_looking());
         self.measured.observe(sample, StepExtras { program_heap, ..extras });
         if self.ignores.take_change() {
@@ -83,10 +79,9 @@ impl Reviewer {
         if !self.heap.is_looking() {
             return false;
         }
-        let progress = self.heap.continue_look(&self.measured, subject.objects());
+        let line = self.heap.continue_look(&self.measured, subject.objects());
         self.measured.heap.disturb();
-        self.budget.charge(progress.delay);
-        progress.line.map(|line| self.cases.set_heap_line(line)).is_some()
+        line.map(|line| self.cases.set_heap_line(line)).is_some()
     }
 
     /// Tracing has ended. The findings stay as they are, and nothing else is followed.
@@ -131,18 +126,16 @@ impl Reviewer {
             self.catch_up_on_sites(subject);
         }
 
-        // The collector, a snapshot and an inventory never share a step.
+        // A snapshot and an inventory never share a step.
         self.budget.begin(subject.now());
         let may_work = self.budget.allows_work(subject.now(), self.is_pressing());
         let mut has_examined = false;
         if !must_confirm && may_work && self.cases.any_in(Stage::Due) {
-            self.rule_out_garbage(subject);
+            self.cases.all.iter_mut().for_each(|case| _ = case.advance(Input::SearchPlanned, self.measured.step));
         } else if must_confirm || (may_work && wants_snapshot) {
             has_examined = self.examine(fixes, subject);
         } else if may_work && subject.objects().is_some() && self.heap.wants_inventory(&self.measured) {
             self.take_inventory(fixes, subject);
-        } else if may_work && self.heap.wants_collection {
-            self.collect_garbage(subject);
         }
         self.advise(has_examined, subject);
         self.find_settings(subject);
@@ -192,7 +185,6 @@ impl Reviewer {
             };
             let goes_on = case.review(step, answer, fixes.fixing(case, step));
             case.measure(measured);
-            outcomes.check_for_garbage(case, step);
             !goes_on
         }));
         ended.into_iter().for_each(|case| outcomes.ended(case, step));
@@ -208,39 +200,16 @@ impl Reviewer {
         step >= self.snapshots.not_before && (self.unexamined().next().is_some() || self.notes.are_due(step))
     }
 
-    /// Garbage is no leak. So before a case is confirmed, a variable must be found to hold it, or the collector run.
-    fn rule_out_garbage(&mut self, subject: &dyn Subject) {
-        let is_heap_large = subject.objects().is_some_and(|objects| !objects.are_few());
-        let due: Vec<_> = self.cases.all.iter_mut().filter(|case| case.stage == Stage::Due).collect();
-        if is_heap_large && due.iter().all(|case| case.searched.is_none() && !case.counters.is_empty()) {
-            due.into_iter().for_each(|case| _ = case.advance(Input::SearchPlanned, self.measured.step));
-        } else {
-            self.collect_garbage(subject);
-        }
-    }
-
-    fn collect_garbage(&mut self, subject: &dyn Subject) {
-        let (step, began) = (self.measured.step, subject.now());
-        let freed = subject.objects().map_or(0, |objects| objects.collect_garbage());
-        self.budget.collection = subject.now().saturating_sub(began);
-        for case in &mut self.cases.all {
-            case.level.collector_has_run(step);
-            case.advance(Input::GarbageCollected, step);
-        }
-        if let Some(note) = self.heap.collected(freed, &mut self.measured) {
-            self.outcomes.add(String::new(), note);
-        }
-    }
-
     fn take_inventory(&mut self, fixes: &Fixes, subject: &dyn Subject) {
-        self.heap.take_inventory(&self.measured, &mut self.cases, &self.budget, subject);
+        let garbage = self.heap.take_inventory(&self.measured, &mut self.cases, subject);
+        garbage.into_iter().for_each(|note| self.outcomes.add(String::new(), note));
         self.measured.heap.disturb();
         self.follow_cases(fixes);
         self.find_settings(subject);
         self.cases.confirm_on_heap(self.measured.step);
     }
 
-    /// Explains the growth by a snapshot, and confirms what has outlasted the collector. Gives whether it could.
+    /// Explains the growth by a snapshot, and settles the cases that await it. Gives whether it could.
     fn examine(&mut self, fixes: &Fixes, subject: &mut dyn Subject) -> bool {
         let Some(snapshot) = subject.snapshot() else { return false };
         let step = self.measured.step;
@@ -255,7 +224,9 @@ impl Reviewer {
         self.follow_cases(fixes);
         if self.cases.all.iter().any(|case| case.stage.awaits_snapshot()) {
             self.find_settings(subject);
-            self.cases.confirm(step, &kept, &self.budget, subject);
+            self.cases.confirm(step, &kept, subject);
+            let garbage = self.cases.all.iter().filter(|case| case.is_uncollected() && !case.is_confirmed());
+            garbage.for_each(|case| self.outcomes.found_garbage(case, step));
             self.measured.heap.disturb();
             self.follow_cases(fixes);
         }
@@ -265,7 +236,7 @@ impl Reviewer {
     /// Training has ended. What was gathered for a purpose may have been used and freed since the last step.
     pub fn close(&mut self, subject: &mut dyn Subject) {
         self.catch_up_on_sites(subject);
-        for case in self.cases.take_released(&self.budget, subject) {
+        for case in self.cases.take_released(subject) {
             self.outcomes.released(&case, self.measured.step);
         }
     }
@@ -273,8 +244,8 @@ impl Reviewer {
     /// The diagnosis, but for its forecast and its fixes.
     pub fn conclusions(&self, subject: &dyn Subject) -> Diagnosis {
         let Self { measured, cases, ignores, .. } = self;
-        let (ignored, listed): (Vec<_>, Vec<_>) =
-            cases.all.iter().partition(|case| ignores.covers_case(case, &self.sites));
+        let unproven = cases.all.iter().filter(|case| case.is_confirmed() || !case.is_uncollected());
+        let (ignored, listed): (Vec<_>, Vec<_>) = unproven.partition(|case| ignores.covers_case(case, &self.sites));
         let findings = |confirmed| {
             let cases = listed.iter().filter(|case| case.is_confirmed() == confirmed);
             cases.map(|case| case.finding.clone()).collect::<Vec<_>>()

@@ -32,20 +32,16 @@ pub trait Subject {
 
 /// The objects of a language with a garbage collector.
 pub trait Objects {
-    /// Whether they are so few that a collection is no noticeable pause.
-    fn are_few(&self) -> bool;
-    /// Runs the collector, unless the program has turned it off. Gives the heap bytes that this freed.
-    fn collect_garbage(&self) -> u64;
-    /// Looks, for at most `time`, for the variable that holds each leak's tensors.
-    fn holders(&self, leaks: &[Search], time: Duration) -> Vec<Holder>;
+    /// Finds what holds each leak's tensors.
+    fn holders(&self, leaks: &[Search]) -> Vec<Holder>;
     /// Counts the entries of the program's containers, and gives those that have grown since the last count.
     /// Only those that have added `least_bytes` are named, and those whose size says nothing.
-    fn inventory(&self, least_bytes: u64, time: Duration) -> Vec<Grower>;
+    fn inventory(&self, least_bytes: u64) -> Vec<Grower>;
     /// What trains the program's parameters.
     fn optimizers(&self) -> Option<Optimizers>;
-    /// Starts or continues a look for the line that grows the heap. It gives up on a step longer than `longest_step`.
+    /// Starts or continues a look for the line that grows the heap.
     /// A line counts only if it adds `least` bytes per step.
-    fn heap_line(&self, longest_step: Duration, least: f64, is_last: bool) -> HeapLook;
+    fn heap_line(&self, least: f64, is_last: bool) -> HeapLook;
 }
 
 /// The progress of a look for the line that grows the heap.

@@ -5,6 +5,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "contents.h"
 #include "loss.h"
 #include "observer.h"
 #include "saved.h"
@@ -215,6 +216,7 @@ constexpr Table kTable{
     .node_facts = node_facts,
     .cut = cut,
     .empty_bin = empty_bin,
+    .tensor_contents = tensor_contents,
     .device_name = device_name,
     .dtype_name = dtype_name,
     .allocator = allocator,

@@ -89,6 +89,14 @@ struct TensorFacts {
   bool was_in_graph;
 };
 
+struct TensorContents {
+  const void* storage;
+  const void* indices;
+  const void* grad;
+  uint64_t element_bytes, operator_hash;
+  bool requires_grad, has_history, is_scalar, is_wrapper, is_uncoalesced;
+};
+
 struct NodeFacts {
   const void* leaf;
   bool is_accumulator;
@@ -136,6 +144,9 @@ struct Table {
   // `cut` moves a tensor's history into a bin, and `empty_bin` frees it.
   bool (*cut)(const Ref* tensor, void** bin);
   void (*empty_bin)(void* bin);
+
+  // Of a tensor that a Python object holds, under the GIL.
+  bool (*tensor_contents)(void* tensor, bool with_operator, TensorContents* contents);
 
   void (*device_name)(Device device, void* sink, TakeText take);
   void (*dtype_name)(int8_t dtype, void* sink, TakeText take);

@@ -1,7 +1,7 @@
 //! The part of leaktop that watches libtorch from inside the training process.
 //!
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
-//! All of the project's `unsafe` is in its `shim` and `system` modules.
+//! All of the project's `unsafe` is in its `shim` and `system` modules, and in the `cpython` crate within its folder.
 
 mod census;
 mod config;
@@ -26,8 +26,7 @@ pub use runtime::{Backlog, Belongings, Interpreter, Model, ModuleCalls, ModuleId
 pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};
-pub use system::deferral::with_handlers_deferred;
-pub use system::frame::frame_reader;
+pub use shim::{TensorContents, tensor_contents};
 pub use system::heap::{bytes_in_use, malloc_bytes, report_viewer_heap};
 pub use system::host::{host_free, limit_address_space, rss};
 pub use system::nvml::describe_gpus;

@@ -11,9 +11,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from leaktop import _children, _ending, _forks, _hooks, _native, _ranks, _shim, _state, _workers
+from leaktop import _children, _ending, _forks, _hooks, _native, _shim, _state, _workers
 from leaktop._optimizers import optimizers
-from leaktop._searches import Searches
 
 Origin = Literal["program", "fork", "notebook", "attach"]
 
@@ -25,14 +24,12 @@ class Setting(NamedTuple):
     # It starts in the middle of a program, and leaves the terminal to it.
     embedded: bool
     origin: Origin
-    rank: int | None
     # Of `leaktop attach`: the folder for the socket, and its options.
     request: tuple[str, str] | None
 
 
 _is_block = False
 _watches_forks = False
-_searches = Searches()
 
 
 def attach_to_program() -> None:
@@ -84,10 +81,11 @@ def _start(
     global _is_block, _watches_forks
     _forks.before_session()
     package = Path(__file__).parent
-    machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.py")]
+    # The demo, in a folder of the package, counts as a program of the user's.
+    machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.*")]
     program = Path(sys.argv[0]).name if sys.argv and sys.argv[0] else "python"
-    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, _ranks.own(), request)
-    session = _native.Session(shim or _shim.build(_shim.find_torch()), setting, machinery, _searches, optimizers)
+    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, request)
+    session = _native.Session(shim or _shim.build(_shim.find_torch()), setting, machinery, optimizers)
     _state.session, _is_block, _watches_forks = session, False, origin != "attach"
     if caution := _shim.caution(_shim.find_torch()):
         session.warn(caution)
@@ -108,7 +106,7 @@ def _finish(end: _ending.End) -> tuple[str, str] | None:
     if session is None:
         return None
     _hooks.remove()
-    _searches.close()
+    _native.stop_tracing()
     return session.finish(*end)
 
 
@@ -123,7 +121,7 @@ def _in_fork() -> None:
     is_watched = _state.session is not None and _watches_forks
     _state.leave_to_parent()
     # A worker that is forked during a look at the heap must not go on tracing.
-    _searches.close()
+    _native.stop_tracing()
     if is_watched:
         _forks.await_training(lambda: _start(embedded=True, origin="fork"), finish_or_say)
 

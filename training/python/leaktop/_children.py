@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from leaktop import _native, _patches, _state
+from leaktop._boundary import hook
 from leaktop._uncompiled import never_compile
 
 _MOST_LINES = 3
@@ -20,6 +21,11 @@ def install() -> None:
 
 def _start(start: Callable[..., None], process: Any, *args: Any, **kwargs: Any) -> None:
     start(process, *args, **kwargs)
+    _report(process)
+
+
+@hook
+def _report(process: Any) -> None:
     if (session := _state.session) and type(process.pid) is int:
         _native.report_child(process.pid, _users_lines(session.is_users))
 
@@ -35,4 +41,3 @@ def _users_lines(is_users: Callable[[str], bool]) -> list[tuple[str, int]]:
 
 
 never_compile(_start)
-never_compile(_users_lines)

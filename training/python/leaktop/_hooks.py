@@ -1,6 +1,7 @@
 """Tells the session of backward calls and optimizer steps, and keeps it out of torch's way.
 
-torch.compile may trace these functions. Each then stays out of the session, so that it adds no graph break.
+torch.compile may trace the functions that torch calls. Each then stays out of the session, so that it adds no graph
+break, and otherwise leaves its work to a `hook`, which cannot raise into the program.
 """
 
 import signal
@@ -18,9 +19,10 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from leaktop import _compiled, _module_calls, _patches, _state
-from leaktop._optimizers import optimizers
-from leaktop._uncompiled import never_compile, uncompiled
+from leaktop import _compiled, _patches, _state
+from leaktop._boundary import hook
+from leaktop._optimizers import optimizers, state_tensors
+from leaktop._uncompiled import never_compile
 
 # These write into state that they make once per parameter, so watching their operators would add nothing but time.
 _IN_PLACE_OPTIMIZERS = frozenset(
@@ -40,8 +42,7 @@ class _Thread(threading.local):
 _thread = _Thread()
 # A step cannot end within backward, where the graph is in use, so these wait for its end.
 _stepped_in_backward: list[Optimizer] = []
-_record = uncompiled(optimizers.record)
-_has_sparse_state = uncompiled(optimizers.has_sparse_state)
+_record = hook(optimizers.record)
 
 
 def install() -> None:
@@ -57,11 +58,11 @@ def install() -> None:
 
 
 def remove() -> None:
-    _module_calls.listen(False)
     _patches.installed.close()
     _stepped_in_backward.clear()
 
 
+@hook
 def _show(*tensors: torch.Tensor) -> None:
     """Has the probe see tensors that were made out of its sight."""
     if session := _state.session:
@@ -78,39 +79,46 @@ def _optimizer_made(patch: Callable[[Optimizer], None], optimizer: Optimizer) ->
 def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if is_compiling():
         optimizers.any_is_compiled = True
-        return
+    else:
+        _optimizer_begins(optimizer, len(args) + len(kwargs) > 1)
+
+
+@hook
+def _optimizer_begins(optimizer: Optimizer, has_closure: bool) -> None:
     session = _state.session
     if session is None or not session.is_tracing():
         return
     is_steady = (
         type(optimizer) in _IN_PLACE_OPTIMIZERS
-        and len(args) + len(kwargs) == 1
+        and not has_closure
         and not optimizer.defaults.get("differentiable")
         and not optimizer._optimizer_step_pre_hooks
         and not optimizer._optimizer_step_post_hooks
         and len(_global_optimizer_pre_hooks) + len(_global_optimizer_post_hooks) == 2
         and _thread.steps_seen >= _WATCHED_STEPS
-        and not _has_sparse_state(optimizer)
+        and not optimizers.has_sparse_state(optimizer)
     )
     if is_steady and session.begin_unwatched():
         _thread.unwatched_at = len(optimizer.state)
 
 
 def _after_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if is_compiling() or _state.session is None:
-        return
+    if not is_compiling() and _state.session is not None:
+        _optimizer_ended(optimizer)
+
+
+@hook
+def _optimizer_ended(optimizer: Optimizer) -> None:
     _thread.steps_seen += 1
     unwatched_at = _end_unwatched()
     if unwatched_at is not None and unwatched_at != len(optimizer.state):
-        values = (value for state in optimizer.state.values() for value in state.values())
-        _show(*(value for value in values if isinstance(value, torch.Tensor)))
+        _show(*state_tensors(optimizer))
     if torch._C._current_graph_task_id() == -1:
         _end_step(optimizer)
     else:
         _stepped_in_backward.append(optimizer)
 
 
-@uncompiled
 def _end_step(optimizer: Optimizer) -> None:
     session = _state.session
     if session is None:
@@ -130,30 +138,39 @@ def _end_unwatched() -> int | None:
     return unwatched_at
 
 
-def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
-    if is_compiling() or (session := _state.session) is None or torch._C._current_graph_task_id() != -1:
-        return run(roots, *args, **kwargs)
-    # An optimizer step that raised never reached its second hook.
-    _end_unwatched()
-    session.backward_begins()
+def _run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if is_compiling() or _state.session is None or torch._C._current_graph_task_id() != -1:
+        return run(*args, **kwargs)
+    _backward_begins()
     try:
-        gradients = run(roots, *args, **kwargs)
-    except RuntimeError:
-        _backward_failed([*roots, *(args[3] if len(args) > 3 else ())])
+        gradients = run(*args, **kwargs)
+    except BaseException as error:
+        _backward_failed(args if isinstance(error, RuntimeError) else ())
         raise
-    _after_backward(roots[0] if roots and kwargs.get("accumulate_grad") else None)
+    _backward_ended(args if kwargs.get("accumulate_grad") else ())
     return gradients
 
 
-@uncompiled
-def _backward_failed(ends: list[object]) -> None:
-    """`ends` are the roots and inputs. The engine refuses any that has no history, before it runs a node."""
+@hook
+def _backward_begins() -> None:
+    # An optimizer step that raised never reached its second hook.
+    _end_unwatched()
     if session := _state.session:
+        session.backward_begins()
+
+
+@hook
+def _backward_failed(args: tuple[Any, ...]) -> None:
+    """The first and the fifth argument are the roots and the inputs. The engine refuses any that has no history."""
+    if session := _state.session:
+        ends = [end for group in args[:5:4] for end in group if isinstance(end, torch.Tensor)]
         with torch._C.DisableTorchFunction():
-            session.backward_failed([end._cdata for end in ends if isinstance(end, torch.Tensor)])
+            session.backward_failed([end._cdata for end in ends])
 
 
-def _after_backward(root: object) -> None:
+@hook
+def _backward_ended(args: tuple[Any, ...]) -> None:
+    root = args[0][0] if args and args[0] else None
     session, loss = _state.session, None
     if session is None:
         return
@@ -170,22 +187,19 @@ def _after_backward(root: object) -> None:
 
 def _swap(swap: Callable[..., None], first: torch.Tensor, second: torch.Tensor) -> None:
     """libtorch refuses to swap tensors that have weak references, as the probe's are."""
-    if (session := _state.session) is None:
-        return swap(first, second)
-    with torch._C.DisableTorchFunction():
-        session.forget_tensors([first._cdata, second._cdata])
-    swap(first, second)
-    _show(first, second)
+    _forget(first, second)
+    try:
+        swap(first, second)
+    finally:
+        _show(first, second)
 
 
-for _hook in (
-    _before_optimizer,
-    _after_optimizer,
-    _optimizer_made,
-    _end_unwatched,
-    _run_backward,
-    _after_backward,
-    _swap,
-    _show,
-):
-    never_compile(_hook)
+@hook
+def _forget(*tensors: torch.Tensor) -> None:
+    if session := _state.session:
+        with torch._C.DisableTorchFunction():
+            session.forget_tensors([tensor._cdata for tensor in tensors])
+
+
+for _wrapper in (_before_optimizer, _after_optimizer, _optimizer_made, _run_backward, _swap):
+    never_compile(_wrapper)

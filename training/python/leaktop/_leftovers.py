@@ -1,78 +1,70 @@
 """Measures the tensors that a notebook keeps behind the user's back: in `Out`, in `_`, and in the last traceback."""
 
+import functools
 import gc
 import inspect
 import sys
-import time
 import traceback
 import types
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import torch
 
-from leaktop import _cells, _native, _objects, _roots
-from leaktop._objects import is_instance
+from leaktop import _cells, _native
+from leaktop._boundary import hook
 
-_SECONDS_PER_WALK = 0.1
-_MOST_ENTRIES = 20_000
+# A notebook's graphs are followed after each cell, so only this far.
+_MOST_NODES = 50_000
 _LEAST_BYTES = 1 << 20
 _MOST_NAMED = 3
 _OF_LAST_ERROR = ("last_exc", "last_type", "last_value", "last_traceback")
 _TRACEBACK = "the last traceback"
-_CODE = (type, types.FunctionType, types.MethodType, types.FrameType)
-_NODE = torch._C._FunctionBase
 
 
 class _Storages:
-    """Finds the storages behind one group of objects after another, each storage once."""
+    """Adds up the storages of one group of tensors after another, with what their graphs have saved, each once."""
 
-    def __init__(self, never: Iterable[object]) -> None:
-        self._seen = {id(value): value for value in never}
+    def __init__(self) -> None:
+        self._nodes: set[object] = set()
         self._found: set[int] = set()
         self.is_complete = True
 
-    def bytes_behind(self, values: Iterable[object], deadline: float) -> int:
-        pending, total = deque(values), 0
-        while pending and time.thread_time() < deadline:
-            value: Any = pending.popleft()
-            if id(value) in self._seen or _objects.is_leaf(value) or is_instance(value, _CODE):
-                continue
-            self._seen[id(value)] = value
-            if is_instance(value, torch.Tensor):
-                total += self._bytes_of(value)
-                pending.append(_objects.gradient(value) if value.is_leaf else value.grad_fn)
-            elif is_instance(value, _NODE) or _objects.name_of(type(value)) in vars(torch._C._functions):
-                pending.extend(_saved(value))
-                pending.extend(node for node, _ in value.next_functions)
-            else:
-                self.is_complete &= _objects.length(value) <= _MOST_ENTRIES
-                entries = _objects.entries(value, 0, _MOST_ENTRIES) if _objects.length(value) else []
-                pending.extend(item for _, item in _objects.links(value) + entries)
+    def bytes_behind(self, tensors: list[torch.Tensor]) -> int:
+        pending: list[Any] = [tensor.grad_fn for tensor in tensors]
+        total, most = sum(map(self._bytes_of, tensors)), len(self._nodes) + _MOST_NODES
+        while pending and len(self._nodes) < most:
+            if (node := pending.pop()) is not None and node not in self._nodes:
+                self._nodes.add(node)
+                total += sum(map(self._bytes_of, _saved(node)))
+                pending.extend(following for following, _ in node.next_functions)
         self.is_complete &= not pending
         return total
 
-    def _bytes_of(self, tensor: torch.Tensor) -> int:
+    def _bytes_of(self, tensor: Any) -> int:
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.is_meta or tensor.layout != torch.strided:
             return 0
         storage = tensor.untyped_storage()
         is_new = storage._cdata not in self._found
         self._found.add(storage._cdata)
-        return storage.nbytes() if is_new else 0
+        return int(storage.nbytes()) if is_new else 0
 
 
-def _saved(node: object) -> Iterator[object]:
+@functools.lru_cache(maxsize=1024)
+def _names_of_saved(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def _saved(node: object) -> Iterable[object]:
     """The raw form, since unpacking would run the program's hooks. Older torches do not show its data."""
-    for name in dir(type(node)):
-        if name.startswith("_raw_saved_"):
-            with suppress(RuntimeError):
-                saved = getattr(node, name)
-                yield from (getattr(each, "data", None) for each in (saved if type(saved) is tuple else [saved]))
+    for name in _names_of_saved(node.__class__):
+        with suppress(RuntimeError):
+            saved = getattr(node, name)
+            yield from (getattr(each, "data", None) for each in (saved if type(saved) is tuple else [saved]))
 
 
-def _variables_of(error: BaseException | None) -> Iterator[object]:
+def _frames_of(error: BaseException | None) -> Iterator[types.FrameType]:
     """Those of the calls that the error has ended, and of the errors behind it."""
     seen = set()
     while error is not None and id(error) not in seen:
@@ -80,7 +72,7 @@ def _variables_of(error: BaseException | None) -> Iterator[object]:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             is_shells = str(frame.f_globals.get("__name__")).startswith("IPython.")
             if frame.f_code.co_flags & inspect.CO_OPTIMIZED and not is_shells:
-                yield from (value for _, value in _objects.links(frame))
+                yield frame
         error = error.__cause__ or error.__context__
 
 
@@ -99,7 +91,7 @@ class Leftovers:
             alias = recent.pop(id(value), None)
             holders[f"Out[{number}]" + (f" (also {alias})" if alias else "")] = [value]
         holders.update({name: [variables.get(name)] for name in recent.values()})
-        return holders | {_TRACEBACK: list(_variables_of(getattr(sys, "last_value", None)))}
+        return holders | {_TRACEBACK: list(_frames_of(getattr(sys, "last_value", None)))}
 
     def _is_own(self, name: str, value: object) -> bool:
         hidden = self._shell.user_ns_hidden
@@ -107,21 +99,19 @@ class Leftovers:
 
     def _measure(self) -> tuple[dict[str, int], bool]:
         """The bytes that each keeps and no variable does, and whether all variables were seen."""
-        never = [self._shell, *map(_roots.namespace, _roots.modules())]
         holders = self._holders()
 
-        def sizes(storages: _Storages) -> dict[str, int]:
-            deadline = time.thread_time() + _SECONDS_PER_WALK
-            return {name: storages.bytes_behind(values, deadline) for name, values in holders.items()}
+        def sizes(own: list[object]) -> tuple[dict[str, int], bool]:
+            storages = _Storages()
+            of_variables, *of_holders = _native.tensors_behind([own, *holders.values()], self._shell)
+            storages.bytes_behind(of_variables)
+            is_exact = storages.is_complete
+            return dict(zip(holders, map(storages.bytes_behind, of_holders), strict=True)), is_exact
 
         with torch._C.DisableTorchFunction():
-            if sum(sizes(_Storages(never)).values()) < _LEAST_BYTES:
+            if sum(sizes([])[0].values()) < _LEAST_BYTES:
                 return {}, True
-            storages = _Storages(never)
-            own = [value for name, value in self._shell.user_ns.copy().items() if self._is_own(name, value)]
-            storages.bytes_behind(own, time.thread_time() + _SECONDS_PER_WALK)
-            is_exact = storages.is_complete
-            return sizes(storages), is_exact
+            return sizes([value for name, value in self._shell.user_ns.copy().items() if self._is_own(name, value)])
 
     def describe(self, only_news: bool = False) -> list[str]:
         sizes, is_exact = self._measure()
@@ -138,6 +128,7 @@ class Leftovers:
                 lines.append(f"{amount} of tensors is kept alive only by {name}. `%leaktop free` lets go of it.")
         return lines
 
+    @hook
     def news(self) -> list[str]:
         """What has doubled since it was last told of."""
         return self.describe(only_news=True)

@@ -66,7 +66,7 @@ class _Extension:
             self._notebook.end_block(run, result and (result.error_before_exec or result.error_in_exec))
             self._shell.user_ns.update({block: run} if block else {})
         self._notebook.end_cell()
-        for line in self._leftovers.news():
+        for line in self._leftovers.news() or ():
             print(f"leaktop: {line}", file=sys.stderr)
 
     def line_magic(self, line: str) -> None:

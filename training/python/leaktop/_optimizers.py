@@ -1,7 +1,6 @@
 """The program's live optimizers, and when each last stepped."""
 
 import functools
-import gc
 import itertools
 import weakref
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.optim import Optimizer
 
-from leaktop._objects import subclasses
+from leaktop import _native
 
 
 @dataclass(slots=True)
@@ -23,8 +22,14 @@ class Record:
     is_sparse: bool = False
 
 
+def state_tensors(optimizer: Optimizer) -> list[torch.Tensor]:
+    """torch lets a program keep values of its own beside the dictionaries of the parameters."""
+    states = (state for state in list(optimizer.state.values()) if isinstance(state, dict))
+    return [value for state in states for value in list(state.values()) if isinstance(value, torch.Tensor)]
+
+
 class Optimizers:
-    """The native module reads `live` and `any_is_compiled`."""
+    """The native module reads `live`, its records' `optimizer` and `last_step`, and `any_is_compiled`."""
 
     def __init__(self) -> None:
         self.live: dict[int, Record] = {}
@@ -44,31 +49,17 @@ class Optimizers:
         """A sparse tensor gets new storages with each write, so such an optimizer's operators must be watched."""
         record = self.record(optimizer)
         if record.states != len(optimizer.state):
-            values = (value for state in optimizer.state.values() for value in state.values())
             with torch._C.DisableTorchFunction():
-                record.is_sparse = any(isinstance(value, torch.Tensor) and value.is_sparse for value in values)
+                record.is_sparse = any(tensor.is_sparse for tensor in state_tensors(optimizer))
             record.states = len(optimizer.state)
         return record.is_sparse
 
     def restart(self) -> None:
-        """Finds those that were made before the session. torch marks each class of which it has made one."""
+        """Finds those that were made before the session."""
         self.live.clear()
         self.any_is_compiled = False
-        used = [kind for kind in subclasses(Optimizer) if getattr(getattr(kind, "step", None), "hooked", False)]
-        for value in gc.get_referrers(*used) if used else ():
-            if issubclass(type(value), Optimizer):
-                self.record(value)
-
-    def last_steps(self) -> tuple[list[int | None], list[tuple[int, int | None]]]:
-        """The step in which each last stepped, and the same for the address of each parameter, the latest last."""
-        records = sorted(self.live.copy().values(), key=lambda record: record.last_step or 0)
-        parameters = [
-            (parameter._cdata, record.last_step)
-            for record in records
-            for group in getattr(record.optimizer(), "param_groups", ())
-            for parameter in group["params"]
-        ]
-        return [record.last_step for record in records], parameters
+        for optimizer in _native.instances_of(Optimizer):
+            self.record(optimizer)
 
 
 optimizers = Optimizers()

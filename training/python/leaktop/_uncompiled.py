@@ -10,17 +10,17 @@ _Args = ParamSpec("_Args")
 _Result = TypeVar("_Result")
 
 # torch.compiler.disable would import the whole compiler.
-_set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
 
 
 def uncompiled(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
     @functools.wraps(function)
     def run(*args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
-        compiler = _set_eval_frame(None)
+        compiler = set_eval_frame(None)
         try:
             return function(*args, **kwargs)
         finally:
-            _set_eval_frame(compiler)
+            set_eval_frame(compiler)
 
     never_compile(run)
     return run

@@ -16,14 +16,13 @@ from pathlib import Path
 from torch.utils.data._utils import worker
 
 from leaktop import _data_set, _native, _patches
+from leaktop._boundary import hook
 from leaktop._data_set import Container, Line
-from leaktop._heap_look import HeapLook
 
 _SECONDS_BETWEEN_CHECKS = 0.005
-# Tracing slows a worker several times over, so a look ends after this many batches or this much processor time.
+# Tracing slows a worker, so a look ends after this many batches or this much processor time.
 _MOST_BATCHES = 12
 _MOST_PROCESSOR_SECONDS = 0.5
-_LONGEST_BATCH_SECONDS = 20.0
 
 
 class _Look:
@@ -34,12 +33,12 @@ class _Look:
         self._takes_libraries = False
         self._takes_libraries = not _data_set.has_code(self._data_set, self._is_own)
         self._before = _data_set.containers(self._data_set, self._is_own)
-        self.heap = HeapLook(self._is_own)
+        self._trace = _native.WorkerTrace(machinery, self._takes_libraries)
         self._batches = 0
         self._ends_at = time.process_time() + _MOST_PROCESSOR_SECONDS
 
     def _is_own(self, file: str) -> bool:
-        """The session could tell, but a forked child must not enter native code, whose locks may be held."""
+        """The session could tell, but a forked child must not use it, since its locks may be held."""
         path = Path(file)
         within = (path.relative_to(folder) for folder in self._machinery if path.is_relative_to(folder))
         is_generated = file.startswith("<") and file not in ("<stdin>", "<string>")
@@ -51,13 +50,12 @@ class _Look:
         """Takes in the end of a batch. Gives whether the look goes on."""
         self._batches += 1
         is_last = self._batches > _MOST_BATCHES or time.process_time() > self._ends_at
-        return self.heap.advance(_LONGEST_BATCH_SECONDS, is_last)
+        return self._trace.advance(is_last)
 
     def answer(self) -> dict[str, object]:
-        self.heap.close()
+        answer: dict[str, object] = {"line": self._trace.finish()}
         now = _data_set.containers(self._data_set, self._is_own)
         gains = {key: now[key].length - before.length for key, before in self._before.items() if key in now}
-        answer: dict[str, object] = {"line": self.heap.line(0)}
         if gains and 2 * max(gains.values()) >= self._batches:
             growing = now[max(gains, key=gains.__getitem__)]
             answer["growing"] = _describe(growing, growing.storing_line())
@@ -95,6 +93,7 @@ class _Listener:
         self._next_check = 0.0
         self._look: _Look | None = None
 
+    @hook
     def between_batches(self) -> None:
         if self._look is None and time.monotonic() < self._next_check:
             return
@@ -119,9 +118,9 @@ class _Listener:
         _answer(folder, answer)
 
     def _end(self) -> None:
-        look, self._look = self._look, None
-        if look is not None:
-            look.heap.close()
+        if self._look is not None:
+            self._look = None
+            _native.stop_tracing()
 
 
 def _is_asked(folder: str) -> bool:

@@ -1,7 +1,6 @@
-//! Reads Python's call stack, and tells the user's lines from those of libraries and of torch.
+//! Reads Python's call stack.
 
 use std::hash::{BuildHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use leaktop_probe::{StackKey, Stacks, Trace};
@@ -14,19 +13,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 
 use crate::cells;
 use crate::modules::Modules;
+use crate::owners::{Owner, Owners};
 
 /// Deeper calls are left out.
 const MOST_LINES: usize = 48;
 /// A program that keeps compiling new code must not fill the cache.
 const MOST_CODES: usize = 20_000;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Owner {
-    User,
-    Library,
-    /// Python's standard library, torch, generated code and leaktop itself.
-    Machinery,
-}
 
 /// What a function means for the calls below it.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +29,8 @@ enum Role {
     /// An optimizer calls this back, so what it runs is not the optimizer's.
     Closure,
     DataWorker,
+    /// torch.compile calls modules in order to trace them.
+    Compiler,
 }
 
 struct Code {
@@ -97,52 +91,30 @@ impl Stack<'_> {
     /// The address of the outermost module that is being called, unless this call has been seen before.
     fn take_new_module_call(&self) -> PyResult<Option<usize>> {
         let Some(frame) = self.module_calls.last() else { return Ok(None) };
-        // A frame has no identity that outlives it, so it is marked. This one is torch's, and never reads its locals.
-        let py = frame.py();
-        let (variables, mark) = (frame.getattr(intern!(py, "f_locals"))?, intern!(py, "__leaktop_seen__"));
-        if variables.contains(mark)? {
+        if !leaktop_cpython::mark_frame(frame) {
             return Ok(None);
         }
-        variables.set_item(mark, true)?;
-        Ok(Some(variables.get_item(intern!(py, "self"))?.as_ptr() as usize))
+        let py = frame.py();
+        Ok(Some(frame.getattr(intern!(py, "f_locals"))?.get_item(intern!(py, "self"))?.as_ptr() as usize))
     }
 }
 
 /// Nothing here may run bytecode or check for signals: a handler's exception would have nowhere to go.
 pub struct Frames {
     get_frame: Py<PyAny>,
-    /// The folders of machinery.
-    machinery: Vec<PathBuf>,
+    pub owners: Arc<Owners>,
     codes: Mutex<FxHashMap<usize, Arc<Code>>>,
     pub modules: Arc<Modules>,
 }
 
 impl Frames {
-    pub fn new(py: Python<'_>, machinery: Vec<PathBuf>) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, owners: Arc<Owners>, modules: Modules) -> PyResult<Self> {
         Ok(Self {
             get_frame: py.import("sys")?.getattr("_getframe")?.unbind(),
-            machinery,
+            owners,
             codes: Mutex::default(),
-            modules: Arc::new(Modules::new(py)?),
+            modules: Arc::new(modules),
         })
-    }
-
-    pub fn owner(&self, file: &str) -> Owner {
-        let is_installed = |path: &Path| path.iter().any(|part| part == "site-packages" || part == "dist-packages");
-        let path = Path::new(file);
-        // The standard library's folder may have site-packages inside it.
-        let is_within = |folder: &PathBuf| path.strip_prefix(folder).is_ok_and(|rest| !is_installed(rest));
-        let is_typed = ["<stdin>", "<string>", "<ipython-", "<python-input-"].iter().any(|name| file.starts_with(name));
-        // Older torches write the second into a temporary folder.
-        let is_torchs = ["/torchinductor_", "/_remote_module_non_scriptable.py"].iter().any(|name| file.contains(name));
-        let is_generated = (file.starts_with('<') && !is_typed) || is_torchs;
-        if is_generated || self.machinery.iter().any(is_within) {
-            Owner::Machinery
-        } else if is_installed(path) {
-            Owner::Library
-        } else {
-            Owner::User
-        }
     }
 
     fn code(&self, object: Bound<'_, PyAny>) -> PyResult<Arc<Code>> {
@@ -157,10 +129,11 @@ impl Frames {
             "_call_impl" if file.ends_with("torch/nn/modules/module.py") => Role::ModuleCall,
             "wrapper" if file.ends_with("torch/optim/optimizer.py") => Role::OptimizerStep,
             "_worker_loop" if file.ends_with("torch/utils/data/_utils/worker.py") => Role::DataWorker,
+            _ if file.ends_with("torch/_dynamo/convert_frame.py") => Role::Compiler,
             name if name.contains("closure") || name == "<lambda>" => Role::Closure,
             _ => Role::Plain,
         };
-        let owner = self.owner(&file);
+        let owner = self.owners.of(&file);
         let file = if owner == Owner::User { cells::name(object.py(), file) } else { file };
         let (object, file_hash) = (PyWeakrefReference::new(&object)?.unbind(), FxBuildHasher.hash_one(&file));
         let code = Arc::new(Code { object, owner, file, file_hash, role });
@@ -188,7 +161,7 @@ impl Frames {
                 lines.add(&code, line);
             }
             match code.role {
-                Role::Plain => {}
+                Role::Plain | Role::Compiler => {}
                 Role::ModuleCall => {
                     stack.module_calls.push(frame.clone());
                     is_called_back = true;
@@ -200,6 +173,18 @@ impl Frames {
             frame = frame.getattr(intern!(py, "f_back"))?;
         }
         Ok(stack)
+    }
+
+    /// Whether a module that is called now is called by the program itself, and not by another module or the compiler.
+    pub fn is_outside_modules(&self, py: Python<'_>) -> PyResult<bool> {
+        let mut frame = self.get_frame.bind(py).call0()?;
+        while !frame.is_none() {
+            if matches!(self.code(frame.getattr(intern!(py, "f_code"))?)?.role, Role::ModuleCall | Role::Compiler) {
+                return Ok(false);
+            }
+            frame = frame.getattr(intern!(py, "f_back"))?;
+        }
+        Ok(true)
     }
 
     /// Identifies the lines of this thread's stack.

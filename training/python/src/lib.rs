@@ -1,13 +1,14 @@
 //! The native half of the Python package: the command line, and the session that the agent drives.
 
-mod aside;
 mod cells;
 mod frames;
-mod gradients;
-mod keepers;
+mod module_calls;
 mod modules;
-mod searches;
+mod owners;
+mod rank;
+mod search;
 mod session;
+mod source;
 mod step_finder;
 mod steps;
 
@@ -22,7 +23,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::gradients::gradient;
+    use crate::search::{WorkerTrace, instances_of, stop_tracing, tensors_behind};
     #[pymodule_export]
     use crate::session::{OpenScope, Session};
 
@@ -36,12 +37,6 @@ mod _native {
     #[pyfunction]
     fn shim_sources() -> Vec<(&'static str, &'static str)> {
         leaktop_probe::SHIM_SOURCES.to_vec()
-    }
-
-    /// The address of the C function that reads a running frame's variables.
-    #[pyfunction]
-    fn frame_reader() -> usize {
-        leaktop_probe::frame_reader()
     }
 
     /// Says which of the user's lines, innermost first, have started the process `pid`.

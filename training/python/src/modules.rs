@@ -4,15 +4,15 @@
 
 use std::sync::Arc;
 
+use leaktop_cpython::without_collection;
 use leaktop_probe::{Belongings, Model, ModuleId};
-use leaktop_protocol::peak::Role;
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyWeakrefReference};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::aside;
+use crate::search;
 
 /// A program that keeps making modules must not fill these tables.
 const MOST_NAMES: usize = 50_000;
@@ -37,17 +37,17 @@ pub struct Modules {
     /// `object.__getattribute__`, which no subclass overrides.
     get_attribute: Py<PyAny>,
     torch: Py<PyModule>,
-    /// The agent's `_belongings` module.
-    belongings: Arc<Py<PyAny>>,
+    /// The agent's `Optimizers`.
+    optimizers: Py<PyAny>,
 }
 
 impl Modules {
-    pub fn new(py: Python<'_>) -> PyResult<Self> {
+    pub fn new(py: Python<'_>, optimizers: Py<PyAny>) -> PyResult<Self> {
         Ok(Self {
             tables: Mutex::default(),
             get_attribute: py.get_type::<PyAny>().getattr("__getattribute__")?.unbind(),
             torch: py.import("torch")?.unbind(),
-            belongings: Arc::new(py.import("leaktop._belongings")?.into_any().unbind()),
+            optimizers,
         })
     }
 
@@ -126,15 +126,13 @@ impl Model for Modules {
 
     fn belongings(&self) -> Option<Belongings> {
         let known: Vec<_> = self.tables.lock().known.values().cloned().collect();
-        aside::ask(&self.belongings, move |belongings| {
-            let alive = known.iter().filter_map(|(weak, id)| Some((weak.bind(belongings.py()).upgrade()?, *id)));
-            let found = belongings.call_method1("find", (Vec::from_iter(alive),))?;
-            let (by_role, state_to_come): ([Vec<(usize, ModuleId)>; 3], _) = found.extract()?;
-            let roles = [Role::Parameters, Role::Gradients, Role::Optimizer].into_iter().zip(by_role);
-            let storages =
-                roles.flat_map(|(role, all)| all.into_iter().map(move |(storage, module)| (storage, role, module)));
-            Ok(Belongings { storages: storages.collect(), state_to_come })
-        })
+        let read = |py: Python<'_>| {
+            leaktop_cpython::read(py, |heap| {
+                let alive = known.iter().filter_map(|(weak, id)| Some((heap.object(weak).weak_target()?, *id)));
+                search::belongings(heap, &Vec::from_iter(alive), heap.object(&self.optimizers))
+            })
+        };
+        Python::try_attach(read)?
     }
 
     fn memory_limit(&self, ordinal: i8) -> Option<u64> {
@@ -144,6 +142,6 @@ impl Model for Modules {
             let properties = torch.getattr("cuda")?.call_method1("_get_device_properties", (ordinal,))?;
             PyResult::Ok((fraction * properties.getattr("total_memory")?.extract::<f64>()?) as u64)
         };
-        Python::try_attach(|py| limit(py).ok())?
+        Python::try_attach(|py| without_collection(py, || limit(py)).ok())?
     }
 }

@@ -13,10 +13,12 @@ use leaktop_view::report::words;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::cells;
-use crate::frames::{Frames, Owner};
-use crate::searches::Searches;
+use crate::frames::Frames;
+use crate::modules::Modules;
+use crate::owners::Owners;
+use crate::search::Searches;
 use crate::step_finder::StepFinder;
+use crate::{cells, rank};
 
 fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
@@ -37,7 +39,7 @@ fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
         embedded: setting.getattr("embedded")?.extract()?,
         guest: true,
         origin,
-        rank: setting.getattr("rank")?.extract()?,
+        rank: rank::own(setting.py()),
     })
 }
 
@@ -68,14 +70,15 @@ impl Session {
         shim: PathBuf,
         setting: &Bound<'_, PyAny>,
         machinery: Vec<PathBuf>,
-        searches: &Bound<'_, PyAny>,
         optimizers: Bound<'_, PyAny>,
     ) -> PyResult<Self> {
-        let frames = Arc::new(Frames::new(searches.py(), machinery)?);
-        cells::begin(setting.py())?;
+        let (py, owners) = (setting.py(), Arc::new(Owners::new(machinery)));
+        leaktop_cpython::check_version(py)?;
+        let frames = Arc::new(Frames::new(py, Arc::clone(&owners), Modules::new(py, optimizers.clone().unbind())?)?);
+        cells::begin(py)?;
         let options = read(setting)?;
-        let steps = Arc::new(StepFinder::new(Arc::clone(&frames), optimizers, searches.clone().unbind())?);
-        let objects = Arc::new(Searches::new(searches)?);
+        let steps = StepFinder::new(Arc::clone(&frames), &optimizers)?;
+        let objects = Arc::new(Searches::new(owners, &optimizers));
         let python = Interpreter {
             stacks: Arc::clone(&frames) as _,
             module_calls: Arc::clone(&steps) as _,
@@ -91,10 +94,6 @@ impl Session {
 
     fn step(&self) {
         self.steps.step_marked();
-    }
-
-    fn module_called(&self, py: Python<'_>, module: usize, grad_mode: bool) {
-        self.steps.module_called(py, module, grad_mode);
     }
 
     fn is_tracing(&self) -> bool {
@@ -168,7 +167,7 @@ impl Session {
     }
 
     fn is_users(&self, file: &str) -> bool {
-        self.frames.owner(file) == Owner::User
+        self.frames.owners.is_users(file)
     }
 
     /// Takes on a `--fix` option. With none, it switches every fix off.
@@ -211,6 +210,7 @@ impl Session {
     /// Stops watching and gives the report, as JSON and as text. `ended` is spelled as in the report.
     fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<(String, String)> {
         let end = End::new(serde_json::from_value(ended.into()).map_err(failure)?, reason);
+        self.steps.stop_listening(py);
         // A launcher has no rank, but one that died in its first step has.
         if end.ended.is_death() {
             self.steps.settle_rank(&self.session);

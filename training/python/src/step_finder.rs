@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
-use crate::aside;
 use crate::frames::Frames;
+use crate::module_calls::Listener;
+use crate::rank;
 use crate::steps::{Answer, Call, Steps};
 
 pub struct StepFinder {
@@ -19,28 +20,33 @@ pub struct StepFinder {
     frames: Arc<Frames>,
     /// The agent's `Optimizers`.
     optimizers: Py<PyAny>,
-    /// The agent's `Searches`, until it has been asked for the rank.
-    knows_rank: Mutex<Option<Arc<Py<PyAny>>>>,
+    knows_rank: AtomicBool,
     /// `None` once the program marks its own steps. It is never locked across a call into Python.
     steps: Mutex<Option<Steps>>,
-    /// The agent's `_module_calls`, which tells of them where no operator is seen.
-    listener: Arc<Py<PyAny>>,
+    this: Weak<Self>,
+    /// `torch.is_grad_enabled`.
+    grad_mode: Py<PyAny>,
+    listener: Listener,
     is_listening: AtomicBool,
     cannot_listen: AtomicBool,
 }
 
 impl StepFinder {
-    pub fn new(frames: Arc<Frames>, optimizers: Bound<'_, PyAny>, searches: Py<PyAny>) -> PyResult<Self> {
-        Ok(Self {
+    pub fn new(frames: Arc<Frames>, optimizers: &Bound<'_, PyAny>) -> PyResult<Arc<Self>> {
+        let py = optimizers.py();
+        let (listener, grad_mode) = (Listener::new(py)?, py.import("torch")?.getattr("is_grad_enabled")?.unbind());
+        Ok(Arc::new_cyclic(|this| Self {
             session: OnceLock::new(),
             frames,
-            listener: Arc::new(optimizers.py().import("leaktop._module_calls")?.into_any().unbind()),
-            optimizers: optimizers.unbind(),
-            knows_rank: Mutex::new(Some(Arc::new(searches))),
+            optimizers: optimizers.clone().unbind(),
+            knows_rank: AtomicBool::new(false),
             steps: Mutex::new(Some(Steps::default())),
+            this: Weak::clone(this),
+            grad_mode,
+            listener,
             is_listening: AtomicBool::new(false),
             cannot_listen: AtomicBool::new(false),
-        })
+        }))
     }
 
     /// Leaves out a call that is part of the loop's routine. Gives whether it has.
@@ -53,17 +59,33 @@ impl StepFinder {
         self.follow(self.with_steps(|steps| steps.call(key, Call::Module { grad_mode })));
     }
 
-    /// Takes in an outermost module call that the listener has seen.
-    pub fn module_called(&self, py: Python<'_>, module: usize, grad_mode: bool) {
+    fn module_called(&self, py: Python<'_>, module: usize, grad_mode: bool) {
         if !self.skips() {
             self.call(self.frames.hash(py), module, grad_mode);
         }
     }
 
+    /// Takes in a module call that the listener has heard of.
+    fn heard(&self, module: &Bound<'_, PyAny>) {
+        let py = module.py();
+        let is_watched = || self.session.get().and_then(Weak::upgrade).is_some_and(|it| !it.watch().is_forked_child());
+        if self.is_listening.load(Relaxed) && is_watched() && self.frames.is_outside_modules(py).unwrap_or(false) {
+            let grad_mode = self.grad_mode.bind(py).call0().and_then(|mode| mode.is_truthy()).unwrap_or(true);
+            self.module_called(py, module.as_ptr() as usize, grad_mode);
+        }
+    }
+
+    /// Gives `Module.__call__` back to torch.
+    pub fn stop_listening(&self, py: Python<'_>) {
+        self.is_listening.store(false, Relaxed);
+        self.listener.stop(py);
+    }
+
     /// A rank may name itself at any time before its first step.
     pub fn settle_rank(&self, session: &Session) {
-        let Some(searches) = self.knows_rank.lock().take() else { return };
-        session.settle_rank(aside::ask(&searches, |searches| searches.call_method0("rank")?.extract()).flatten());
+        if !self.knows_rank.swap(true, Relaxed) {
+            session.settle_rank(Python::try_attach(rank::own).flatten());
+        }
     }
 
     fn with_steps<T>(&self, work: impl FnOnce(&mut Steps) -> T) -> Option<T> {
@@ -140,8 +162,12 @@ impl ModuleCalls for StepFinder {
     fn find_steps_untraced(&self) -> bool {
         let must_listen = self.with_steps(|steps| !steps.is_found_by_hooks).unwrap_or(false);
         if must_listen != self.is_listening.load(Relaxed) && !self.cannot_listen.load(Relaxed) {
-            let listens =
-                aside::ask(&self.listener, move |listener| listener.call_method1("listen", (must_listen,))?.extract());
+            let this = Weak::clone(&self.this);
+            let on_call = move |module: &Bound<'_, PyAny>| this.upgrade().iter().for_each(|this| this.heard(module));
+            let listens = Python::try_attach(|py| {
+                self.stop_listening(py);
+                must_listen && self.listener.start(py, on_call)
+            });
             self.is_listening.store(listens == Some(true), Relaxed);
             self.cannot_listen.store(listens != Some(must_listen), Relaxed);
         }

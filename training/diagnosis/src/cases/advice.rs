@@ -104,6 +104,13 @@ fn by_holder(Keeper { keeping, spoken, .. }: &Keeper) -> Option<String> {
         Keeping::Garbage => "Cyclic garbage piles up: these objects refer to each other, and Python's garbage \
                              collector is off, so nothing frees them."
             .to_owned(),
+        Keeping::Uncollected => "Cyclic garbage piles up: these objects refer to each other, and Python's garbage \
+                                 collector seldom visits old objects and takes no account of their size."
+            .to_owned(),
+        Keeping::Callbacks => {
+            "A callback is registered again and again, and each keeps all that it refers to until the program ends."
+                .to_owned()
+        }
     })
 }
 

@@ -52,7 +52,7 @@ pub struct Case {
     /// What the detector said, before the holder was known.
     pub(super) detected: Detected,
     pub holder: Holder,
-    /// What a search has come to ahead of the confirmation, so that it need not be made again.
+    /// The holder that an inventory has found, so that no search is needed.
     pub searched: Option<Holder>,
     /// Whether several leaks with one holder have become this case.
     pub(super) is_merged: bool,
@@ -107,6 +107,11 @@ impl Case {
         matches!(self.stage, Stage::Filling { .. })
     }
 
+    /// Whether it is garbage that the collector will free.
+    pub fn is_uncollected(&self) -> bool {
+        self.keeper().is_some_and(|keeper| keeper.keeping == Keeping::Uncollected)
+    }
+
     pub fn is_on_heap(&self) -> bool {
         self.mechanism == Mechanism::Host
     }
@@ -121,7 +126,8 @@ impl Case {
 
     /// Whether it may keep any amount of heap that no inventory can see.
     pub fn hides_heap(&self) -> bool {
-        let is_unreachable = |keeper: &Keeper| matches!(keeper.keeping, Keeping::Garbage | Keeping::Threads);
+        let is_unreachable =
+            |keeper: &Keeper| matches!(keeper.keeping, Keeping::Garbage | Keeping::Uncollected | Keeping::Threads);
         let hides = self.mechanism == Mechanism::HiddenCycle || self.keeper().is_some_and(is_unreachable);
         hides && !self.is_on_heap() && self.is_growing()
     }
@@ -173,25 +179,24 @@ impl Case {
         }
     }
 
-    /// Makes it the case of a container on the heap, ready to be confirmed. What a variable holds is no garbage.
+    /// Makes it the case of a container on the heap, ready to be confirmed.
     pub fn found_in(&mut self, keeper: Keeper, rate: f64, evidence: Option<String>) {
         self.finding.evidence = evidence.into_iter().collect();
         (self.own_heap, self.searched) = (Some(rate), Some(Holder::Found(Box::new(keeper))));
-        self.stage = Stage::Collected;
+        self.stage = Stage::Searching;
     }
 
-    /// Confirms it, unless it may still be garbage, or its holder will soon be full or let go of it.
+    /// Confirms it, unless it is garbage, or its holder will soon be full or let go of it.
     pub fn confirm(&mut self, step: u64, holder: Holder, sources: &mut Sources) {
-        if self.stage == Stage::Searching && !matches!(holder, Holder::Found(_)) {
-            self.searched = Some(holder);
-            self.advance(Input::FoundNoVariable, step);
-            return;
-        }
         self.set_holder(holder, sources);
         let since = self.finding.since_step;
         self.wait = self.setting.and_then(|setting| setting.wait(self));
         let outcome = self.corroboration.judge(&self.holder);
         let input = match self.keeper().and_then(|keeper| keeper.filled) {
+            // A leak may begin at the same line later, so garbage is looked at again.
+            _ if self.is_uncollected() && self.setting.is_some_and(Setting::has_room) => {
+                Input::FoundBounded { until: step + step.saturating_sub(since) / 2 }
+            }
             Some(filled) if (SOON_FULL..1.0).contains(&filled) && self.mechanism != Mechanism::Chain => {
                 let steps = step.saturating_sub(since) as f64 / filled * FILLING_MARGIN;
                 Input::FoundBounded { until: since + steps as u64 + FILLING_STEPS }
@@ -278,7 +283,10 @@ impl Case {
     fn set_holder(&mut self, holder: Holder, sources: &mut Sources) {
         self.holder = match holder {
             // No collector could free what owns itself through a node.
-            Holder::Found(keeper) if keeper.keeping == Keeping::Garbage && self.finding.kind == Kind::GraphCycle => {
+            Holder::Found(keeper)
+                if matches!(keeper.keeping, Keeping::Garbage | Keeping::Uncollected)
+                    && self.finding.kind == Kind::GraphCycle =>
+            {
                 Holder::Nobody
             }
             Holder::Unknown => std::mem::take(&mut self.holder),

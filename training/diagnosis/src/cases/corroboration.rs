@@ -62,11 +62,11 @@ impl Corroboration {
             return if answer.pace().zip(resumed).is_some_and(has_ended) { Answer::No } else { answer };
         }
         let Answer::Yes(pace) = answer else { return answer };
-        self.weigh(pace, stage, measured);
+        self.weigh(pace, measured);
         if self.is_borne_out || has_lengths { answer } else { Answer::TooEarly(pace) }
     }
 
-    fn weigh(&mut self, pace: Pace, stage: Stage, measured: &Measurements) {
+    fn weigh(&mut self, pace: Pace, measured: &Measurements) {
         let Some((first, tensors)) = self.first else { return };
         let (now, least) = (self.latest, weight(pace.per_step) * KEPT_PACE);
         let more_tensors = pace.per_step.tensors * (now.step - first.step) as f64;
@@ -74,10 +74,8 @@ impl Corroboration {
         let has_risen = !measured.has_gaps || now.rise_since(first) > least;
         self.is_in_doubt = measured.has_gaps || is_offset;
         let in_use = now.change_in_use_since(first);
-        // Our own collection has just made the heap dip, which hides its trend for a while.
-        let has_trend = is_measured(pace, measured) || (stage == Stage::Collected && self.is_measured);
         // The memory's trend may be that of growth which ended before this case was opened.
-        self.is_measured = has_trend && in_use.unwrap_or(now.rise_since(first)) > least;
+        self.is_measured = is_measured(pace, measured) && in_use.unwrap_or(now.rise_since(first)) > least;
         self.is_borne_out = self.is_measured || (has_risen && !is_offset);
         self.shows_in_use = in_use.is_some_and(|change| change > least);
         let rises = (now.step - pace.since) / pace.period.max(1);

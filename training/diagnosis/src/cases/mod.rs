@@ -22,7 +22,6 @@ use self::merging::Found;
 pub use self::sources::{Sources, remember_source};
 pub use self::stage::{Fixing, Input, Stage};
 pub use self::waiting::Setting;
-use crate::budget::Budget;
 use crate::detectors::DetectorId;
 use crate::holder::{Holder, Kept, Search};
 use crate::leak::{Leak, Mechanism};
@@ -113,13 +112,7 @@ impl Cases {
 
     /// Settles the cases that await a snapshot, by one search for all their holders.
     /// Gives the detectors of those that it has confirmed.
-    pub fn confirm(
-        &mut self,
-        step: u64,
-        kept: &[(u32, Vec<Kept>)],
-        budget: &Budget,
-        subject: &dyn Subject,
-    ) -> Vec<DetectorId> {
+    pub fn confirm(&mut self, step: u64, kept: &[(u32, Vec<Kept>)], subject: &dyn Subject) -> Vec<DetectorId> {
         let cases: Vec<_> = self.all.iter_mut().filter(|case| case.stage.awaits_snapshot()).collect();
         let search = |case: &&mut Case| {
             let own = kept.iter().find(|(id, _)| *id == case.finding.id && case.searched.is_none());
@@ -132,7 +125,7 @@ impl Cases {
         };
         let searches: Vec<_> = cases.iter().map(search).collect();
         let objects = subject.objects().filter(|_| searches.iter().any(|search| !search.kept.is_empty()));
-        let holders = objects.map(|objects| objects.holders(&searches, budget.time_for_search(subject.now())));
+        let holders = objects.map(|objects| objects.holders(&searches));
         let mut holders = holders.into_iter().flatten();
         let confirmed = cases.into_iter().filter_map(|case| {
             let found = holders.next().unwrap_or(Holder::Unknown);

@@ -33,6 +33,13 @@ fn by_holder(Keeper { keeping, spoken, holds_parameters, .. }: &Keeper) -> Optio
         }
         Keeping::Profiler => "Profile only a few steps: give the profiler a schedule, or stop it.".to_owned(),
         Keeping::TracedGraphs => "Trace or script once, before the loop, and use the result again.".to_owned(),
+        Keeping::Uncollected => {
+            "Break the reference cycle, for instance with a weakref, or call gc.collect() now and then.".to_owned()
+        }
+        Keeping::Callbacks => {
+            "Unregister each callback once its work is done, as atexit.unregister does, or let it keep only a weakref."
+                .to_owned()
+        }
         Keeping::Garbage => {
             "Break the reference cycle, turn the collector on with gc.enable(), or call gc.collect() now and then."
                 .to_owned()

@@ -1,13 +1,10 @@
 //! The life of a case, as a state machine.
 //!
 //! ```text
-//!  Suspected ──lasts──▶ Due ──collector runs──▶ Collected ──a review later──▶ Growing ◀──▶ Stopped
-//!      ▲                                            │
-//!      └─────────────── Filling ◀──it has a limit───┴──it has a purpose──▶ Waiting ──lapses──▶ Growing
+//!  Suspected ──lasts──▶ Due ──there is time──▶ Searching ──a review later──▶ Growing ◀──▶ Stopped
+//!      ▲                                           │
+//!      └── Filling ◀──it has a limit, or is garbage┴──it has a purpose──▶ Waiting ──lapses──▶ Growing
 //! ```
-//!
-//! On a large heap a collection is a long pause, so `Due` first leads to `Searching`. What a variable holds is no
-//! garbage, and is confirmed at once. Anything else is `Due` again.
 //!
 //! From any stage, a fix that works leads to `Stopped`, and growth that ends by itself withdraws the case.
 
@@ -20,13 +17,11 @@ pub enum Stage {
     /// It grows, but has not for long enough.
     #[default]
     Suspected,
-    /// It has, and waits for the time that a garbage collection takes.
+    /// It has, and waits for the time that a search takes.
     Due,
-    /// The next review looks for its holder, which may spare the collection.
+    /// The next review looks for its holder.
     Searching,
-    /// The collector has run. If this was garbage, the next review will show it.
-    Collected,
-    /// It is kept in a container that should be full by this step.
+    /// It is kept in a container that should be full by this step, or is garbage that is looked at again then.
     Filling { until: u64 },
     /// It is gathered for a purpose, and should be given back.
     Waiting,
@@ -54,8 +49,6 @@ pub enum Fixing {
 pub enum Input {
     Reviewed { step: u64, answer: Answer, fixing: Fixing },
     SearchPlanned,
-    FoundNoVariable,
-    GarbageCollected,
     FoundBounded { until: u64 },
     FoundPurpose,
     Confirmed,
@@ -66,12 +59,10 @@ impl Stage {
     pub fn after(self, input: Input) -> Option<Self> {
         Some(match (self, input) {
             (_, Input::Reviewed { step, answer, fixing }) => return self.after_review(step, answer, fixing),
-            (Self::Due, Input::GarbageCollected) => Self::Collected,
             (Self::Due, Input::SearchPlanned) => Self::Searching,
-            (Self::Searching, Input::FoundNoVariable) => Self::Due,
-            (Self::Searching | Self::Collected, Input::FoundBounded { until }) => Self::Filling { until },
-            (Self::Searching | Self::Collected, Input::FoundPurpose) => Self::Waiting,
-            (Self::Searching | Self::Collected | Self::Waiting, Input::Confirmed) => Self::Growing,
+            (Self::Searching, Input::FoundBounded { until }) => Self::Filling { until },
+            (Self::Searching, Input::FoundPurpose) => Self::Waiting,
+            (Self::Searching | Self::Waiting, Input::Confirmed) => Self::Growing,
             (stage, _) => stage,
         })
     }
@@ -85,7 +76,7 @@ impl Stage {
             (Self::Growing | Self::Stopped, ..) => Self::Growing,
             (Self::Waiting, ..) => self,
             (Self::Filling { until }, ..) if step < until => self,
-            (Self::Searching | Self::Collected, Answer::Yes(_), _) => self,
+            (Self::Searching, Answer::Yes(_), _) => self,
             (_, Answer::Yes(_), _) => Self::Due,
             _ => Self::Suspected,
         })
@@ -93,7 +84,7 @@ impl Stage {
 
     /// Whether the next snapshot is to settle it.
     pub fn awaits_snapshot(self) -> bool {
-        matches!(self, Self::Searching | Self::Collected)
+        self == Self::Searching
     }
 
     pub fn status(self) -> Status {

@@ -8,7 +8,6 @@ use leaktop_protocol::event::Counts;
 use super::Cases;
 use super::case::{Case, Proof};
 use super::stage::Stage;
-use crate::budget::Budget;
 use crate::growth::Measurements;
 use crate::holder::{Holder, Lifespan};
 use crate::leak::Mechanism;
@@ -58,6 +57,10 @@ impl Setting {
         }
     }
 
+    pub fn has_room(self) -> bool {
+        !self.threatens
+    }
+
     pub fn wait(self, case: &Case) -> Option<Wait> {
         let is_waste = case.finding.kind.is_graph() && (case.proof == Proof::Holds || self.outlives_backward);
         if self.threatens || is_waste || case.holder == Holder::Nobody {
@@ -76,11 +79,11 @@ impl Setting {
 
 impl Cases {
     /// Takes out the waiting cases whose memory is gone, by a look that needs no further step.
-    pub fn take_released(&mut self, budget: &Budget, subject: &mut dyn Subject) -> Vec<Case> {
+    pub fn take_released(&mut self, subject: &mut dyn Subject) -> Vec<Case> {
         let waits = |on_heap| self.all.iter().any(|case| case.stage == Stage::Waiting && case.is_on_heap() == on_heap);
         let snapshot = waits(false).then(|| subject.snapshot()).flatten();
         let objects = subject.objects().filter(|_| waits(true));
-        let growers = objects.map(|objects| objects.inventory(0, budget.time_for_search(subject.now())));
+        let growers = objects.map(|objects| objects.inventory(0));
         let is_released = |case: &mut Case| match (&snapshot, &growers) {
             _ if case.stage != Stage::Waiting => false,
             (Some(snapshot), _) if !case.is_on_heap() => {

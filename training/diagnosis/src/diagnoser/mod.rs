@@ -88,7 +88,7 @@ impl Diagnoser {
 
     fn follow(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
         let Self { reviewer, fixes, plans, forecast, outside, .. } = self;
-        reviewer.observe(sample, extras, subject);
+        reviewer.observe(sample, extras);
         fixes.observe(&reviewer.measured, totals_of(sample));
         outside.observe(sample);
         let is_review_due = sample.step.is_multiple_of(REVIEW_EVERY);

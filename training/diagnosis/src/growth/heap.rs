@@ -138,16 +138,11 @@ impl Heap {
         (self.floors, self.recent, self.earlier_rate) = Default::default();
     }
 
-    /// The readings so far tell nothing, as when what grew has turned out to be garbage.
-    pub fn forget(&mut self) {
-        self.restart();
-        (self.rate, self.unexplained, self.known, self.untraced) = Default::default();
-    }
-
     /// Starts anew after steps that were not traced, in which the whole heap has grown by `untraced`.
     pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
         let rate = self.rate;
-        self.forget();
+        self.restart();
+        (self.rate, self.unexplained, self.known) = Default::default();
         (self.untraced, self.earlier_rate) = (untraced, Some(rate));
     }
 

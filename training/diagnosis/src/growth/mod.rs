@@ -7,9 +7,6 @@ mod memory;
 mod sites;
 mod training;
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
 use leaktop_protocol::event::{Counts, Sample};
 use leaktop_protocol::site::{ADOPTED, SiteId};
 
@@ -21,7 +18,6 @@ use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Quantity, Trends, growth_of};
 use self::training::Training;
 use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS};
-use crate::policy::time::RECENT_STEPS;
 
 /// What a step offers beyond its sample.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,7 +60,6 @@ pub struct Measurements {
     pub device_room: Option<u64>,
     /// The counters that were growing at the last review.
     pub trends: Trends,
-    recent_ms: VecDeque<f64>,
 }
 
 pub fn totals_of(sample: &Sample) -> Counts {
@@ -89,8 +84,6 @@ impl Measurements {
         }
         self.host_room = sample.host_free;
         self.device_room = sample.devices.iter().filter_map(|device| device.room).min();
-        self.recent_ms.truncate(RECENT_STEPS - 1);
-        self.recent_ms.push_front(sample.ms);
     }
 
     pub fn find_trends(&mut self) {
@@ -105,11 +98,6 @@ impl Measurements {
     /// The steps that growth must span to be confirmed.
     pub fn span(&self) -> u64 {
         (CONFIRM_PASSES / self.passes_per_step()).max(FEWEST_CONFIRM_STEPS)
-    }
-
-    /// The times of the latest steps, the newest first.
-    pub fn recent_steps(&self) -> impl Iterator<Item = Duration> {
-        self.recent_ms.iter().map(|ms| Duration::from_secs_f64(ms / 1000.0))
     }
 
     /// Forgets the past of these sites and of the totals, so that what a fix gave back is not taken for a sawtooth.

@@ -68,13 +68,17 @@ impl Pile {
         self.keeper.as_ref().map(|keeper| keeper.keeping)
     }
 
+    pub fn is_garbage(&self) -> bool {
+        matches!(self.keeping(), Some(Keeping::Garbage | Keeping::Uncollected))
+    }
+
     /// Whether it is more than a log. `heap_rate` is all that the heap gains.
     pub fn matters(&self, heap_rate: f64, measured: &Measurements) -> bool {
         let passes = measured.passes_per_step() as f64;
         match (self.keeping(), self.contents) {
-            (None, _) => false,
+            (None | Some(Keeping::Uncollected), _) => false,
             (Some(Keeping::Hooks | Keeping::Profiler | Keeping::TracedGraphs), _) => true,
-            (Some(Keeping::Garbage), _) => heap_rate >= NUMBERS_PER_PASS * passes,
+            (Some(Keeping::Garbage), Contents::Opaque) => heap_rate >= NUMBERS_PER_PASS * passes,
             (_, Contents::Numbers) => self.rate.min(heap_rate) >= NUMBERS_PER_PASS * passes,
             _ => self.rate.min(heap_rate) >= OBJECTS_PER_PASS * passes,
         }

@@ -4,26 +4,24 @@
 //! container is found that grows with it and accounts for it, or when it is steady and has reached a size that matters.
 
 mod inventory;
-mod look;
 mod shares;
 
 use leaktop_protocol::finding::{Growth, Kind, Note, NoteKind};
+use leaktop_protocol::site::Line;
 use leaktop_protocol::text::{bytes, counted, signed_bytes, signed_count};
 
 use self::inventory::{Pile, Schedule};
-use self::look::Look;
-pub use self::look::Progress;
 pub use self::shares::share_out;
-use crate::budget::Budget;
 use crate::cases::{Case, Cases, Stage};
 use crate::detectors::{Answer, Pace};
 use crate::growth::{HeapGrowth, Measurements};
 use crate::holder::{Contents, Keeping};
 use crate::policy::heap::{
-    GARBAGE_BACKOFF, GARBAGE_BYTES, KEPT_PACE, KERNEL_BYTES, LARGE_BYTES, LEAST_BYTES_PER_PASS,
-    MODULE_BYTES_PER_PARAMETER, MOST_OVERCOUNT, NOTED_BYTES, OBJECTS_PER_PASS,
+    KEPT_PACE, KERNEL_BYTES, LARGE_BYTES, LEAST_BYTES_PER_PASS, LEAST_SHARE, MODULE_BYTES_PER_PARAMETER,
+    MOST_OVERCOUNT, NOTED_BYTES, OBJECTS_PER_PASS,
 };
-use crate::subject::{Objects, Subject};
+use crate::policy::time::HEAP_LOOK_STEPS;
+use crate::subject::{HeapLook, Objects, Subject};
 
 #[derive(Debug, Default)]
 pub struct HeapWatch {
@@ -32,11 +30,10 @@ pub struct HeapWatch {
     schedule: Schedule,
     /// What the containers of the last inventory add per step.
     in_containers: f64,
-    /// No container explains the growth, and the collector has yet to show whether it is garbage.
-    pub wants_collection: bool,
-    /// The steps that growth must span, once shorter growth has turned out to be garbage.
-    span_beyond_garbage: u64,
-    look: Option<Look>,
+    /// Whether most of that is garbage, which the collector has yet to visit.
+    is_garbage: bool,
+    /// The step after which the look for a line began, while that is under way.
+    look: Option<u64>,
     can_take_inventory: bool,
 }
 
@@ -47,10 +44,7 @@ impl HeapWatch {
         let modules = cases.all.iter().filter(|case| case.finding.kind == Kind::ParametersGrow);
         let in_modules: f64 = modules.map(|case| case.present_growth.tensors * MODULE_BYTES_PER_PARAMETER).sum();
         let least = in_modules.max(LEAST_BYTES_PER_PASS * measured.passes_per_step() as f64);
-        self.growth = measured.heap.unexplained.filter(|HeapGrowth { trend, .. }| {
-            trend.rate >= least && measured.step >= trend.since + self.span_beyond_garbage
-        });
-        self.wants_collection &= self.growth.is_some();
+        self.growth = measured.heap.unexplained.filter(|growth| growth.trend.rate >= least);
         let Some(growth) = self.growth else { return };
         let has_counted = !can_take_inventory || self.schedule.has_seen_large(growth, measured);
         let is_open = cases.all.iter().any(|case| case.is_on_heap() && case.keeper().is_none());
@@ -104,21 +98,20 @@ impl HeapWatch {
     /// Whether some work on the growth is yet to be done.
     pub fn is_inquiring(&self, measured: &Measurements) -> bool {
         let awaits_answer = |growth| self.can_take_inventory && !self.schedule.has_answer(growth, measured);
-        self.is_looking() || self.wants_collection || self.growth.is_some_and(awaits_answer)
+        self.is_looking() || self.growth.is_some_and(awaits_answer)
     }
 
-    /// Counts the containers, and opens a case for each that is a leak.
+    /// Counts the containers, and opens a case for each that is a leak. Gives the note if garbage is what grows.
     pub fn take_inventory(
         &mut self,
         measured: &Measurements,
         cases: &mut Cases,
-        budget: &Budget,
         subject: &dyn Subject,
-    ) {
-        let Some((growth, objects)) = self.growth.zip(subject.objects()) else { return };
+    ) -> Option<Note> {
+        let (growth, objects) = self.growth.zip(subject.objects())?;
         let steps = self.schedule.steps_since_last(growth, measured);
         let least = steps.map_or(u64::MAX, |steps| steps * measured.passes_per_step() * OBJECTS_PER_PASS as u64);
-        let growers = objects.inventory(least, budget.time_for_search(subject.now()));
+        let growers = objects.inventory(least);
         let piles = growers.into_iter().filter_map(|grower| Some(Pile::new(grower, steps?)));
         // What claims far more than the heap gains is replaced as it goes, or refers to what was there before.
         let piles = piles.filter(|pile| pile.rate <= measured.heap.rate * MOST_OVERCOUNT);
@@ -127,19 +120,20 @@ impl HeapWatch {
         self.schedule.taken(growth, measured, young.iter().any(matters));
 
         self.in_containers = piles.iter().map(|pile| pile.rate).sum();
-        // Any growing container raises the count of objects that the collector has yet to see.
         let is_explained = self.in_containers * 2.0 >= growth.trend.rate;
-        piles.retain(|pile| !(is_explained && pile.keeping() == Some(Keeping::Garbage)));
         let is_large = self.rest_is_large(growth, measured);
         let claims = |pile: &&mut Pile| {
-            pile.contents == Contents::Opaque && pile.keeper.is_some() && (is_large || matters(pile)) && !is_explained
+            // Young garbage comes and goes, so it is the cause only if there is more of it with each rise of the heap.
+            let keeps_pace = !pile.is_garbage() || 2.0 * pile.entries * growth.trend.period as f64 >= 1.0;
+            let may_be_cause = pile.contents == Contents::Opaque && pile.keeper.is_some() && keeps_pace;
+            may_be_cause && (is_large || matters(pile)) && !is_explained
         };
         if let Some(pile) = piles.iter_mut().find(claims) {
             pile.rate += growth.trend.rate - std::mem::replace(&mut self.in_containers, growth.trend.rate);
         }
-        self.wants_collection = self.in_containers * 2.0 < growth.trend.rate
-            && (GARBAGE_BYTES..LARGE_BYTES).contains(&growth.gain)
-            && objects.are_few();
+        let is_most =
+            |pile: &Pile| pile.keeping() == Some(Keeping::Uncollected) && pile.rate * 2.0 >= growth.trend.rate;
+        self.is_garbage = piles.iter().any(is_most);
 
         // A container that has stopped growing ends its case, whatever the rest of the heap does.
         for case in cases.all.iter_mut().filter(|case| case.is_on_heap() && steps.is_some()) {
@@ -158,26 +152,15 @@ impl HeapWatch {
                 cases.open_on_heap(since).found_in(keeper, pile.rate, evidence);
             }
         }
-    }
-
-    /// The collector has run and has freed `freed`. Gives the note if that is what was growing.
-    pub fn collected(&mut self, freed: u64, measured: &mut Measurements) -> Option<Note> {
-        self.wants_collection = false;
-        let growth = self.growth.filter(|growth| growth.gain >= NOTED_BYTES)?;
-        let steps = measured.step.saturating_sub(growth.trend.since);
-        let gain = growth.trend.rate * steps as f64;
-        if freed as f64 * 4.0 >= gain && gain - (freed as f64) < LARGE_BYTES {
-            measured.heap.forget();
-            (self.growth, self.span_beyond_garbage) = (None, GARBAGE_BACKOFF * steps);
-        }
-        (freed as f64 * 2.0 >= gain).then(|| crate::outcomes::garbage("Python objects", freed, measured.step))
+        (self.is_garbage && growth.gain >= NOTED_BYTES)
+            .then(|| crate::outcomes::garbage("Python objects", growth.gain as u64, measured.step))
     }
 
     /// Starts the look for a line, if a leak of the heap has none.
     pub fn begin_look(&mut self, measured: &Measurements, cases: &mut Cases) {
         for case in cases.all.iter_mut().filter(|case| case.is_on_heap() && case.stage == Stage::Growing) {
             if case.finding.sites.is_empty() && !std::mem::replace(&mut case.has_had_look, true) {
-                self.look.get_or_insert_with(|| Look::new(measured));
+                self.look.get_or_insert(measured.step);
             }
         }
     }
@@ -186,17 +169,21 @@ impl HeapWatch {
         self.look.is_some()
     }
 
-    pub fn continue_look(&mut self, measured: &Measurements, objects: Option<&dyn Objects>) -> Progress {
-        let advanced = self.look.as_mut().zip(objects).map(|(look, objects)| look.advance(measured, objects));
-        let (progress, is_over) = advanced.unwrap_or((Progress::default(), true));
-        self.look.take_if(|_| is_over);
-        progress
+    /// Takes in a step of the look. Gives the line, once it has found one.
+    pub fn continue_look(&mut self, measured: &Measurements, objects: Option<&dyn Objects>) -> Option<Line> {
+        let (began, objects) = self.look.take().zip(objects)?;
+        // Python fills its own caches at any line, which must not be blamed for what native code leaks.
+        match objects.heap_line(measured.heap.rate * LEAST_SHARE, measured.step >= began + HEAP_LOOK_STEPS) {
+            HeapLook::Looking => self.look = Some(began),
+            HeapLook::Done(line) => return line,
+        }
+        None
     }
 
     /// The remark on growth that no case accounts for.
     pub fn note(&self, measured: &Measurements, cases: &Cases) -> Option<Note> {
         let HeapGrowth { trend, gain } = measured.heap.going_on().filter(|growth| growth.gain >= NOTED_BYTES)?;
-        let is_explained = cases.all.iter().any(|case| case.stage != Stage::Suspected);
+        let is_explained = self.is_garbage || cases.all.iter().any(|case| case.stage != Stage::Suspected);
         (trend.lasting && !is_explained).then(|| {
             let what = match self.in_containers * 2.0 >= trend.rate {
                 true => "Most of it is in small records, as a log keeps them.",

@@ -136,11 +136,11 @@ impl Urgent {
         let id = case.finding.id;
         case.finding.per_pass = climb.per_pass;
         case.review(step, if confirms { Answer::Yes(pace) } else { Answer::TooEarly(pace) }, Fixing::Untouched);
-        // Garbage that fills the memory kills the job all the same, so the collector is not asked.
-        case.advance(Input::GarbageCollected, step);
+        // Garbage that fills the memory kills the job all the same, so the case is given no setting to wait in.
+        case.advance(Input::SearchPlanned, step);
         let mut budget = Budget::default();
         budget.begin(subject.now());
-        self.cases.confirm(step, &kept, &budget, *subject);
+        self.cases.confirm(step, &kept, *subject);
         self.cases.advise(&Inquiry { sites, measured, budget: &budget, language: self.language }, true, *subject);
         for case in self.cases.all.iter_mut().filter(|case| case.finding.id == id && climb.per_pass) {
             words::advise(&mut case.finding, climb, self.language);

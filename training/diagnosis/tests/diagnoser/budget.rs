@@ -7,35 +7,23 @@ use leaktop_protocol::finding::Verdict;
 use crate::fake::{Training, Work, tensors};
 
 #[test]
-fn hundreds_of_leaks_share_one_collection_and_one_search_in_different_steps() {
+fn hundreds_of_leaks_share_one_search() {
     let mut training = Training::new(&[]);
     let diagnosis = training.until(60, |step, _| (1..=300).map(|site| tensors(site, step)).collect());
     assert_eq!(diagnosis.findings.len(), 300);
     let work = training.fake.work.take();
     let long: Vec<_> = work.iter().filter(|work| work.1 != Work::Snapshot).copied().collect();
-    assert_eq!(long, [(44, Work::Collection), (48, Work::Search(300))]);
-    assert!(!work.contains(&(44, Work::Snapshot)));
+    assert_eq!(long, [(48, Work::Search(300))]);
 }
 
 #[test]
-fn after_a_long_collection_further_work_waits_until_training_has_earned_it() {
+fn after_a_long_search_further_work_waits_until_training_has_earned_it() {
     let mut training = Training::new(&[]);
-    training.fake.collection = Duration::from_secs(2);
+    training.fake.search = Duration::from_secs(2);
     let counts = |step: u64, _: &mut _| vec![tensors(1, step.min(60)), tensors(2, step.saturating_sub(100))];
     assert_eq!(training.until(60, counts).verdict, Verdict::Leak, "the first finding does not wait");
     // It is a second in debt, which takes 20 s of training to pay.
     assert_eq!(training.until(2000, counts).verdict, Verdict::TooEarly, "it must not pass for healthy meanwhile");
     assert!(training.fake.work.borrow().iter().all(|work| work.0 <= 48));
     assert_eq!(training.until(2100, counts).verdict, Verdict::Leak);
-}
-
-#[test]
-fn a_large_heap_is_collected_only_if_no_variable_holds_the_leak() {
-    for (has_no_holder, expected) in [(false, &[Work::Search(1)][..]), (true, &[Work::Search(1), Work::Collection])] {
-        let mut training = Training::new(&[]);
-        (training.fake.is_heap_large, training.fake.has_no_holder) = (true, has_no_holder);
-        assert_eq!(training.until(60, |step, _| vec![tensors(1, step)]).verdict, Verdict::Leak);
-        let work = training.fake.work.take().into_iter().map(|work| work.1).filter(|&work| work != Work::Snapshot);
-        assert_eq!(work.collect::<Vec<_>>(), expected);
-    }
 }

@@ -16,7 +16,6 @@ use leaktop_protocol::site::{Line, Site, SiteId};
 /// Work that takes time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
-    Collection,
     Snapshot,
     /// For this many leaks.
     Search(usize),
@@ -42,9 +41,8 @@ pub struct Fake {
     pub container: Option<(u64, Contents)>,
     pub is_evaluating: bool,
     pub new_shapes: u64,
-    pub collection: Duration,
-    pub is_heap_large: bool,
-    pub has_no_holder: bool,
+    /// How long a search for holders takes.
+    pub search: Duration,
     pub in_force: Vec<Order>,
     pub work: RefCell<Vec<(u64, Work)>>,
     clock: Cell<Duration>,
@@ -53,11 +51,6 @@ pub struct Fake {
 }
 
 impl Fake {
-    /// The step of the latest collection, or 0.
-    pub fn last_collection(&self) -> u64 {
-        self.work.borrow().iter().rfind(|work| work.1 == Work::Collection).map_or(0, |work| work.0)
-    }
-
     fn note(&self, work: Work) {
         self.work.borrow_mut().push((self.step, work));
     }
@@ -128,26 +121,13 @@ impl Subject for Fake {
 }
 
 impl Objects for Fake {
-    fn are_few(&self) -> bool {
-        // The first step's collection is no part of these tests.
-        !self.is_heap_large && self.step > 1
-    }
-
-    fn collect_garbage(&self) -> u64 {
-        self.note(Work::Collection);
-        self.clock.set(self.clock.get() + self.collection);
-        0
-    }
-
-    fn holders(&self, leaks: &[Search], _: Duration) -> Vec<Holder> {
+    fn holders(&self, leaks: &[Search]) -> Vec<Holder> {
         self.note(Work::Search(leaks.len()));
-        if self.has_no_holder {
-            return vec![Holder::Nobody; leaks.len()];
-        }
+        self.clock.set(self.clock.get() + self.search);
         leaks.iter().map(|leak| Holder::Found(Box::new(self.keeper_at(&leak.lines)))).collect()
     }
 
-    fn inventory(&self, _: u64, _: Duration) -> Vec<Grower> {
+    fn inventory(&self, _: u64) -> Vec<Grower> {
         let (length, added) = (self.step, self.step - self.last_inventory.replace(self.step));
         let keeper = Some(self.keeper_at(&[]));
         Vec::from_iter(self.container.map(|(each, contents)| Grower {
@@ -163,7 +143,7 @@ impl Objects for Fake {
         self.optimizers.clone()
     }
 
-    fn heap_line(&self, _: Duration, _: f64, is_last: bool) -> HeapLook {
+    fn heap_line(&self, _: f64, is_last: bool) -> HeapLook {
         if is_last { HeapLook::Done(Some(Line { file: "train.py".into(), line: 99 })) } else { HeapLook::Looking }
     }
 }

@@ -1,6 +1,6 @@
 //! Growth of the heap is a leak only on evidence.
 
-use leaktop_diagnosis::Contents;
+use leaktop_diagnosis::{Contents, Keeping};
 use leaktop_protocol::finding::{Diagnosis, Kind, NoteKind, Verdict};
 
 use crate::fake::Training;
@@ -64,4 +64,16 @@ fn growth_is_put_down_to_kernels_only_while_new_shapes_keep_coming() {
     let diagnoses = Vec::from_iter((1..=600).map(take));
     assert!(diagnoses[399].notes[0].text.contains("new shapes"));
     assert!(first_alarm(&diagnoses).is_some_and(|alarm| alarm.step > 400));
+}
+
+#[test]
+fn a_heap_that_grows_by_garbage_is_a_leak_only_while_the_collector_is_off() {
+    for (keeping, is_leak) in [(Keeping::Uncollected, false), (Keeping::Garbage, true)] {
+        let mut training = Training::new(&[]);
+        (training.fake.keeper.keeping, training.fake.container) = (keeping, Some((100 * KIB, Contents::Objects)));
+        let take = |step: u64| training.take(&training.sample(step, Vec::new()), Some(200 * MIB + step * 100 * KIB));
+        let diagnoses = Vec::from_iter((1..=600).map(take));
+        assert_eq!(first_alarm(&diagnoses).is_some(), is_leak);
+        assert_eq!(diagnoses[599].notes.iter().any(|note| note.kind == NoteKind::Garbage), !is_leak);
+    }
 }

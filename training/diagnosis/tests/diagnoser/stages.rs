@@ -1,5 +1,6 @@
 //! A case from suspicion to its end.
 
+use leaktop_diagnosis::Keeping;
 use leaktop_protocol::event::SiteCounts;
 use leaktop_protocol::finding::{Kind, NoteKind, Status, Verdict};
 use leaktop_protocol::site::ADOPTED;
@@ -30,37 +31,41 @@ fn each_detector_takes_its_own_kind_of_memory() {
     assert_eq!(diagnosis.growth_per_step.bytes, 6000.0);
 }
 
-/// The verdict on a holder of fixed length whose line's count rises, while the heap keeps `kept` bytes and gains
-/// `garbage` bytes a step.
-fn verdict_on_slots(kept: u64, garbage: u64) -> Verdict {
+/// The verdict on a holder of fixed length whose line's count rises, while the heap keeps `kept` bytes a step.
+fn verdict_on_slots(kept: u64) -> Verdict {
     let mut training = Training::new(&[]);
     training.fake.keeper.length = Some(5000);
     let is_found = (1..=200).any(|step| {
-        let collected = training.fake.last_collection();
-        let heap = (100 << 20) + kept * step + garbage * (step - collected);
         let sites = vec![tensors(ADOPTED, 10), SiteCounts { bytes: 8000 * step, ..tensors(1, step) }];
-        let reading = (step % 8 == 2 || step == collected + 1).then_some(heap);
-        let diagnosis = training.take(&training.sample(step, sites), reading);
+        let diagnosis =
+            training.take(&training.sample(step, sites), (step % 8 == 2).then_some((100 << 20) + kept * step));
         diagnosis.findings.iter().any(|finding| finding.kind == Kind::TensorRetained)
     });
     if is_found { Verdict::Leak } else { Verdict::Healthy }
 }
 
 #[test]
-fn the_dip_that_our_own_collection_makes_in_the_heap_does_not_hide_a_pile() {
-    for garbage in [0, 2000, 5000] {
-        assert_eq!(verdict_on_slots(8000, garbage), Verdict::Leak, "{garbage}");
-        assert_eq!(verdict_on_slots(0, garbage), Verdict::Healthy, "{garbage}");
-    }
+fn a_holder_of_fixed_length_leaks_only_if_the_heap_grows_with_it() {
+    assert_eq!([8000, 0].map(verdict_on_slots), [Verdict::Leak, Verdict::Healthy]);
 }
 
 #[test]
-fn what_the_collector_frees_is_never_a_leak() {
+fn garbage_is_a_note_until_a_variable_holds_what_grows() {
     let mut training = Training::new(&[]);
-    for last in 1..200 {
-        let diagnosis = training.until(last, |step, fake| vec![tensors(1, step - fake.last_collection())]);
-        assert_ne!(diagnosis.verdict, Verdict::Leak, "step {last}");
-    }
+    training.fake.keeper.keeping = Keeping::Uncollected;
+    let diagnoses: Vec<_> = (1..=200).map(|last| training.until(last, |step, _| vec![tensors(1, step)])).collect();
+    assert!(diagnoses[48..].iter().all(|each| each.verdict == Verdict::Healthy && each.suspects.is_empty()));
+    assert_eq!(Vec::from_iter(diagnoses[199].notes.iter().map(|note| note.kind)), [NoteKind::Garbage]);
+    training.fake.keeper.keeping = Keeping::Container;
+    assert_eq!(training.until(300, |step, _| vec![tensors(1, step)]).verdict, Verdict::Leak);
+}
+
+#[test]
+fn garbage_that_is_about_to_fill_the_memory_is_a_leak() {
+    let mut training = Training::new(&[]);
+    (training.fake.keeper.keeping, training.host_free) = (Keeping::Uncollected, Some(10_000));
+    let diagnosis = training.until(60, |step, _| vec![tensors(1, step)]);
+    assert!(diagnosis.findings[0].change.contains("gc.collect()"), "{diagnosis:?}");
 }
 
 #[test]

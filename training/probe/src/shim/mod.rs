@@ -1,6 +1,7 @@
 //! Safe access to the C++ shim, which is either linked in or loaded at run time.
 #![allow(unsafe_code)]
 
+mod contents;
 mod hooks;
 #[cfg(feature = "linked")]
 pub mod linked;
@@ -10,15 +11,17 @@ mod weak;
 use std::ffi::{CStr, c_void};
 use std::path::Path;
 
+pub use self::contents::{TensorContents, tensor_contents};
 pub use self::hooks::{Callbacks, Object, Operator, Seen};
 pub use self::table::{AllocatorFacts, Backing, Device, Shape, Shown, StorageSize, Treatment};
 use self::table::{TABLE, Table, table};
 pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// The files of the shim, for compiling against a torch that is only known at run time.
-pub const SOURCES: [(&str, &str); 9] = [
+pub const SOURCES: [(&str, &str); 10] = [
     ("shim.cpp", include_str!("../../shim/shim.cpp")),
     ("allocators.h", include_str!("../../shim/allocators.h")),
+    ("contents.h", include_str!("../../shim/contents.h")),
     ("holdable.h", include_str!("../../shim/holdable.h")),
     ("loss.h", include_str!("../../shim/loss.h")),
     ("observer.h", include_str!("../../shim/observer.h")),

@@ -179,6 +179,7 @@ pub struct Table {
     pub node_facts: unsafe extern "C" fn(&Ref, &mut NodeFacts, *mut c_void, TakeText, TakeWord) -> bool,
     pub cut: unsafe extern "C" fn(&Ref, &mut *mut c_void) -> bool,
     pub empty_bin: unsafe extern "C" fn(*mut c_void),
+    pub tensor_contents: unsafe extern "C" fn(std::ptr::NonNull<c_void>, bool, &mut super::TensorContents) -> bool,
     pub device_name: unsafe extern "C" fn(Device, *mut c_void, TakeText),
     pub dtype_name: unsafe extern "C" fn(i8, *mut c_void, TakeText),
     pub allocator: extern "C" fn(Device, &mut AllocatorFacts) -> bool,
@@ -192,6 +193,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+    use crate::shim::TensorContents;
 
     fn size_of_field<Struct, Field>(_: fn(&Struct) -> &Field) -> usize {
         size_of::<Field>()
@@ -233,11 +235,15 @@ mod tests {
             TensorFacts {
                 shape dimensions owners element_bytes storage grad_fn grad base device backing is_parameter was_in_graph
             }
+            TensorContents {
+                storage indices grad element_bytes operator_hash requires_grad has_history is_scalar is_wrapper
+                is_uncoalesced
+            }
             NodeFacts { leaf is_accumulator }
             AllocatorFacts { requested allocated reserved failures peak private_pools splits }
             Table {
                 torch_version watch watch_inputs suspend_callbacks set_tracing pause_ticks show is_alive copy glance
-                release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name
+                release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin tensor_contents device_name
                 dtype_name allocator pinned_bytes read_loss
             }
         };

@@ -1,8 +1,6 @@
 //! What the operating system and the GPU driver say about the process.
 #![allow(unsafe_code)]
 
-pub mod deferral;
-pub mod frame;
 pub mod heap;
 pub mod host;
 pub mod nvml;

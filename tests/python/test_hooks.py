@@ -1,0 +1,79 @@
+"""Nothing of ours raises into the program, and nothing of the program's is lost in our hooks."""
+
+import pytest
+
+TRAIN = """
+for step in range(20):
+    learn(model(torch.randn(4, 8)).sum())
+print("done")
+"""
+
+
+def test_an_optimizer_may_keep_state_that_belongs_to_no_parameter(warm):
+    before = 'optimizer = torch.optim.Adam(model.parameters())\noptimizer.state["epoch"] = 0'
+    watched = warm.watched(warm.write(before + TRAIN))
+    assert (watched.stdout, watched.report["steps"], watched.report["warnings"]) == ("done\n", 20, [])
+
+
+def test_a_hook_that_fails_is_one_warning_without_the_errors_text(warm):
+    before = """
+class Options(dict):
+    def get(self, name, default=None):
+        if name == "differentiable": raise ValueError("made-up-4711")
+optimizer.defaults = Options(optimizer.defaults)
+"""
+    watched = warm.watched(warm.write(before + TRAIN))
+    [warning] = watched.report["warnings"]
+    assert (watched.stdout, watched.report["steps"]) == ("done\n", 20)
+    assert "ValueError in leaktop._hooks" in warning and "made-up-4711" not in warning
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "def handler(*_): signal.signal(signal.SIGUSR1, signal.SIG_IGN); raise RuntimeError('preempted')",
+        "def handler(number, frame): del number, frame; raise RuntimeError('preempted')",
+    ],
+)
+def test_a_signal_handlers_error_passes_through_a_hook(warm, handler):
+    script = warm.write(f"""
+        import signal
+        {handler}
+        signal.signal(signal.SIGUSR1, handler)
+        class Options(dict):
+            def get(self, name, default=None): signal.raise_signal(signal.SIGUSR1)
+        optimizer.defaults = Options(optimizer.defaults)
+        try:
+            learn(model(torch.randn(4, 8)).sum())
+        except RuntimeError as error:
+            print(error)
+    """)
+    assert warm.watched(script).stdout == "preempted\n"
+
+
+def test_listening_for_module_calls_adds_nothing_to_the_stack(warm):
+    source = """
+        import sys, traceback, torch
+        class Tree(torch.nn.Module):
+            def forward(self, x, depth):
+                return self(x + 1, depth - 1) if depth else len(traceback.extract_stack())
+        model = Tree()
+        print({model(torch.zeros(1), 200) for _ in range(60)})
+    """
+    script = warm.write(source, prelude="")
+    watched = warm.watched(script, LEAKTOP_LIGHT="1", record="run.jsonl")
+    assert watched.stdout == warm.alone(script)
+    assert [sample["tracing"] for sample in warm.events("sample")].count("off") > 40
+
+
+def test_a_module_call_leaves_no_mark_in_its_frame(warm):
+    script = warm.write("""
+        import sys
+        def look(module, inputs, output):
+            frame = sys._getframe()
+            while frame := frame.f_back:
+                if frame.f_code.co_name == "_call_impl": print(sorted(frame.f_locals), frame.f_trace_lines)
+        model[2].register_forward_hook(look)
+        model(torch.randn(4, 8))
+    """)
+    assert warm.watched(script).stdout == warm.alone(script) != ""

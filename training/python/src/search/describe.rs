@@ -1,0 +1,212 @@
+//! Says what sort of holder is at the end of a route, and which of the user's lines feeds it.
+
+use leaktop_cpython::{Object, Shape};
+use leaktop_diagnosis::{Keeper, Keeping, Store};
+
+use super::path::attribute;
+use super::program::{Program, derives_from};
+use super::route::Route;
+use super::spelling::{spell, variable_of};
+use crate::source::uses::{self, ADDS, Feed, likeliest, store_at};
+use crate::source::{Line, Node, bounds, lifespan};
+
+/// The size that Python gives a cache by default.
+const CACHE_SIZE: usize = 128;
+
+pub fn keeper<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pile: bool) -> Keeper {
+    let (heap, source) = (program.heap, &program.source);
+    let (holder, tensor) = (route.holder().object, route.steps().last().unwrap_or(route.holder()).object);
+    let spelling = spell(program, &route.to_holder);
+    let shown = format!("{} {}", spelling.path, spelling.place).trim().to_owned();
+    let plain = Keeper {
+        pattern: without_positions(&shown),
+        path: shown,
+        name: spelling.name.clone(),
+        spoken: spelling.path.clone(),
+        is_users: spelling.is_users,
+        holds_parameters: derives_from(heap, tensor, "torch.nn.parameter", "Parameter"),
+        ..Keeper::default()
+    };
+    let mut nearest = route.to_holder.iter().rev().take(2).map(|step| step.object);
+    if route.threads > 1 || plain.path == "_active in module threading" {
+        return threads(program, plain, route);
+    } else if let Some(wrapper) = nearest.find(|it| it.native_base("functools._lru_cache_wrapper").is_some()) {
+        return cache(program, plain, wrapper);
+    } else if route.holder().is_hooks(heap) {
+        return hooks(program, plain, holder);
+    }
+
+    let is_container = is_pile && heap.shape(holder).is_container();
+    let aliases = program.users_variables().filter(|&(_, value)| is_container && value == holder);
+    let mentions = uses::find(source, &spelling, &Vec::from_iter(aliases.filter_map(|(name, _)| name.text())));
+    let feed = Feed::best(&mentions, &spelling, is_container, made, source);
+    let store = match feed {
+        Some(feed) => {
+            let below: Vec<_> = route.beyond.iter().skip(1).map(|step| step.text.as_deref()).collect();
+            let is_scalar = is_container && heap.tensor_contents(tensor, false).is_some_and(|it| it.is_scalar);
+            Some(feed.store(&mentions, (!is_pile || !route.beyond.is_empty()).then_some(&below), is_scalar, made))
+        }
+        None if spelling.is_users => None,
+        None => uses::handed_over(&spelling, made, source)
+            .or_else(|| likeliest(uses::calls_on_owner(&spelling, &ADDS, source))),
+    };
+    Keeper {
+        spoken: feed.and_then(|feed| feed.holder.one_line()).unwrap_or(&spelling.path).to_owned(),
+        keeping: match heap.tensor_contents(holder, false) {
+            _ if is_container => Keeping::Container,
+            Some(contents) if contents.is_uncoalesced => Keeping::Sparse,
+            _ => Keeping::Variable,
+        },
+        store,
+        address: is_container.then(|| holder.address()),
+        lifespan: lifespan::of(&variable_of(&route.to_holder), &spelling, &mentions, source),
+        is_read: !spelling.is_users || uses::is_needed_whole(&mentions, &spelling),
+        is_replaced: !is_container && lifespan::is_replaced(&spelling, &mentions, made, source),
+        is_marked: mentions.iter().any(|&mention| !uses::is_read(mention) && mention.is_marked()),
+        filled: filled(program, route, &spelling.name, &mentions),
+        length: is_container.then(|| heap.length(holder) as u64),
+        ..plain
+    }
+}
+
+/// `layers[].cache` for `layers[3].cache`.
+fn without_positions(path: &str) -> String {
+    let without = |part: &'_ str| {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
+        if rest.starts_with(']') { rest.to_owned() } else { part.to_owned() }
+    };
+    path.split('[').map(without).collect::<Vec<_>>().join("[")
+}
+
+/// How full the holder is, if it has a limit.
+fn filled<'h>(program: &Program<'h>, route: &Route<'h>, name: &str, mentions: &[Node]) -> Option<f64> {
+    let (heap, holder) = (program.heap, route.holder().object);
+    let of_deque = |queue| Some(heap.length(queue) as f64 / heap.deque_limit(queue).filter(|&limit| limit > 0)? as f64);
+    if let Some(filled) = route.steps().find_map(|step| of_deque(step.object)) {
+        return Some(filled);
+    }
+    let length = heap.length(holder) as i64;
+    let owner = route.to_holder.iter().rev().nth(1).map(|step| step.object);
+    // A limit is a number, a variable, or an attribute of the holder's owner or of a variable.
+    let value_of = |limit: Node| match limit.kind() {
+        "call" => (limit.is_named(&["len"]) && limit.mentions(name)).then_some(length),
+        "identifier" => {
+            program.users_variables().find_map(|(known, it)| it.integer().filter(|_| known.is_text(limit.text())))
+        }
+        "attribute" => {
+            let mut owners = owner.into_iter().chain(program.users_variables().map(|(_, value)| value));
+            owners.find_map(|owner| attribute(heap, owner, limit.label())?.integer())
+        }
+        _ => limit.integer(),
+    };
+    // L-BFGS keeps so many of its latest steps.
+    let history_size = |owner: Object<'h>| {
+        derives_from(heap, owner, "torch.optim.optimizer", "Optimizer").then_some(())?;
+        heap.attribute(owner, "defaults")?.item("history_size")?.integer()
+    };
+    let limits = mentions.iter().flat_map(|&mention| bounds::limits_at(mention, name)).filter_map(value_of);
+    let limit =
+        limits.chain(route.to_holder.iter().filter_map(|step| history_size(step.object))).filter(|&it| it > 0).min()?;
+    let vacant = holder.elements().filter(|entry| entry.is_none()).count();
+    // It is trimmed once it has one entry too many. Longer than that, it is evidently not.
+    (1..=limit).contains(&length).then(|| (length - vacant as i64) as f64 / (limit + 1) as f64)
+}
+
+fn newest_entry<'h>(program: &Program<'h>, container: Object<'h>) -> Option<Object<'h>> {
+    let mut newest = None;
+    program.heap.each_entry(container, |_, value| newest = Some(value));
+    newest
+}
+
+fn threads<'h>(program: &Program<'h>, plain: Keeper, route: &Route<'h>) -> Keeper {
+    let (heap, root) = (program.heap, variable_of(&route.to_holder));
+    let first = route.to_holder[0].object;
+    let thread =
+        if root.call.is_some() { first } else { newest_entry(program, route.holder().object).unwrap_or(first) };
+    let target = heap.attribute(thread, "_target").filter(|_| derives_from(heap, thread, "threading", "Thread"));
+    let function = target.and_then(|target| heap.function(target.method().map_or(target, |(function, _)| function)));
+    let name = match (function, &root.call) {
+        (Some(function), _) => function.code.name(),
+        (_, Some(call)) if root.is_users => call.function.clone(),
+        _ => format!("{}.run", thread.class().name()),
+    };
+    let classes = route.to_holder.iter().map(|step| step.object).chain([thread]).map(|object| object.class().name());
+    let classes: Vec<_> = classes.filter(|name| name.starts_with(char::is_uppercase)).collect();
+    let starts = program.source.calls(&["Thread", "Timer"]).into_iter().filter(|call| call.mentions(&name));
+    let store = likeliest(starts).or_else(|| likeliest(program.source.calls(&classes)));
+    let pattern = format!("the threads that run {name}()");
+    let path = if root.call.is_some() { format!("{}, in {pattern}", plain.path) } else { pattern.clone() };
+    Keeper {
+        path,
+        spoken: format!("{name}()"),
+        name,
+        pattern,
+        keeping: Keeping::Threads,
+        store,
+        is_users: true,
+        ..plain
+    }
+}
+
+fn cache<'h>(program: &Program<'h>, plain: Keeper, wrapper: Object<'h>) -> Keeper {
+    let heap = program.heap;
+    // Its `cache_info` runs Python code. The table is its only other dictionary, and a closure has the limit.
+    let (mut length, attributes) = (0, heap.attributes(wrapper));
+    heap.each_referent(wrapper, |part| {
+        if heap.shape(part) == Shape::Dict && Some(part) != attributes {
+            length = heap.length(part) as u64;
+        }
+    });
+    let limit = heap.attribute(wrapper, "cache_parameters").and_then(|it| attribute(heap, it, "maxsize")?.integer());
+    let filled = limit.filter(|&limit| limit > 0).map(|limit| length as f64 / limit as f64);
+    let plain = Keeper { keeping: Keeping::Cache, filled, length: Some(length), ..plain };
+    let Some(function) = heap.attribute(wrapper, "__wrapped__").and_then(|it| heap.function(it)) else { return plain };
+
+    let qualified_name = function.qualified_name.text().unwrap_or_default();
+    let spoken = qualified_name.rsplit("<locals>.").next().unwrap_or_default().to_owned();
+    let (file, first_line) = (function.code.file(), function.code.first_line());
+    let decorator = program.source.file(&file).and_then(|file| {
+        let decorator =
+            file.nodes().find(|node| node.is("decorator") && node.line() >= first_line)?.children().next()?;
+        decorator.is_named(&["cache", "lru_cache"]).then_some(decorator)
+    });
+    let store = decorator.map(|decorator| {
+        // A bare `cache` may be all that the file has imported.
+        let text = decorator.one_line().filter(|&text| text != "cache");
+        let module = text.and_then(|text| text.split("lru_cache").next()?.split("cache").next());
+        let template = module.map(|module| decorator.line_with(&format!("{module}lru_cache(maxsize={CACHE_SIZE})")));
+        Store { template, ..store_at(decorator, decorator.line()) }
+    });
+    let (path, is_users) = (format!("the lru_cache of {spoken}"), program.owners.is_users(&file));
+    Keeper { pattern: path.clone(), path, name: function.code.name(), spoken, store, is_users, ..plain }
+}
+
+/// Finds the line that registers the newest hook, or that makes the library's object which does.
+fn hooks<'h>(program: &Program<'h>, plain: Keeper, table: Object<'h>) -> Keeper {
+    let heap = program.heap;
+    let hook = newest_entry(program, table).unwrap_or(table);
+    let hook = heap.attribute(hook, "hook").filter(|_| hook.class().name() == "_WrappedHook").unwrap_or(hook);
+    let hook = hook.native_base("functools.partial").and_then(|_| hook.member("func")).unwrap_or(hook);
+    let (function, owner) = hook.method().unwrap_or((hook, hook));
+    let function = heap.function(function);
+    let qualified_name = function.and_then(|function| function.qualified_name.text()).unwrap_or_default();
+    let words: Vec<_> =
+        qualified_name.split('.').chain([owner.class().name()]).filter(|word| !word.is_empty()).collect();
+    let written_at = function.map(|function| (function.code.file(), function.code.first_line()));
+
+    let rank = |call: &Node| {
+        let is_named = call.arguments().flat_map(Node::walk).any(|node| node.is_named(&words));
+        let distance =
+            written_at.as_ref().filter(|at| at.0 == call.file.name).map_or(u32::MAX, |at| at.1.abs_diff(call.line()));
+        let is_forward = call.last_name().is_some_and(|name| name.contains("forward"));
+        (is_forward != plain.name.contains("forward"), !is_named && distance > 1, distance)
+    };
+    let registers = |name: &str| name.starts_with("register_") && name.ends_with("hook");
+    let calls = program.source.nodes(&["register_"]).into_iter();
+    let best = calls.filter(|call| call.is("call") && call.last_name().is_some_and(registers)).min_by_key(rank);
+    let best = best.filter(|_| written_at.as_ref().is_none_or(|(file, _)| program.owners.is_users(file)));
+    let store = best.map(|call| store_at(call, call.line())).or_else(|| likeliest(program.source.calls(&words)));
+    // The same line fills the tables of all the parameters or layers that it loops over.
+    let pattern = written_at.map_or(plain.pattern.clone(), |(file, line)| format!("hooks of {file}:{line}"));
+    Keeper { keeping: Keeping::Hooks, store, pattern, address: Some(table.address()), is_users: true, ..plain }
+}

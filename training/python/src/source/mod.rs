@@ -1,0 +1,13 @@
+//! Reads the user's source, to say which line feeds a holder and what else the program does with it.
+//!
+//! It is parsed here and not by Python's `ast`, whose many objects would start the program's collector on our behalf.
+
+pub mod bounds;
+mod files;
+pub mod lifespan;
+mod syntax;
+mod tree;
+pub mod uses;
+
+pub use files::{Line, Source};
+pub use tree::Node;
