@@ -5,25 +5,30 @@ no leaktop package too. And the package installs it as `_leaktop_startup`, which
 of PYTHONPATH. Any Python that the command starts may read this file, so it keeps to plain, old syntax.
 """
 
+import contextlib
+import functools
 import importlib
 import importlib.util
 import os
 import sys
 
 
+def _say(text: str) -> None:
+    """The program may have closed or removed its stderr."""
+    with contextlib.suppress(Exception):
+        sys.stderr.write(f"leaktop: {text}\n")
+
+
 def _attach() -> None:
     if importlib.util.find_spec("leaktop") is None:
-        sys.stderr.write(
-            f"leaktop: {sys.executable} has no leaktop package, so it runs unwatched. "
-            f"In a leaktop checkout, run: {sys.executable} -m pip install .\n"
+        _say(
+            f"{sys.executable} has no leaktop package, so it runs unwatched. "
+            f"In a leaktop checkout, run: {sys.executable} -m pip install ."
         )
         return
-    try:
-        # The agent cannot even be imported beside a torch that is too old.
-        importlib.import_module("leaktop._shim").find_torch()
-        importlib.import_module("leaktop._agent").attach_to_program()
-    except Exception as error:
-        sys.stderr.write(f"leaktop: {error}\nleaktop: the program runs unwatched.\n")
+    # The agent cannot even be imported beside a torch that is too old.
+    importlib.import_module("leaktop._shim").find_torch()
+    importlib.import_module("leaktop._agent").attach_to_program()
 
 
 def _others() -> "list[object]":
@@ -36,25 +41,52 @@ class _LeaktopFinder:
 
     def __init__(self, then: object) -> None:
         self._then = then
+        self._is_searching = False
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name != "torch":
+        if name != "torch" or self._is_searching:
             return None
-        specs = (finder.find_spec(name, None) for finder in _others())  # type: ignore[attr-defined]
-        spec = next(filter(None, specs), None)
-        if spec is None or spec.loader is None:
+        self._is_searching = True
+        try:
+            # Python's own search knows which kinds of finder this release of Python accepts.
+            spec = importlib.util.find_spec(name)
+            if spec is not None and spec.loader is not None and not isinstance(spec.loader, _LeaktopLoader):
+                spec.loader = _LeaktopLoader(spec, self._then)  # type: ignore[assignment]
             return spec
-        loader = spec.loader
-        load = loader.exec_module
+        except Exception:
+            # Python goes on to the other finders, and the program gets from them what it would get alone.
+            return None
+        finally:
+            self._is_searching = False
 
-        def load_and_go_on(module: object) -> None:
-            del loader.exec_module
-            sys.meta_path[:] = _others()  # type: ignore[assignment]
-            load(module)
+
+class _LeaktopLoader:
+    """Stands in for torch's loader until it is used. That loader may be shared or immutable, so it is left alone."""
+
+    def __init__(self, spec: "importlib.machinery.ModuleSpec", then: object) -> None:
+        self._spec, self._loader, self._then = spec, spec.loader, then
+
+    def __getattr__(self, name: str) -> object:
+        # A copy that is being made has no attributes yet.
+        found = getattr(vars(self).get("_loader"), name)
+        # An old loader has only the second of these.
+        return functools.partial(self._load, found) if name in ("exec_module", "load_module") else found
+
+    def _load(self, load: object, *args: object, **kwargs: object) -> object:
+        with contextlib.suppress(Exception):
+            self._withdraw(*args)
+        result = load(*args, **kwargs)  # type: ignore[operator]
+        try:
             self._then()  # type: ignore[operator]
+        except Exception as error:
+            _say(f"{error}\nleaktop: the program runs unwatched.")
+        return result
 
-        loader.exec_module = load_and_go_on
-        return spec
+    def _withdraw(self, module: object = None) -> None:
+        sys.meta_path[:] = _others()  # type: ignore[assignment]
+        for owner, name in ((self._spec, "loader"), (module, "__loader__")):
+            if getattr(owner, name, None) is self:
+                setattr(owner, name, self._loader)
 
 
 def await_torch(then: object = _attach) -> None:
