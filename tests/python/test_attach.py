@@ -127,10 +127,10 @@ def test_gdb_leaves_the_extended_registers_alone(run, monkeypatch):
     """An old gdb fails on them only where the CPU has AMX, so this asks what it sees."""
     ask, seen = _gdb._ask, []
 
-    def look_first(gdb, commands, *seconds):
+    def look_first(gdb, commands):
         if "start_new_thread" in commands:
             seen.append(ask(gdb, "whatis $ymm0\n").strip())
-        return ask(gdb, commands, *seconds)
+        return ask(gdb, commands)
 
     monkeypatch.setattr(_gdb, "_ask", look_first)
     idle = "import time\nprint('ready', flush=True)\nwhile True: time.sleep(0.01)"

@@ -7,12 +7,13 @@ import importlib.util
 import os
 import sys
 import time
+import traceback
 
 
 def arrive(package: str, answer: str, deadline: float, shim: str, request: tuple[str, str]) -> None:
     def reply(refusal: str) -> None:
         try:
-            with open(f"{answer}.draft", "w") as draft:
+            with open(f"{answer}.draft", "w", encoding="utf-8", errors="replace") as draft:
                 draft.write(refusal)
             os.rename(f"{answer}.draft", answer)
         except OSError:
@@ -32,4 +33,13 @@ def arrive(package: str, answer: str, deadline: float, shim: str, request: tuple
             return reply(f"has imported another leaktop, {loaded}; attach with the command of that installation")
         importlib.import_module("leaktop._visit").visit(shim, request, reply)
     except BaseException as error:
-        reply(f"could not start leaktop, and goes on without it: {error!r}")
+        reply(f"could not start leaktop, and goes on without it: {_describe(error, package)}")
+
+
+def _describe(error: BaseException, package: str) -> str:
+    """This may go into a report. The job's import and audit hooks can raise too, and their text may be secret."""
+    file, line = "", 0
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        file, line = frame.f_code.co_filename, number
+    text = f": {error}" if file.startswith(os.path.join(package, "")) else ""
+    return f"{type(error).__name__} at {os.path.basename(file)}:{line}{text}"

@@ -1,13 +1,14 @@
 """Watches a job for as long as `leaktop attach` wants it, from a thread of its own, and then takes everything away."""
 
 import atexit
+import functools
+import math
 import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,9 +16,9 @@ from pathlib import Path
 import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from leaktop import _agent, _ending, _forks, _hooks, _state
+from leaktop import _agent, _ending, _forks, _hooks, _native, _state
 
-_TICK_SECONDS = 0.05
+_TICK_SECONDS, _POLL_SECONDS = 0.05, 0.002
 _PATIENCE_SECONDS = 3.0
 
 # A visit that is ending holds the next one up.
@@ -36,7 +37,7 @@ def visit(shim: str, request: tuple[str, str], reply: Callable[[str], None]) -> 
     """`reply` gets an empty text, or why the job cannot be watched."""
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     if not _visiting.acquire(timeout=_PATIENCE_SECONDS):
-        return reply("is being attached to already; try again")
+        return reply(_refusal() or "is being attached to already; try again")
     try:
         if refusal := _refusal():
             return reply(refusal)
@@ -85,42 +86,32 @@ def _stay(shim: Path, request: tuple[str, str], reply: Callable[[str], None]) ->
     atexit.unregister(end_with_job)
 
 
-def _await_all_threads_out_of(module: str) -> bool:
-    """Gives whether they are, or else that its patience has run out."""
+def _await_all_threads_out_of(module: str, patience: float = _PATIENCE_SECONDS) -> None:
+    """Waits until each of the threads that are in the module has been seen outside it."""
 
-    def is_inside() -> bool:
-        others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
-        frames = (frame for innermost in others for frame, _ in traceback.walk_stack(innermost))
-        return any(str(frame.f_globals.get("__name__")).startswith(module) for frame in frames)
+    def inside() -> set[int]:
+        return set(_native.threads_inside(sys._current_frames, module)) - {threading.get_ident()}
 
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while is_inside():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.001)
-    return True
+    deadline, awaited = time.monotonic() + patience, inside()
+    while awaited and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        awaited &= inside()
 
 
 @contextmanager
 def _beside_foreign_hooks(own: int) -> Iterator[None]:
-    """An optimizer would raise if its table of hooks changed between two of them, so this never gives up."""
-    while max(len(_global_optimizer_pre_hooks), len(_global_optimizer_post_hooks)) > own:
-        with _unpreempted():
-            if _await_all_threads_out_of("torch.optim.optimizer"):
-                yield
-                return
-        time.sleep(_TICK_SECONDS)
-    yield
+    """An optimizer would raise if its table of hooks changed between two of them.
 
-
-@contextmanager
-def _unpreempted() -> Iterator[None]:
-    """No other thread runs unless this one waits."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(10)
+    So inside this block, optimizers go through copies of the tables. It begins when no step has an original any more.
+    """
+    tables = _global_optimizer_pre_hooks, _global_optimizer_post_hooks
+    for table in tables:
+        # An OrderedDict's own attribute hides its method.
+        vars(table)["values"] = functools.partial(list, table.values())
     try:
-        # Threads that are waiting already do so by the old interval.
-        time.sleep(2 * interval)
+        if any(len(table) > own for table in tables):
+            _await_all_threads_out_of("torch.optim.optimizer", patience=math.inf)
         yield
     finally:
-        sys.setswitchinterval(interval)
+        for table in tables:
+            del vars(table)["values"]
