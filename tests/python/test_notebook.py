@@ -93,6 +93,25 @@ def test_a_notebook_from_loading_to_unloading():
     assert (printed["free"], printed["unload"]) == (["[True,", "True]"], ["None"])
 
 
+def test_the_cells_of_ipython_7_have_their_numbers_and_source(warm):
+    """That release has no `_filename_map`. This stands in for what it keeps instead."""
+    source = """
+        import linecache, sys
+        from types import SimpleNamespace as Fields
+
+        cell = "kept, meant = [], []\\nfor _ in range(100):\\n learn(model(torch.ones(8)))\\n"
+        cell += " kept.append(torch.ones(9999))\\n meant.append(torch.ones(9999))  # leaktop: " + "ignore\\n"
+        file, history = "/ipykernel_1/2.py", Fields(input_hist_parsed=["", "import torch", cell.rstrip()])
+        shell = Fields(compile=Fields(), history_manager=history, user_ns=globals(), user_ns_hidden={})
+        sys.modules["IPython.core.interactiveshell"] = Fields(InteractiveShell=Fields(_instance=shell))
+        linecache.cache[file] = len(cell), None, cell.splitlines(True), file
+        linecache._ipython_cache = {file: linecache.cache[file]}
+        exec(compile(cell, file, "exec"))
+    """
+    (finding,) = warm.watched(warm.write(source)).report["findings"]
+    assert finding["source"][0] == {"file": "Cell In[2]", "line": 4, "text": "kept.append(torch.ones(9999))"}
+
+
 @pytest.mark.long
 def test_results_that_pile_up_cell_by_cell_are_held_by_out():
     step = "def step():\n    learn(model(torch.randn(4, 8)).sum())\n    return model(torch.randn(4, 8)).sum()"

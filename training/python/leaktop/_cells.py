@@ -18,7 +18,9 @@ def shell() -> Any:
 
 def files() -> list[str]:
     """The names that IPython has made up for the cells so far."""
-    return list(getattr(getattr(shell(), "compile", None), "_filename_map", ()))
+    # IPython 7, which Colab has, keeps no map of them, but has a cache of its own in linecache.
+    older = getattr(linecache, "_ipython_cache", ())
+    return list(getattr(getattr(shell(), "compile", None), "_filename_map", older))
 
 
 def read(file: str) -> bytes:

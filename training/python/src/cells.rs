@@ -49,8 +49,18 @@ fn number_and_text(py: Python<'_>, file: &str) -> PyResult<Option<(u64, String)>
     else {
         return Ok(None);
     };
-    let numbers =
-        shells.getattr("InteractiveShell")?.getattr("_instance")?.getattr("compile")?.getattr("_filename_map")?;
-    let number = numbers.get_item(file)?.extract()?;
-    Ok(Some((number, lines.getattr("cache")?.get_item(file)?.get_item(2)?.extract::<Vec<String>>()?.concat())))
+    let shell = shells.getattr("InteractiveShell")?.getattr("_instance")?;
+    let text_in =
+        |cache| PyResult::Ok(lines.getattr(cache)?.get_item(file)?.get_item(2)?.extract::<Vec<String>>()?.concat());
+    if let Ok(numbers) = shell.getattr("compile")?.getattr("_filename_map") {
+        return Ok(Some((numbers.get_item(file)?.extract()?, text_in("cache")?)));
+    }
+    // IPython 7, which Colab has, keeps no such map, but has a cache of its own in linecache.
+    let text = text_in("_ipython_cache")?;
+    let inputs: Vec<String> = shell.getattr("history_manager")?.getattr("input_hist_parsed")?.extract()?;
+    let in_name = file.strip_prefix("<ipython-input-").and_then(|rest| rest.split('-').next()?.parse().ok());
+    let in_history = || inputs.iter().position(|input| input.trim_end() == text.trim_end()).map(|index| index as u64);
+    // The body of a cell magic is in no history, but it is the cell that runs now.
+    let number = in_name.or_else(in_history).map_or_else(|| shell.getattr("execution_count")?.extract(), Ok)?;
+    Ok(Some((number, text)))
 }
