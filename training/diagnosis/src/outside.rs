@@ -67,7 +67,8 @@ struct Series {
 
 #[derive(Debug, Default)]
 pub struct Outside {
-    series: BTreeMap<(usize, Part), Series>,
+    /// By the device's name, since devices come into use in any order.
+    series: BTreeMap<(String, Part), Series>,
     last_id: u32,
     pub conclusions: Conclusions,
     /// Workspaces are told from tensors by counting those. This is the step from which there are enough counts.
@@ -76,10 +77,10 @@ pub struct Outside {
 
 impl Outside {
     pub fn observe(&mut self, sample: &Sample) {
-        for (index, device) in sample.devices.iter().enumerate().filter(|_| sample.step > WARM_UP_STEPS) {
+        for device in sample.devices.iter().filter(|_| sample.step > WARM_UP_STEPS) {
             for part in [Part::Libraries, Part::Workspaces, Part::Anybody] {
                 if let Some(value) = part.of(device).filter(|_| part != Part::Workspaces || sample.is_counted()) {
-                    let series = self.series.entry((index, part)).or_default();
+                    let series = self.series.entry((device.name.clone(), part)).or_default();
                     series.floor.observe(sample.step, value);
                     series.latest = value;
                 }
@@ -101,8 +102,10 @@ impl Outside {
         let Self { series, last_id, conclusions, counted_from } = self;
         let (step, withdrawn) = (sample.step, std::mem::take(&mut conclusions.withdrawn));
         *conclusions = Conclusions { withdrawn, ..Conclusions::default() };
-        for (&(index, part), series) in series {
-            let Some(DeviceSample { name, room, .. }) = sample.devices.get(index) else { continue };
+        for (&(ref name, part), series) in series {
+            let Some(DeviceSample { room, .. }) = sample.devices.iter().find(|device| device.name == *name) else {
+                continue;
+            };
             if part == Part::Workspaces && step < *counted_from {
                 conclusions.findings.extend(series.finding.clone());
                 continue;
@@ -149,8 +152,10 @@ impl Outside {
             finding.evidence = vec![format!("{} of {name} has no tensor", bytes(series.latest.max(0) as u64))];
             conclusions.findings.push(finding.clone());
             let steps = room.map(|room| (room as f64 / trend.rate).round());
-            conclusions.full_in =
+            let forecast =
                 steps.map(|steps| Forecast { memory: name.clone(), steps, seconds: steps * seconds_per_step });
+            let forecasts = conclusions.full_in.take().into_iter().chain(forecast);
+            conclusions.full_in = forecasts.min_by(|a, b| a.steps.total_cmp(&b.steps));
         }
         conclusions.withdrawn.drain(..conclusions.withdrawn.len().saturating_sub(MOST_WITHDRAWN));
     }
@@ -188,5 +193,26 @@ mod tests {
         assert_eq!(after_400_steps(|step| (Some(step.min(30) * 10 * MIB), 0)), Conclusions::default(), "warm-up");
         let unknown = after_400_steps(|step| (None, step * MIB));
         assert_eq!((unknown.findings.len(), unknown.notes[0].kind), (0, NoteKind::NotSeen));
+    }
+
+    #[test]
+    fn a_device_keeps_its_history_when_an_earlier_one_comes_into_use() {
+        let device = |name: &str, own| DeviceSample {
+            name: name.to_owned(),
+            reserved: Some(0),
+            process: Some(own),
+            ..DeviceSample::default()
+        };
+        let mut outside = Outside::default();
+        for step in 1..=210 {
+            let late = (step > 200).then(|| device("cuda:0", MIB));
+            let devices = late.into_iter().chain([device("cuda:1", step * MIB)]).collect();
+            let sample = Sample { step, devices, ..Sample::default() };
+            outside.observe(&sample);
+            outside.review(&sample, 40, 0.01);
+        }
+        let Conclusions { findings, withdrawn, .. } = outside.conclusions;
+        assert_eq!((findings.len(), withdrawn.len()), (1, 0));
+        assert_eq!(findings[0].evidence, ["210 MiB of cuda:1 has no tensor"]);
     }
 }

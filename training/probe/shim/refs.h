@@ -3,6 +3,7 @@
 
 #include <ATen/MapAllocator.h>
 #include <c10/core/CPUAllocator.h>
+#include <dlfcn.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -84,9 +85,18 @@ inline torch::autograd::DifferentiableViewMeta* view_meta(const at::TensorBase& 
 
 inline Device device_of(c10::Device device) { return {static_cast<int8_t>(device.type()), device.index()}; }
 
+// The `file_system` sharing strategy has its allocator in libshm, which Python's torch loads and a tch program does not.
+// This is THManagedMapAllocator::fromDataPtr. It is looked up as the shim loads, so that no operator waits for the loader.
+inline const auto managed_mapping_of = [] {
+  void* library = dlopen("libshm.so", RTLD_LAZY | RTLD_NOLOAD);
+  void* function = library ? dlsym(library, "_ZN21THManagedMapAllocator11fromDataPtrERKN3c107DataPtrE") : nullptr;
+  return reinterpret_cast<void* (*)(const c10::DataPtr&)>(function);
+}();
+
 inline Backing backing_of(c10::StorageImpl& storage, const c10::DataPtr& data) {
   if (!data.device().is_cpu() || storage.allocator() == c10::GetDefaultCPUAllocator()) return Backing::Plain;
   if (storage.allocator() && storage.allocator() == pinned_allocator()) return Backing::Pinned;
+  if (managed_mapping_of && managed_mapping_of(data)) return Backing::Shared;
   const at::MapAllocator* mapping = at::MapAllocator::fromDataPtr(data);
   return mapping && (mapping->flags() & at::ALLOCATOR_MAPPED_SHAREDMEM) ? Backing::Shared : Backing::Plain;
 }

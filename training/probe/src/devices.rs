@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use leaktop_protocol::event::DeviceSample;
 
 use crate::ledger::Tally;
+use crate::pools;
 use crate::runtime::Runtime;
 use crate::shim::{self, AllocatorFacts, Device};
 use crate::system::host;
@@ -37,9 +38,9 @@ pub struct Devices {
 }
 
 /// What more tensors could take: new blocks, and the cache outside private pools.
-fn room(facts: AllocatorFacts, free: Option<u64>, limit: Option<u64>) -> Option<u64> {
+fn room(facts: AllocatorFacts, free_in_pools: u64, free: Option<u64>, limit: Option<u64>) -> Option<u64> {
     let allowed = limit.map(|limit| limit.saturating_sub(facts.reserved));
-    let cache = facts.reserved.saturating_sub(facts.allocated + facts.private_pools);
+    let cache = facts.reserved.saturating_sub(facts.allocated + free_in_pools);
     Some(free.into_iter().chain(allowed).min()? + cache)
 }
 
@@ -98,7 +99,7 @@ impl Devices {
             used,
             total,
             process,
-            room: facts.map_or(free, |facts| room(facts, free, limit)),
+            room: facts.map_or(free, |facts| room(facts, pools::free_bytes(device, facts), free, limit)),
             ..DeviceSample::default()
         }
     }
@@ -124,9 +125,9 @@ mod tests {
     #[test]
     fn the_room_is_within_the_fraction_and_outside_private_pools() {
         let facts = AllocatorFacts { allocated: 300, reserved: 500, ..AllocatorFacts::default() };
-        assert_eq!(room(facts, None, None), None);
-        assert_eq!(room(facts, Some(1000), None), Some(1200));
-        assert_eq!(room(facts, Some(1000), Some(600)), Some(300));
-        assert_eq!(room(AllocatorFacts { private_pools: 150, ..facts }, Some(1000), Some(8000)), Some(1050));
+        assert_eq!(room(facts, 0, None, None), None);
+        assert_eq!(room(facts, 0, Some(1000), None), Some(1200));
+        assert_eq!(room(facts, 0, Some(1000), Some(600)), Some(300));
+        assert_eq!(room(facts, 150, Some(1000), Some(8000)), Some(1050));
     }
 }

@@ -2,12 +2,12 @@
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from leaktop import _patches, _state
+from leaktop import _patches, _pools, _state
 from leaktop._uncompiled import never_compile
 
 # For each CUDA graph, the optimizer whose step it has captured.
@@ -32,6 +32,8 @@ def is_capturing() -> bool:
 def optimizer_stepped(serial: int) -> None:
     if _capturing is not None:
         _capturing.append(serial)
+    else:
+        _pools.measure(has_graphs=bool(_captured))
 
 
 def _wrap_graphs() -> None:
@@ -49,13 +51,24 @@ def _compile(compile_graph: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     return compiled
 
 
+def _reference_counts(items: Sequence[object]) -> list[int]:
+    return list(map(sys.getrefcount, items))
+
+
+# Python's releases differ in how many references the counting itself takes.
+_COUNT_IF_UNSHARED = _reference_counts([object()])[0]
+
+
 def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
     results = run(*args)
     if (session := _state.session) and session.is_tracing() and type(results) in (tuple, list):
+        # An input may be among them. What is new has no reference but the tuple's.
+        counts = _reference_counts(results)
         with torch._C.DisableTorchFunction():
-            # An input may be among them. What is new has no references but the tuple's, the loop's and the call's.
             shown = [
-                (result._cdata, sys.getrefcount(result) <= 3) for result in results if type(result) is torch.Tensor
+                (result._cdata, count <= _COUNT_IF_UNSHARED)
+                for result, count in zip(results, counts, strict=True)
+                if type(result) is torch.Tensor
             ]
         session.show_compiled(shown)
     return results
@@ -76,10 +89,20 @@ def _end_capture(end: Callable[..., None], graph: object) -> None:
 
 def _replay(replay: Callable[..., None], graph: object) -> None:
     replay(graph)
+    _pools.measure(has_graphs=True)
     # torch.compile replays graphs of its own, within passes that are seen anyway.
     if (session := _state.session) and not sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
         session.graph_replayed(id(graph), _captured.get(graph))
 
 
-for _hook in (_compile, _run_graph, _begin_capture, _end_capture, _replay, is_capturing, optimizer_stepped):
+for _hook in (
+    _compile,
+    _reference_counts,
+    _run_graph,
+    _begin_capture,
+    _end_capture,
+    _replay,
+    is_capturing,
+    optimizer_stepped,
+):
     never_compile(_hook)

@@ -59,17 +59,18 @@ fn field(text: &str, name: &str) -> Option<u64> {
 fn cgroup_free(mount: &Path, groups: &str) -> Option<u64> {
     let rooms = groups.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, [limit, usage, droppable]) = match controllers {
-            "" => (mount.to_owned(), ["memory.max", "memory.current", "inactive_file"]),
-            "memory" => {
-                (mount.join("memory"), ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"])
-            }
+        let (root, [limit, usage, prefix]) = match controllers {
+            "" => (mount.to_owned(), ["memory.max", "memory.current", ""]),
+            "memory" => (mount.join("memory"), ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_"]),
             _ => return None,
         };
         let room = |group: &Path| {
             let read = |file| fs::read_to_string(root.join(group).join(file)).ok();
             let number = |file| read(file)?.trim().parse::<u64>().ok();
-            let droppable = read("memory.stat").and_then(|stat| field(&stat, droppable)).unwrap_or_default();
+            let stat = read("memory.stat").unwrap_or_default();
+            // A data set's pages are active from its second epoch on. Shared memory is in neither list.
+            let lists = ["active_file", "inactive_file"].into_iter();
+            let droppable = lists.filter_map(|list| field(&stat, &format!("{prefix}{list}"))).sum();
             Some(number(limit)?.saturating_sub(number(usage)?.saturating_sub(droppable)))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(room).min()
@@ -88,13 +89,24 @@ mod tests {
         for (file, text) in [
             ("job/memory.max", "1000\n"),
             ("job/memory.current", "700\n"),
-            ("job/memory.stat", "anon 600\ninactive_file 100\n"),
+            ("job/memory.stat", "anon 300\nfile 400\nshmem 50\nactive_file 250\ninactive_file 100\n"),
             ("job/task/memory.max", "max\n"),
             ("job/task/memory.current", "500\n"),
         ] {
             fs::write(mount.path().join(file), text).unwrap();
         }
-        assert_eq!(cgroup_free(mount.path(), "0::/job/task\n"), Some(400));
+        assert_eq!(cgroup_free(mount.path(), "0::/job/task\n"), Some(650));
         assert_eq!(cgroup_free(mount.path(), "0::/\n"), None);
+    }
+
+    #[test]
+    fn the_first_version_of_cgroups_counts_the_file_pages_of_the_groups_below_too() {
+        let mount = tempfile::tempdir().unwrap();
+        fs::create_dir(mount.path().join("memory")).unwrap();
+        let stat = "active_file 1\ninactive_file 1\ntotal_active_file 250\ntotal_inactive_file 100\n";
+        for (file, text) in [("limit_in_bytes", "1000"), ("usage_in_bytes", "700"), ("stat", stat)] {
+            fs::write(mount.path().join(format!("memory/memory.{file}")), text).unwrap();
+        }
+        assert_eq!(cgroup_free(mount.path(), "4:memory:/\n"), Some(650));
     }
 }

@@ -12,6 +12,7 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use parking_lot::Mutex;
 
+use super::host::host_free;
 use super::signals::spawn_thread;
 use crate::shim;
 
@@ -104,7 +105,10 @@ struct Listing {
 impl Card<'_> {
     /// Gives `None` if the allocator kept changing meanwhile.
     fn read(&mut self) -> Option<Outside> {
-        let (memory, reserved) = self.beside_allocator(|handle| handle.memory_info().ok())?;
+        let (memory, reserved) = self.beside_allocator(|handle| handle.memory_info())?;
+        // A device that shares the host's memory, as GB10 does, has no figures of its own.
+        let shared_free = matches!(memory, Err(NvmlError::NotSupported)).then(host_free).flatten();
+        let memory = memory.ok();
         let used = memory.as_ref().map(|memory| memory.used.saturating_sub(reserved));
         let is_due = |last: Listing| {
             last.at.elapsed() >= if last.used == used { PROCESS_INTERVAL } else { last.took * PROCESS_PAUSES }
@@ -118,6 +122,7 @@ impl Card<'_> {
                 Some(Listing { at, took: at.elapsed().min(PROCESS_INTERVAL / PROCESS_PAUSES), used, process });
         }
         let (free, total) = memory.map(|memory| (memory.free + reserved, memory.total)).unzip();
+        let free = free.or(shared_free.map(|free| free + reserved));
         Some(Outside(Reading { used, free, total, process: self.listing.and_then(|listing| listing.process) }))
     }
 
