@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use leaktop_probe::at_exit;
 use leaktop_protocol::event::{End, Ending};
+use leaktop_protocol::failure::{self, ErrorType};
+use leaktop_protocol::site::Line;
 use parking_lot::Mutex;
 use signal_hook::low_level::{exit, signal_name};
 
@@ -19,11 +21,11 @@ use crate::threads::spawn;
 const SIGNAL_TICK: Duration = Duration::from_millis(50);
 /// A signal is never held for longer than this, whatever is stuck.
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(15);
-/// libtorch's errors go on with pages of C++ frames.
-const LONGEST_REASON: usize = 400;
+/// What comes ahead of libtorch's own words when tch's error is formatted: by `unwrap` or `{:?}`, and by `{}`.
+const TCH_ERROR_MARKS: [&str; 2] = ["Torch(\"", "Internal torch error: "];
 
 static CURRENT: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
-static LAST_PANIC: Mutex<Option<String>> = Mutex::new(None);
+static LAST_PANIC: Mutex<Option<End>> = Mutex::new(None);
 /// Whether no step has followed the last panic.
 static PANIC_IS_FRESH: AtomicBool = AtomicBool::new(false);
 
@@ -66,18 +68,27 @@ fn await_signal(session: &Weak<Shared>) {
 fn on_panic(info: &PanicHookInfo) {
     let payload = info.payload();
     let message = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-    // `unwrap` quotes the error, line ends and all.
-    let message = message.unwrap_or_default().lines().next().unwrap_or_default().split("\\n").next();
-    let message: String = message.unwrap_or_default().chars().take(LONGEST_REASON).collect();
-    let place = info.location().map_or(String::new(), |at| format!(" at {}:{}", at.file(), at.line()));
+    let errors = vec![error_in(message.unwrap_or_default())];
+    let line = info.location().map(|at| Line { file: at.file().to_owned(), line: at.line() });
+    let place = line.map_or(String::new(), |line| format!(" at {line}"));
     // In a forked child the lock may be held for good.
     if let Some(mut last) = LAST_PANIC.try_lock() {
-        *last = Some(format!("panicked{place}: {message}"));
+        *last = Some(End { errors, ..End::new(Ending::Failed, Some(format!("a panic{place}"))) });
         PANIC_IS_FRESH.store(true, Relaxed);
     }
     let is_ours = thread::current().name().is_some_and(|name| name.starts_with("leaktop-"));
     if cfg!(panic = "abort") && !is_ours {
         finish_current();
+    }
+}
+
+/// A panic's message may hold secrets, so only the probe gets it.
+fn error_in(message: &str) -> failure::Error {
+    let libtorchs = TCH_ERROR_MARKS.iter().find_map(|mark| Some(message.split_once(mark)?.1));
+    failure::Error {
+        kind: ErrorType::Other,
+        is_native: libtorchs.is_some(),
+        text: libtorchs.unwrap_or(message).to_owned(),
     }
 }
 
@@ -87,7 +98,7 @@ pub fn forget_panic() {
 }
 
 pub fn by_panic() -> End {
-    End::new(Ending::Failed, LAST_PANIC.lock().clone())
+    LAST_PANIC.lock().clone().unwrap_or(End::new(Ending::Failed, None))
 }
 
 fn finish_current() {

@@ -7,6 +7,9 @@ use leaktop_protocol::event::{End, Ending};
 /// A launcher ends the other ranks within this time of one's death. torchrun waits 30 s before it uses SIGKILL.
 const LAUNCHERS_PATIENCE: Duration = Duration::from_secs(60);
 
+/// The reason of a process whose exit status nobody has told us.
+pub const VANISHED: &str = "it vanished without a word: killed by a signal, or crashed";
+
 /// Whether training has been asked to stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum StopRequest {
@@ -34,6 +37,6 @@ pub fn of_vanished(stop_request: StopRequest, peer_died: Option<Instant>) -> End
     } else if peer_died.is_some_and(|died| died.elapsed() < LAUNCHERS_PATIENCE) {
         end(Ending::Stopped, "it was ended after another process of the job had died")
     } else {
-        end(Ending::Killed, "it vanished without a word: killed by a signal, or crashed")
+        end(Ending::Killed, VANISHED)
     }
 }

@@ -1,10 +1,13 @@
 //! The post-mortem of a process that the kernel killed for memory, which left it no time to make its own.
 
 use leaktop_protocol::event::{End, Ending};
+use leaktop_protocol::failure::AFTER_KILLED_CHILD;
 use leaktop_protocol::finding::{Finding, Kind, Status};
 use leaktop_protocol::peak::{Cause, Oom};
 use leaktop_protocol::text::{count, short_bytes};
 use leaktop_view::run::Run;
+
+use super::endings::VANISHED;
 
 /// A leak is the cause if it has piled up this share of what the job held.
 const LEAKED_SHARE: f64 = 0.1;
@@ -13,10 +16,13 @@ const LEAKED_SHARE: f64 = 0.1;
 ///
 /// The kernel's count is of the whole cgroup, so it is no evidence about any other ending.
 pub fn may_be(end: &End) -> bool {
-    let reason = end.reason.as_deref().unwrap_or_default().to_lowercase();
-    matches!(end.ended, Ending::Killed | Ending::Failed)
-        && end.oom.is_none()
-        && (reason.contains("kill") || reason.ends_with("code 137"))
+    let reason = end.reason.as_deref().unwrap_or_default();
+    end.oom.is_none()
+        && match end.ended {
+            Ending::Killed => reason.starts_with("by SIGKILL") || reason == VANISHED,
+            Ending::Failed => reason == "it exited with code 137" || reason.ends_with(AFTER_KILLED_CHILD),
+            _ => false,
+        }
 }
 
 /// Adds the cause and the advice to such an ending. `kills` is the cgroup's count.
@@ -121,5 +127,8 @@ mod tests {
         let may_be = |ended, reason: &str| may_be(&End::new(ended, Some(reason.into())));
         assert!(may_be(Ending::Killed, "by SIGKILL") && may_be(Ending::Failed, "it exited with code 137"));
         assert!(!may_be(Ending::Killed, "by SIGSEGV") && !may_be(Ending::Failed, "it exited with code 1"));
+        assert!(may_be(Ending::Killed, VANISHED));
+        assert!(may_be(Ending::Failed, &format!("RuntimeError at train.py:9{AFTER_KILLED_CHILD}")));
+        assert!(!may_be(Ending::Failed, "KillSwitchError at skills.py:137"));
     }
 }

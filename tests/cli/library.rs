@@ -41,7 +41,11 @@ fn a_program_that_never_calls_finish_still_gets_its_report() {
         sandbox.run(&format!("LEAKTOP_REPORT=r.json subject does={does}")).has_code(code).logs("graph-retained");
         let report = sandbox.json("r.json");
         assert_eq!((&report["steps"], &report["ended"]), (&100.into(), &ended.into()), "{does}");
-        assert_eq!(report["reason"].as_str().is_some_and(|reason| reason.contains("not a number")), does == "panic");
+        assert_eq!(
+            report["reason"].as_str().is_some_and(|reason| reason.starts_with("a panic at subject.rs:")),
+            does == "panic"
+        );
+        assert!(!sandbox.text("r.json").contains("not a number"), "a panic's text may hold secrets");
     }
 }
 

@@ -15,7 +15,7 @@ CATCHES = """
 
 @pytest.mark.parametrize(
     ("then", "code", "ended", "reason"),
-    [("pass", 0, "finished", None), ("raise ValueError('no data')", 1, "failed", "ValueError: no data")],
+    [("pass", 0, "finished", None), ("raise ValueError('no data')", 1, "failed", "ValueError at train.py:22")],
 )
 def test_an_out_of_memory_error_that_was_caught_is_no_ending(run, stand_in_gpu, then, code, ended, reason):
     report = run.watched(run.write(CATCHES.format(then=then)), under=stand_in_gpu, code=code).report
@@ -33,7 +33,7 @@ def test_a_rank_that_crashes_under_spawn_has_failed(run):
             torch.multiprocessing.spawn(work)
     """)
     report = run.watched(script, code=1).report
-    assert (report["ended"], report["reason"]) == ("failed", "ValueError: bad batch")
+    assert (report["ended"], report["reason"]) == ("failed", "ValueError at train.py:19")
 
 
 def test_a_pytest_run_that_passes_has_not_failed(run):

@@ -79,7 +79,7 @@ def test_ranks_are_watched_and_numbered_however_they_start_and_their_workers_are
 @pytest.mark.long
 def test_a_forked_rank_that_raises_has_failed_with_its_error(run):
     report = run.watched(run.write(RANKS, prelude=""), "fork", "fail", code=1).report
-    assert (report["ended"], report["reason"]) == ("failed", "AssertionError: on purpose")
+    assert (report["ended"], report["reason"].partition(":")[0]) == ("failed", "AssertionError at train.py")
 
 
 def test_forks_of_a_watched_block_write_files_of_their_own(warm):

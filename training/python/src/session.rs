@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use leaktop::internal::{self, Origin, SessionOptions};
-use leaktop_probe::{Interpreter, Runtime, Scope};
+use leaktop_probe::{Interpreter, Pools, Runtime, Scope};
 use leaktop_protocol::command::{Command, FixPlan};
 use leaktop_protocol::event::End;
 use leaktop_view::board::Board;
@@ -14,6 +14,7 @@ use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::cells;
+use crate::endings::{self, PythonError};
 use crate::frames::{Frames, Owner};
 use crate::searches::Searches;
 use crate::step_finder::StepFinder;
@@ -208,9 +209,27 @@ impl Session {
         py.detach(|| self.session.look(render)).unwrap_or_default()
     }
 
-    /// Stops watching and gives the report, as JSON and as text. `ended` is spelled as in the report.
-    fn finish(&self, py: Python<'_>, ended: &str, reason: Option<String>) -> PyResult<(String, String)> {
+    fn has_seen_pools(&self) -> bool {
+        leaktop_probe::has_seen_pools()
+    }
+
+    /// Takes in each CUDA device's ordinal, with what its private pools have reserved and allocated.
+    fn report_pools(&self, pools: Vec<(i8, u64, u64)>) {
+        let by_device = pools.into_iter().map(|(device, reserved, allocated)| (device, Pools { reserved, allocated }));
+        leaktop_probe::report_pools(by_device.collect());
+    }
+
+    /// Stops watching and gives the report, as JSON and as text. The arguments are the fields of the agent's `End`.
+    fn finish(
+        &self,
+        py: Python<'_>,
+        ended: &str,
+        reason: Option<String>,
+        lines: Vec<(String, u32)>,
+        errors: Vec<PythonError>,
+    ) -> PyResult<(String, String)> {
         let end = End::new(serde_json::from_value(ended.into()).map_err(failure)?, reason);
+        let end = endings::complete(py, &self.frames, end, &lines, errors);
         // A launcher has no rank, but one that died in its first step has.
         if end.ended.is_death() {
             self.steps.settle_rank(&self.session);

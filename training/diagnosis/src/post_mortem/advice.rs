@@ -26,6 +26,12 @@ impl Death<'_> {
                 "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad batches to fewer distinct shapes."
                     .to_owned(),
             ),
+            (Cause::PrivatePools, _) => (
+                format!("private pools: {} was free, but set aside for CUDA graphs or a MemPool", bytes(self.pooled)),
+                "Delete the graphs and pools that are no longer needed, let graphs share one pool with \
+                 torch.cuda.graph(pool=...), or capture fewer shapes. empty_cache() cannot release a pool that is alive."
+                    .to_owned(),
+            ),
             _ => ("one oversized step, which needed more than was left".to_owned(), self.step_too_large()),
         }
     }
@@ -101,6 +107,9 @@ impl Death<'_> {
             bytes(room),
             bytes(self.wanted().saturating_sub(roles.parameters + roles.gradients + roles.optimizer))
         ));
+        if is_notable(self.pooled) {
+            advice.push(format!("Deleting CUDA graphs would release {} in private pools.", bytes(self.pooled)));
+        }
         let checkpoints = checkpoints::best(&self.peak.modules).filter(|best| is_notable(best.1));
         if let Some((modules, saved)) = checkpoints.filter(|_| self.language == Language::Python) {
             advice.push(format!(

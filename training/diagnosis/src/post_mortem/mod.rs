@@ -3,6 +3,7 @@
 mod advice;
 mod checkpoints;
 mod message;
+mod refusal;
 
 use leaktop_protocol::event::{DeviceSample, End, Ending, Language};
 use leaktop_protocol::finding::{Diagnosis, Finding, Kind, Status};
@@ -10,13 +11,14 @@ use leaktop_protocol::peak::{Cause, Oom, Peak, Role};
 use leaktop_protocol::site::{Place, Site, SiteId};
 use leaktop_protocol::text::bytes;
 
-use self::message::Figures;
+pub use self::message::Figures;
+pub use self::refusal::{Memory, Refusal};
 use crate::census::{Census, Row};
 
 /// A leak, or memory outside, is the cause once it has one part in so many of all that was wanted.
 const LEAK_PARTS: u64 = 5;
 const OUTSIDE_PARTS: u64 = 4;
-/// Some pieces are always too small to use, so fragmentation must have this part.
+/// Some pieces are always too small to use, so fragmentation, or the private pools, must have this part.
 const FRAGMENTED_PARTS: u64 = 10;
 /// A model that leaves less than this part of the memory leaves too little for any batch.
 const MODEL_LEAVES: u64 = 16;
@@ -65,6 +67,8 @@ pub struct Exhaustion {
     pub pile: Option<Finding>,
     /// What light mode has left out.
     pub untraced: Untraced,
+    /// What the allocator's error says.
+    pub figures: Figures,
 }
 
 /// What is known of the run besides.
@@ -83,8 +87,10 @@ struct Death<'a> {
     requested: Option<u64>,
     /// The most that tensors could have had.
     capacity: u64,
-    /// Reserved and free, although the cache had been emptied.
+    /// Reserved and free outside private pools, although the cache had been emptied.
     fragmented: u64,
+    /// Reserved and free in private pools.
+    pooled: u64,
     /// What others had that tensors could else have had, and this process's part of it.
     outside: u64,
     own_outside: Option<u64>,
@@ -97,28 +103,29 @@ struct Death<'a> {
     unused_graphs: Option<(Place, u64)>,
 }
 
-/// The ending, and the finding that caused it.
+/// The ending, and the finding that caused it. `error` is the fatal error's type and place.
 pub(crate) fn explain(
     exhaustion: &Exhaustion,
     peak: &Peak,
-    message: Option<String>,
+    error: Option<String>,
     record: &Record,
 ) -> (End, Option<Finding>) {
-    let death = Death::new(exhaustion, peak, Figures::read(message.as_deref().unwrap_or_default()), record);
+    let death = Death::new(exhaustion, peak, record);
     let cause = death.cause();
     let (clause, advice) = death.words(cause);
     let reason = format!(
-        "{} ran out of memory in step {}{}, with {} in use{}. The cause is {clause}.{} {advice}",
+        "{} ran out of memory in step {}{}, with {} in use{}.{} The cause is {clause}.{} {advice}",
         if peak.device == "cpu" { "The host" } else { &peak.device },
         peak.step,
         peak.site.as_ref().map_or(String::new(), |site| format!(", at {site}")),
         bytes(peak.bytes),
         death.requested.map_or(String::new(), |request| format!(" and {} more asked for", bytes(request))),
+        error.map_or(String::new(), |error| format!(" The fatal error was {error}.")),
         exhaustion.untraced.caveat(),
     );
     let oom = Oom { cause, device: peak.device.clone(), requested: death.requested, advice, kills: None };
     let killer = death.leak.filter(|_| cause == Cause::Leak).map(|leak| leak.0.clone());
-    (End { ended: Ending::OutOfMemory, reason: Some(reason), oom: Some(oom) }, killer)
+    (End { oom: Some(oom), ..End::new(Ending::OutOfMemory, Some(reason)) }, killer)
 }
 
 /// What a finding had piled up.
@@ -148,15 +155,17 @@ fn unused_graphs(census: &Census, record: &Record) -> Option<(Place, u64)> {
 }
 
 impl<'a> Death<'a> {
-    fn new(exhaustion: &'a Exhaustion, peak: &'a Peak, figures: Figures, record: &Record<'a>) -> Self {
-        let Exhaustion { census, device, rss, pile, .. } = exhaustion;
+    fn new(exhaustion: &'a Exhaustion, peak: &'a Peak, record: &Record<'a>) -> Self {
+        let Exhaustion { census, device, rss, pile, figures, .. } = exhaustion;
         let (reserved, allocated) = (device.reserved.unwrap_or(peak.bytes), device.allocated.unwrap_or(peak.bytes));
         let by_message = figures.free.map(|free| (reserved + free).min(figures.allowed.unwrap_or(u64::MAX)));
-        let capacity = by_message.unwrap_or(allocated + device.room.unwrap_or(0)).max(reserved);
+        let with_pools = by_message.unwrap_or(allocated + device.room.unwrap_or(0)).max(reserved);
+        let unused = reserved.saturating_sub(allocated);
+        let pooled = figures.free_in_pools.unwrap_or(0).min(unused);
         let outside = match figures.total.or(device.total.filter(|_| device.used.is_some())) {
             _ if peak.device == "cpu" => rss.unwrap_or(0).saturating_sub(peak.bytes),
             Some(total) if figures.free.is_some() => {
-                total.min(figures.allowed.unwrap_or(total)).saturating_sub(capacity)
+                total.min(figures.allowed.unwrap_or(total)).saturating_sub(with_pools)
             }
             _ => device.other().unwrap_or(0),
         };
@@ -171,8 +180,9 @@ impl<'a> Death<'a> {
             language: record.language,
             peak,
             requested: figures.requested,
-            capacity,
-            fragmented: reserved.saturating_sub(allocated),
+            capacity: with_pools - pooled,
+            fragmented: unused - pooled,
+            pooled,
             outside,
             own_outside: device.process.map(|process| process.saturating_sub(reserved)),
             to_come: if trains { [gradients, census.state_to_come] } else { [0, 0] },
@@ -209,10 +219,14 @@ impl<'a> Death<'a> {
         let leaked = self.leak.map_or(0, |leak| leak.1);
         let needed = wanted.max(self.fixed());
         let is_fragmented = self.fragmented > self.capacity / FRAGMENTED_PARTS && wanted <= self.capacity;
+        let is_pooled = self.pooled > self.fragmented.max(self.outside).max(self.capacity / FRAGMENTED_PARTS)
+            && needed <= self.capacity + self.pooled;
         // The interpreter and libtorch themselves are a large part of a small process.
         let is_crowded_out = self.peak.device != "cpu" || self.outside > OUTSIDE_PARTS * needed;
         if leaked >= wanted / LEAK_PARTS && leaked >= self.fragmented && leaked > 0 {
             Cause::Leak
+        } else if is_pooled {
+            Cause::PrivatePools
         } else if self.outside > whole / OUTSIDE_PARTS && needed <= whole && is_crowded_out {
             Cause::Outside
         } else if self.fixed() > self.capacity - self.capacity / MODEL_LEAVES || (self.is_building() && !is_fragmented)

@@ -1,6 +1,6 @@
 //! Tells a death by memory from other endings, and gathers the evidence on it.
 
-use leaktop_diagnosis::post_mortem::Exhaustion;
+use leaktop_diagnosis::post_mortem::{Exhaustion, Figures, Memory, Refusal};
 use leaktop_protocol::event::{End, Ending, Event};
 use leaktop_protocol::site::SiteId;
 
@@ -12,18 +12,15 @@ use crate::observer::meter::Moment;
 use crate::shim::Device;
 use crate::system::host;
 
-/// libtorch's errors have no type that crosses into Rust, so they are known by their messages.
-const DEVICE_IS_FULL: &str = "out of memory";
-const HOST_IS_FULL: [&str; 4] = ["can't allocate memory", "MemoryError", "bad_alloc", "Cannot allocate memory"];
 const ROOT_HAS_NO_GRAPH: &str = "does not have a grad_fn";
-
-fn failed_with(end: &End, message: &str) -> bool {
-    end.ended == Ending::Failed && end.reason.as_ref().is_some_and(|reason| reason.contains(message))
-}
 
 /// Whether the program died because it called backward on a tensor with no history.
 pub fn is_refused_backward(end: &End) -> bool {
-    failed_with(end, ROOT_HAS_NO_GRAPH)
+    end.errors.iter().any(|error| error.text.contains(ROOT_HAS_NO_GRAPH))
+}
+
+fn memory_of(device: Device) -> Memory {
+    if device == Device::HOST { Memory::Host } else { Memory::Device }
 }
 
 impl Engine {
@@ -50,23 +47,38 @@ impl Engine {
         let pile = self.diagnoser.last_look(&census, passes, &mut self.process);
         let rss = host::rss();
         let untraced = self.complete(&mut census, most, rss);
-        self.refusal = Some((device, Exhaustion { census, device: sample, rss, pile, untraced }));
+        let figures = Figures::default();
+        self.refusal = Some((device, Exhaustion { census, device: sample, rss, pile, untraced, figures }));
     }
 
     /// Only the error that ended the program counts. One that it caught and survived is no ending.
-    pub(super) fn explain(&mut self, end: End) -> End {
-        let is_device = end.ended == Ending::OutOfMemory || failed_with(&end, DEVICE_IS_FULL);
-        if !is_device && !HOST_IS_FULL.iter().any(|message| failed_with(&end, message)) {
+    pub(super) fn explain(&mut self, mut end: End) -> End {
+        let errors = std::mem::take(&mut end.errors);
+        if !end.ended.is_death() {
             return end;
         }
+        let unnoted = self.process.observer.out_of_memory.check();
+        let noted = self.refusal.as_ref().map(|(device, _)| *device);
+        // A tch program that returns an operator's error shows us none, and the probe has judged that ending already.
+        let presumed = Refusal { memory: Memory::Device, figures: Figures::default() };
+        let refusal = Refusal::among(&errors, unnoted.or(noted).map(memory_of));
+        let Some(Refusal { memory, figures }) = refusal.or((end.ended == Ending::OutOfMemory).then_some(presumed))
+        else {
+            return end;
+        };
+        end.ended = Ending::OutOfMemory;
+        let is_there = |device: &Device| memory_of(*device) == memory;
         // Compiled code and unwatched optimizers fail in no operator. Python's traceback still holds most of the step.
-        let is_noted = self.refusal.as_ref().is_some_and(|(device, _)| (*device != Device::HOST) == is_device);
-        let unnoted = self.process.observer.out_of_memory.check().filter(|_| is_device);
-        let busiest = self.process.observer.meter.busiest().map(|standing| standing.device).filter(|_| is_device);
-        if unnoted.is_some() || !is_noted {
-            self.note_refusal(unnoted.or(busiest).unwrap_or(Device::HOST), None, None);
+        if unnoted.filter(is_there).is_some() || noted.filter(is_there).is_none() {
+            let busiest = self.process.observer.meter.busiest().map(|standing| standing.device);
+            // CuPy may have filled a device that libtorch has never used, and of which there is nothing to tell.
+            let Some(device) = [unnoted, busiest, Some(Device::HOST)].into_iter().flatten().find(is_there) else {
+                return end;
+            };
+            self.note_refusal(device, None, None);
         }
-        let Some((_, exhaustion)) = self.refusal.take() else { return End { ended: Ending::OutOfMemory, ..end } };
+        let Some((_, exhaustion)) = self.refusal.take() else { return end };
+        let exhaustion = Exhaustion { figures, ..exhaustion };
         let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, self.job.conclusions(), &mut self.process);
         self.outbox.send(Event::Peak(Box::new(peak)));
         end
