@@ -3,6 +3,7 @@
 use leaktop_probe::Watch;
 use leaktop_protocol::command::FixKind::{Detach, NoGrad};
 use leaktop_protocol::event::{End, Ending};
+use leaktop_protocol::failure::{Error, ErrorType};
 use leaktop_protocol::finding::Outcome;
 use tch::{Kind, Tensor};
 
@@ -120,7 +121,8 @@ fn a_backward_that_panics_for_want_of_a_history_is_announced() {
     let mut rig = Rig::with_fixes(&["detach:keep@1"]);
     let kept = in_scope(&rig.watch, "keep", || weight.sum(Kind::Float));
     rig.train(2, |_, _| {});
-    rig.watch.finish(End::new(Ending::Failed, Some(kept.f_backward().unwrap_err().to_string())));
+    let error = Error { kind: ErrorType::Other, is_native: true, text: kept.f_backward().unwrap_err().to_string() };
+    rig.watch.finish(End { errors: vec![error], ..End::new(Ending::Failed, None) });
     rig.finish();
     assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED"), "{:?}", rig.run().warnings);
 }

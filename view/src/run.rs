@@ -251,7 +251,7 @@ mod tests {
     #[test]
     fn an_exit_code_leaves_the_cause_of_death_unless_it_says_that_there_was_no_death() {
         let mut run = Run::default();
-        run.apply(Event::End(End { ended: Ending::OutOfMemory, reason: None, oom: Some(Oom::default()) }));
+        run.apply(Event::End(End { ended: Ending::OutOfMemory, oom: Some(Oom::default()), ..End::default() }));
         run.apply(Event::End(End::new(Ending::Failed, None)));
         assert!(run.oom().is_some() && run.headline().starts_with("OUT OF MEMORY"));
         run.apply(Event::End(End::default()));

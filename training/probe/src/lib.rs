@@ -11,6 +11,7 @@ mod gate;
 mod job;
 mod ledger;
 mod observer;
+mod pools;
 mod runtime;
 mod shim;
 mod sites;
@@ -22,6 +23,7 @@ pub use config::{Config, Summary};
 pub use job::{look_prefix, report_child};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;
+pub use pools::{Pools, has_seen_pools, report_pools};
 pub use runtime::{Backlog, Belongings, Interpreter, Model, ModuleCalls, ModuleId, Runtime, StackKey, Stacks};
 pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]

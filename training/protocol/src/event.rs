@@ -6,6 +6,7 @@ use std::ops::{AddAssign, SubAssign};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::failure;
 use crate::finding::Diagnosis;
 use crate::job::Job;
 use crate::peak::{Oom, Peak, Progress};
@@ -281,16 +282,19 @@ impl fmt::Display for Ending {
 pub struct End {
     /// How it ended.
     pub ended: Ending,
-    /// Why, in a few sentences: the panic, the signal, or what filled the device.
+    /// Why, in a few sentences: an error's type and place, the signal, or what filled the device.
     pub reason: Option<String>,
     /// What it died of, if that was memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oom: Option<Oom>,
+    /// The fatal error, and those that it was raised from. They are for the probe, and are never written.
+    #[serde(skip)]
+    pub errors: Vec<failure::Error>,
 }
 
 impl End {
     /// An ending with no post-mortem.
     pub fn new(ended: Ending, reason: Option<String>) -> Self {
-        Self { ended, reason, oom: None }
+        Self { ended, reason, oom: None, errors: Vec::new() }
     }
 }

@@ -5,6 +5,7 @@
 pub mod codec;
 pub mod command;
 pub mod event;
+pub mod failure;
 pub mod finding;
 pub mod job;
 pub mod lane;

@@ -165,6 +165,8 @@ named_enum! {
         ModelTooLarge = "model-too-large",
         /// Enough was free, but in pieces too small.
         Fragmentation = "fragmentation",
+        /// Enough was free, but in the private pools of CUDA graphs or of a `MemPool`.
+        PrivatePools = "private-pools",
         /// Other processes or libraries had the memory.
         Outside = "outside",
     }

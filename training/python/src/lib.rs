@@ -1,6 +1,7 @@
 //! The native half of the Python package: the command line, and the session that the agent drives.
 
 mod cells;
+mod endings;
 mod frames;
 mod module_calls;
 mod modules;
@@ -11,6 +12,7 @@ mod session;
 mod source;
 mod step_finder;
 mod steps;
+mod threads;
 
 use pyo3::prelude::*;
 
@@ -26,6 +28,8 @@ mod _native {
     use crate::search::{WorkerTrace, instances_of, stop_tracing, tensors_behind};
     #[pymodule_export]
     use crate::session::{OpenScope, Session};
+    #[pymodule_export]
+    use crate::threads::threads_inside;
 
     /// Runs the `leaktop` command and gives its exit code.
     #[pyfunction]

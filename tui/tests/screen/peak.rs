@@ -87,7 +87,7 @@ fn die(run: &mut Run, cause: Cause) {
     let advice = "Use a smaller batch, or checkpoint encoder.layers, which would save about 1.7 GiB.".to_owned();
     let reason = Some(format!("cuda:0 ran out of memory in step 121. {advice}"));
     let oom = Oom { cause, device: "cuda:0".into(), requested: Some(250 * MIB), advice, kills: None };
-    run.apply(Event::End(End { ended: Ending::OutOfMemory, reason, oom: Some(oom) }));
+    run.apply(Event::End(End { oom: Some(oom), ..End::new(Ending::OutOfMemory, reason) }));
 }
 
 /// Validation keeps a graph on each of its passes, and is found out.

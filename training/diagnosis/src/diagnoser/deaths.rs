@@ -48,11 +48,11 @@ impl Diagnoser {
         climbs.find_map(|climb| self.urgent.last_look(&climb, &mut self.reviewer.context(subject)))
     }
 
-    /// The ending of a job that died of that request with this message, and what was alive.
+    /// The ending of a job that died of that request, and what was alive. `error` is the fatal error's type and place.
     pub fn post_mortem(
         &mut self,
         exhaustion: Exhaustion,
-        message: Option<String>,
+        error: Option<String>,
         job: Conclusions,
         subject: &mut dyn Subject,
     ) -> (End, Peak) {
@@ -61,7 +61,7 @@ impl Diagnoser {
         let feeds_loss = |site| subject.backward_lag(site).is_some();
         let feeds_loss = self.reviewer.measured.has_trained.then_some(&feeds_loss as _);
         let record = Record { language: self.language, diagnosis: &diagnosis, sites: &sites, feeds_loss };
-        let (end, killer) = post_mortem::explain(&exhaustion, &peak, message, &record);
+        let (end, killer) = post_mortem::explain(&exhaustion, &peak, error, &record);
         self.killer = killer.map(|killer| {
             let confirmed_step = killer.confirmed_step.or(Some(diagnosis.step));
             Finding { status: Status::Growing, confirmed_step, ..killer }

@@ -35,11 +35,6 @@ impl<'h> Code<'h> {
         (object.class().full_name() == "code").then_some(Self(object, layout))
     }
 
-    /// It as an object.
-    pub fn object(self) -> Object<'h> {
-        self.0
-    }
-
     pub(crate) fn file_object(self) -> Option<Object<'h>> {
         // SAFETY: a code object has its file's name there.
         unsafe { self.0.link(self.1.code_file) }
@@ -88,6 +83,16 @@ pub struct Frame<'h> {
     data: Address,
     /// What it runs.
     pub code: Code<'h>,
+}
+
+/// A thread that runs Python.
+pub struct Thread<'h> {
+    /// No other thread has it while this one lives.
+    pub id: usize,
+    /// Whether it is the one that reads.
+    pub is_own: bool,
+    /// Its frames, the innermost first.
+    pub stack: Vec<Frame<'h>>,
 }
 
 /// # Safety
@@ -151,6 +156,11 @@ impl<'h> Frame<'h> {
         unsafe { reference(self.data, self.code.1.globals) }
     }
 
+    /// The name of the module that its code belongs to.
+    pub fn module(self) -> Option<String> {
+        self.globals()?.item("__name__")?.text()
+    }
+
     /// Its variables that are bound, with their names.
     pub fn variables(self) -> impl Iterator<Item = (Object<'h>, Object<'h>)> {
         self.code.variables().into_iter().enumerate().filter_map(move |(index, name)| {
@@ -162,8 +172,8 @@ impl<'h> Frame<'h> {
 }
 
 impl<'h> Heap<'h> {
-    /// The frames of each thread, the innermost first. The main thread comes first.
-    pub fn threads(&'h self) -> Vec<Vec<Frame<'h>>> {
+    /// The threads that run Python. The main thread comes first.
+    pub fn threads(&'h self) -> Vec<Thread<'h>> {
         // SAFETY: a thread state is freed only with the GIL. A native thread may add one without it, and in Python 3.11
         // the new head of the list has no link for a moment. This thread's own state shows that the list was whole.
         unsafe {
@@ -177,14 +187,9 @@ impl<'h> Heap<'h> {
                 }
                 std::thread::yield_now();
             };
-            states.into_iter().rev().map(|state| stack_of(state, self.layout).collect()).collect()
+            let thread = |state: Address| Thread { id: state.addr(), is_own: state == own, stack: stack_of(state, self.layout).collect() };
+            states.into_iter().rev().map(thread).collect()
         }
-    }
-
-    /// This thread's frames, the innermost first.
-    pub fn own_stack(&'h self) -> impl Iterator<Item = Frame<'h>> {
-        // SAFETY: this thread holds the GIL, and so has a state.
-        unsafe { stack_of(ffi::PyThreadState_Get().cast(), self.layout) }
     }
 
     /// The frames of each greenlet that is switched out, the innermost first. No thread's stack has them.

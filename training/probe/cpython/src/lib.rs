@@ -18,7 +18,7 @@ mod size;
 
 pub use allocations::{Allocations, stop_tracing_allocations};
 pub use collector::without_collection;
-pub use frames::{Code, Frame, mark_frame};
+pub use frames::{Code, Frame, Thread, mark_frame};
 pub use heap::{Heap, read};
 pub use layout::check_version;
 pub use object::Object;

@@ -101,6 +101,7 @@ impl Cause {
             Self::StepTooLarge => "the step is too large",
             Self::ModelTooLarge => "the model is too large",
             Self::Fragmentation => "fragmentation",
+            Self::PrivatePools => "set aside in private pools",
             Self::Outside => "taken outside libtorch",
         }
     }

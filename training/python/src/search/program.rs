@@ -45,7 +45,7 @@ impl<'h> Program<'h> {
         files.sort();
 
         let mut running = Vec::new();
-        for (thread, stack) in heap.threads().into_iter().chain(heap.greenlets()).enumerate() {
+        for (thread, stack) in heap.threads().into_iter().map(|thread| thread.stack).chain(heap.greenlets()).enumerate() {
             let mut callers: Vec<Line> = Vec::new();
             for frame in stack.into_iter().rev().filter(|&frame| !is_leaktops(frame)) {
                 let line = (frame.code.file(), frame.line());
@@ -137,10 +137,7 @@ pub fn derives_from<'h>(heap: &Heap<'h>, object: Object<'h>, module: &str, name:
 }
 
 fn is_leaktops(frame: Frame) -> bool {
-    frame
-        .globals()
-        .and_then(|globals| globals.item("__name__")?.text())
-        .is_some_and(|name| name.starts_with("leaktop."))
+    frame.module().is_some_and(|name| name.starts_with("leaktop."))
 }
 
 fn has_shell<'h>(heap: &'h Heap<'h>) -> bool {
