@@ -28,8 +28,8 @@
 //! | `LEAKTOP_INSIST=1` | Apply those fixes even where they would change training. |
 //! | `LEAKTOP_IGNORE` | Scopes or `FILE:LINE`s whose growth is intended. Commas separate several. |
 //! | `LEAKTOP_RECORD` | The file, or folder, to record to. |
-//! | `LEAKTOP_OVERWRITE=1` | Replace a recording that exists. |
-//! | `LEAKTOP_REPORT` | The file for the final report: `.json`, `.html` or `.txt`. |
+//! | `LEAKTOP_OVERWRITE=1` | Replace a recording, or a file that is no report, of the same name. |
+//! | `LEAKTOP_REPORT` | The file for the report, which is kept current: `.json`, `.html` or `.txt`. |
 //! | `LEAKTOP_FAIL_ON_LEAK=1` | When the program exits, make its code 3 if the verdict was `leak`. |
 //! | `LEAKTOP_MAX_PEAK` | The same if the peak was higher than this size, such as `20GiB`. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
@@ -39,6 +39,7 @@ mod child;
 mod cli;
 mod error;
 mod gate;
+mod isolation;
 #[cfg(feature = "tch")]
 mod monitor;
 mod options;

@@ -2,11 +2,14 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::Command;
 
 use clap::Args;
 use leaktop_protocol::command::FixPlan;
+use rustix::process::getpgrp;
+use rustix::termios::tcgetpgrp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
@@ -36,9 +39,12 @@ pub struct Showing {
     /// Log to stderr in place of the screen; the default with no terminal [env: LEAKTOP_HEADLESS=1]
     #[arg(long)]
     pub headless: bool,
-    /// Write the final report as .json, .html or .txt; repeatable [env: LEAKTOP_REPORT]
+    /// Write a report as .json, .html or .txt, and keep it current; repeatable [env: LEAKTOP_REPORT]
     #[arg(long, value_name = "FILE")]
     pub report: Vec<PathBuf>,
+    /// Replace a file that exists even if it is no leaktop report [env: LEAKTOP_OVERWRITE=1]
+    #[arg(long)]
+    pub overwrite: bool,
     /// Exit with 3 if the verdict is leak [env: LEAKTOP_FAIL_ON_LEAK=1]
     #[arg(long)]
     pub fail_on_leak: bool,
@@ -71,9 +77,6 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub record: Option<PathBuf>,
-    /// Let --record replace a file that exists [env: LEAKTOP_OVERWRITE=1]
-    #[arg(long)]
-    pub overwrite: bool,
     /// Do not ask the NVIDIA driver for the device's totals [env: LEAKTOP_NO_NVML=1]
     #[arg(long)]
     pub no_nvml: bool,
@@ -100,9 +103,17 @@ fn ignored_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl Showing {
+    /// Whether there is a terminal for us, and the user wants it used.
+    pub fn has_terminal(&self) -> bool {
+        let is_in_background = tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp());
+        let is_dumb = variable("TERM").is_some_and(|term| term == "dumb");
+        !self.headless && io::stderr().is_terminal() && !is_in_background && !is_dumb
+    }
+
     /// Takes from the environment what the command line has left out.
     pub fn or_env(mut self) -> Result<Self, Error> {
         self.headless |= flag(HEADLESS)?;
+        self.overwrite |= flag(OVERWRITE)?;
         self.fail_on_leak |= flag(FAIL_ON_LEAK)?;
         if let Some(size) = variable(MAX_PEAK).filter(|_| self.max_peak.is_none()) {
             let size = parse_size(&size.to_string_lossy());
@@ -121,7 +132,6 @@ impl Options {
         self.showing = self.showing.or_env()?;
         self.insist |= flag(INSIST)?;
         self.light |= flag(LIGHT)?;
-        self.overwrite |= flag(OVERWRITE)?;
         self.no_nvml |= flag(NO_NVML)?;
         self.record = self.record.or(variable(RECORD).map(PathBuf::from));
         if let Some(plans) = variable(FIX).filter(|_| self.fix.is_empty()) {

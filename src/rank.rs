@@ -1,5 +1,6 @@
 //! The number that a launcher has given this process, and the files that are its own.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::options::variable;
@@ -46,6 +47,30 @@ pub fn label(rank: Option<u32>) -> Option<String> {
     }
 }
 
+/// The same for a viewer that is about to start the command `words`, which may be one node's launcher.
+pub fn label_of_viewer(words: &[OsString]) -> Option<String> {
+    let node = option(words, &["node-rank", "machine-rank"]).and_then(|value| value.parse().ok());
+    let node = node.or_else(|| number("PET_NODE_RANK")).filter(|&node| node > 0);
+    label(from_env()).or(node.map(|node| format!("node-{node}")))
+}
+
+/// Whether the command `words` has peers that something else starts, on this machine or on others.
+pub fn is_part_of_larger_job(words: &[OsString]) -> bool {
+    let nodes =
+        option(words, &["nnodes", "num-machines", "num-nodes"]).or_else(|| variable("PET_NNODES")?.into_string().ok());
+    let is_numbered = from_env().is_some() || number("NODE_RANK").is_some();
+    nodes.is_some_and(|nodes| !["1", "1:1"].contains(&nodes.as_str()))
+        || (is_numbered && number("WORLD_SIZE") != Some(1))
+}
+
+/// The value of a launcher's option. Launchers take `_` for `-`, and the value after a space or after `=`.
+fn option(words: &[OsString], names: &[&str]) -> Option<String> {
+    let mut pieces = words.iter().filter_map(|word| word.to_str()).flat_map(|word| word.splitn(2, '='));
+    pieces
+        .find(|piece| piece.strip_prefix("--").is_some_and(|name| names.contains(&name.replace('_', "-").as_str())))?;
+    pieces.next().map(str::to_owned)
+}
+
 /// `report.rank-1.json` for `report.json`. A folder or a device is for all to share.
 pub fn own_file(path: &Path, label: &str) -> PathBuf {
     if (path.exists() && !path.is_file()) || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
@@ -58,6 +83,15 @@ pub fn own_file(path: &Path, label: &str) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_launchers_options_are_read_in_each_spelling() {
+        for (line, expected) in [("--node-rank 1 a.py", Some("1")), ("--node_rank=2", Some("2")), ("node-rank 1", None)]
+        {
+            let words = Vec::from_iter(line.split(' ').map(OsString::from));
+            assert_eq!(option(&words, &["node-rank"]).as_deref(), expected, "{line}");
+        }
+    }
 
     #[test]
     fn each_launcher_is_understood_and_a_job_of_one_has_no_rank() {

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
@@ -16,6 +16,9 @@ use crate::error::Error;
 use crate::options::SOCKET;
 use crate::socket::Connections;
 
+/// A shell that asks the process group `$1` to end when the shell's input does, which is when the viewer has died.
+const GUARD: &str = r#"trap '' HUP INT TERM USR1 USR2 ALRM XCPU; read -r _; kill -TERM "-$1"; kill -CONT "-$1""#;
+
 /// The signal that has stopped a child, while it is stopped.
 pub fn stopped_by(child: Pid) -> Option<Signal> {
     let status = waitid(WaitId::Pid(child), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
@@ -25,6 +28,12 @@ pub fn stopped_by(child: Pid) -> Option<Signal> {
 /// Whether a child is stopped because it has used the terminal from the background.
 pub fn is_waiting_for_terminal(child: Pid) -> bool {
     matches!(stopped_by(child), Some(Signal::TTIN | Signal::TTOU))
+}
+
+fn start_guard(group: u32) -> io::Result<Child> {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", GUARD, "leaktop-guard", &group.to_string()]).env_clear().current_dir("/").process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 
 enum Stage {
@@ -45,6 +54,8 @@ pub struct Job {
     /// The index of its socket among the connections.
     pub source: usize,
     pub is_concluded: bool,
+    /// The shell of [`GUARD`], while a lane runs. A lane means nothing without its comparison.
+    guard: Option<Child>,
 }
 
 impl Job {
@@ -60,7 +71,7 @@ impl Job {
             command.process_group(0);
         }
         let stage = Stage::Waiting(Box::new(command));
-        Ok(Self { stage, pid: Arc::default(), has_own_group, source, is_concluded: false })
+        Ok(Self { stage, pid: Arc::default(), has_own_group, source, is_concluded: false, guard: None })
     }
 
     /// Its command, until it starts.
@@ -75,6 +86,7 @@ impl Job {
             if let Ok(child) = &child {
                 self.pid.get_or_init(|| Pid::from_child(child));
                 connections.set_main_pid(self.source, child.id());
+                self.guard = connections.are_lanes().then(|| start_guard(child.id()).ok()).flatten();
             }
             self.stage = child.map_or_else(|error| Stage::Exited(Err(error)), Stage::Running);
         }
@@ -86,7 +98,7 @@ impl Job {
         }
     }
 
-    fn running_pid(&self) -> Option<Pid> {
+    pub fn running_pid(&self) -> Option<Pid> {
         self.pid.get().copied().filter(|_| matches!(self.stage, Stage::Running(_)))
     }
 
@@ -113,6 +125,7 @@ impl Job {
         let Stage::Running(child) = &mut self.stage else { return false };
         let Some(status) = child.try_wait().transpose() else { return false };
         self.stage = Stage::Exited(status);
+        let _ = self.guard.take().map(|mut guard| guard.kill().and_then(|()| guard.wait()));
         true
     }
 
@@ -126,9 +139,11 @@ impl Job {
         }
     }
 
-    /// Kills what it has left behind in its group. Call it as soon as it has exited.
-    pub fn kill_leftovers(&self) {
-        let _ = self.pid.get().filter(|_| self.has_own_group).map(|&pid| kill_process_group(pid, Signal::KILL));
+    /// If it was killed, asks the rest of its group to end, since it could not. Call it as soon as it has exited.
+    pub fn end_orphans(&self) {
+        if let Some(&pid) = self.pid.get().filter(|_| self.has_own_group && self.end().ended == Ending::Killed) {
+            let _ = kill_process_group(pid, Signal::TERM);
+        }
     }
 
     /// Its exit code as a shell would give it.

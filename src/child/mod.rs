@@ -7,6 +7,7 @@ mod pty;
 mod relay;
 mod signals;
 mod supervisor;
+mod turns;
 mod witness;
 mod workspace;
 
@@ -16,4 +17,5 @@ pub use self::program::{Program, find_python, python_module};
 pub use self::relay::Relay;
 pub use self::signals::closing_signals;
 pub use self::supervisor::{Order, Outcome, Supervisor};
+pub use self::turns::{FirstLane, Turns, assign_ports};
 pub use self::workspace::Workspace;

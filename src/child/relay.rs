@@ -29,6 +29,12 @@ read -r _ || (printf '\033[?1049l\033[?25hleaktop: the viewer has died; training
 read -r _; while sleep 1 && printf '\004' >&3; do :; done >/dev/null &
 cat <&3 || cat <&3 >/dev/null; kill -9 0"#;
 
+/// The same for one stream of a lane, which a background upload may go on writing to after the viewer has ended.
+///
+/// Its stdin ends with the viewer, and its stderr is our end of the lane's pipe.
+const LANE_STANDBY: &str = r#"trap '' HUP INT TERM TTOU USR1 USR2 ALRM XCPU; exec 3<&2 2>/dev/null
+read -r _; cat <&3 || cat <&3 >/dev/null"#;
+
 /// Where the output goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Route {
@@ -80,12 +86,13 @@ pub struct Relay {
     pub outlet: Outlet,
     carrying: (Sender<Never>, Receiver<Never>),
     standby: Option<Child>,
+    lane_standbys: Vec<Child>,
 }
 
 impl Relay {
     pub fn new(output: Output, is_screen_up: bool) -> Self {
         let route = Arc::new(Mutex::new(if is_screen_up { Route::Pane } else { Route::Destination }));
-        Self { outlet: Outlet { output, route }, carrying: flume::bounded(0), standby: None }
+        Self { outlet: Outlet { output, route }, carrying: flume::bounded(0), standby: None, lane_standbys: Vec::new() }
     }
 
     /// Gives a program a terminal of its own in place of ours, so that it buffers, draws and asks as it would on ours.
@@ -111,15 +118,19 @@ impl Relay {
     }
 
     /// Puts a lane's name before each of its lines.
-    pub fn label(&self, command: &mut Command, name: &str) -> Result<(), Error> {
+    pub fn label(&mut self, command: &mut Command, name: &str) -> Result<(), Error> {
         command.stdin(Stdio::null()).env("PYTHONUNBUFFERED", "1");
         for stream in [Stream::Stdout, Stream::Stderr] {
             let (reader, writer) = io::pipe().map_err(Error::cannot("open a pipe"))?;
+            let mut standby = Command::new("/bin/sh");
             if stream == Stream::Stdout {
-                command.stdout(writer)
+                command.stdout(writer);
             } else {
-                command.stderr(writer)
-            };
+                command.stderr(writer);
+                standby.stdout(io::stderr());
+            }
+            standby.args(["-c", LANE_STANDBY]).stdin(Stdio::piped()).process_group(0);
+            self.lane_standbys.extend(reader.try_clone().and_then(|reader| standby.stderr(reader).spawn()));
             let mut lines = Labeller { label: format!("[{name}] "), line: Vec::new() };
             self.carry(reader, move |outlet, bytes| outlet.deliver(stream, &lines.feed(bytes)))?;
         }
@@ -157,7 +168,7 @@ impl Relay {
         let (carrying, carried) = self.carrying;
         drop(carrying);
         let is_complete = matches!(carried.recv_timeout(LAST_PATIENCE), Err(RecvTimeoutError::Disconnected));
-        if let Some(mut standby) = self.standby.filter(|_| is_complete) {
+        for mut standby in self.standby.into_iter().chain(self.lane_standbys).filter(|_| is_complete) {
             let _ = standby.kill().and_then(|()| standby.wait());
         }
     }

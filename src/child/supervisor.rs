@@ -1,22 +1,20 @@
 //! Starts the children, passes signals and the screen's orders on to them, and says how each one exited.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use flume::Receiver;
 use leaktop_protocol::command::Command;
-use leaktop_protocol::event::{End, Ending};
 use rustix::process::Signal;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::job::Job;
 use super::signals::{Signals, is_closing};
+use super::turns::Turns;
 use crate::error::Error;
 use crate::socket::{Connections, StopRequest};
 
 const TICK: Duration = Duration::from_millis(20);
-/// A lane or a demo that has been told to end gets this long before it is killed.
-const LAST_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What the user asks for, on the screen or at a prompt.
 pub enum Order {
@@ -28,7 +26,7 @@ pub enum Order {
     Leave,
     /// The screen has closed, and training is to end as it would on Ctrl-C.
     Interrupt,
-    /// The screen has closed, and our own children are to end now.
+    /// The screen has closed, and a built-in scenario is to end.
     Terminate,
 }
 
@@ -47,27 +45,24 @@ pub struct Supervisor {
     jobs: Vec<Job>,
     signals: Signals,
     closing_signal: Option<Signal>,
-    kill_at: Option<Instant>,
 }
 
 impl Supervisor {
     /// The jobs have not started, and either all or none have a process group of their own.
     pub fn new(connections: Connections, jobs: Vec<Job>) -> Result<Self, Error> {
         let signals = Signals::catch(jobs[0].command(), jobs[0].has_own_group)?;
-        Ok(Self { connections, jobs, signals, closing_signal: None, kill_at: None })
+        Ok(Self { connections, jobs, signals, closing_signal: None })
     }
 
-    /// Runs the jobs, `at_once` at a time, until all have ended. They inherit this thread's blocked signals.
-    pub fn run(mut self, at_once: usize, orders: &Receiver<Order>) -> Outcome {
+    /// Runs the jobs until all have ended. They inherit this thread's blocked signals.
+    pub fn run(mut self, mut turns: Turns, orders: &Receiver<Order>) -> Outcome {
         while self.jobs.iter().any(|job| !job.is_concluded) {
+            let at_once = turns.at_once(&self.jobs[0]);
             let due = self.jobs.iter_mut().filter(|job| !job.is_over()).take(at_once);
             due.for_each(|job| job.start(&mut self.connections));
             thread::sleep(TICK);
             self.pass_signals();
             orders.try_iter().for_each(|order| self.obey(order));
-            if self.kill_at.is_some_and(|deadline| Instant::now() > deadline) {
-                self.signal_all(Signal::KILL);
-            }
             self.reap();
             self.connections.receive();
             self.conclude();
@@ -82,7 +77,7 @@ impl Supervisor {
     fn pass_signals(&mut self) {
         if let Some(signal) = self.signals.arrived().into_iter().rfind(|&signal| is_closing(signal)) {
             self.closing_signal = Some(signal);
-            self.expect_stop(self.connections.are_lanes());
+            self.expect_stop();
         }
         for arrival in self.signals.due() {
             for job in self.jobs.iter().filter(|job| !arrival.has_reached_children || job.has_left_our_group()) {
@@ -103,14 +98,13 @@ impl Supervisor {
         self.jobs.iter().filter(|job| job.is_waiting_for_terminal()).for_each(|job| job.signal(Signal::CONT));
     }
 
-    fn expect_stop(&mut self, is_by_force: bool) {
+    fn expect_stop(&mut self) {
         self.connections.note_stop_request(StopRequest::Standing);
         self.jobs.iter_mut().for_each(Job::cancel);
-        self.kill_at = self.kill_at.or(is_by_force.then(|| Instant::now() + LAST_PATIENCE));
     }
 
-    fn stop(&mut self, signal: Signal, is_by_force: bool) {
-        self.expect_stop(is_by_force);
+    fn stop(&mut self, signal: Signal) {
+        self.expect_stop();
         self.signal_all(signal);
         self.wake();
         self.connections.send_to_all(&if signal == Signal::INT { Command::Interrupt } else { Command::Stop });
@@ -124,9 +118,9 @@ impl Supervisor {
                 self.signal_all(signal);
             }
             Order::Leave => self.connections.send_to_all(&Command::Resume),
-            Order::Interrupt if self.jobs.iter().any(Job::ignores_interrupts) => self.stop(Signal::TERM, false),
-            Order::Interrupt => self.stop(Signal::INT, false),
-            Order::Terminate => self.stop(Signal::TERM, true),
+            Order::Interrupt if self.jobs.iter().any(Job::ignores_interrupts) => self.stop(Signal::TERM),
+            Order::Interrupt => self.stop(Signal::INT),
+            Order::Terminate => self.stop(Signal::TERM),
         }
     }
 
@@ -137,7 +131,7 @@ impl Supervisor {
             self.connections.accept(job.source);
             if has_exited {
                 if self.connections.are_lanes() {
-                    job.kill_leftovers();
+                    job.end_orphans();
                 }
                 self.connections.drain(job.source);
             }
@@ -149,11 +143,7 @@ impl Supervisor {
         for job in self.jobs.iter_mut().filter(|job| job.is_over() && !job.is_concluded) {
             if self.connections.is_drained(job.source) {
                 job.is_concluded = true;
-                let mut end = job.end();
-                if self.kill_at.is_some() && end.ended == Ending::Killed {
-                    end = End::new(Ending::Stopped, None);
-                }
-                self.connections.conclude(job.source, &end);
+                self.connections.conclude(job.source, &job.end());
             }
         }
     }

@@ -32,6 +32,10 @@ impl Workspace {
         created.map_err(Error::cannot("make a temporary folder (TMPDIR chooses where)"))
     }
 
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
     pub fn socket(&self, job: usize) -> PathBuf {
         self.0.path().join(format!("{job}.sock"))
     }

@@ -70,7 +70,7 @@ Examples:
         override_usage = "leaktop compare [SCENARIO] [OPTIONS]\n       leaktop compare [OPTIONS] SCRIPT.py [ARGS]...\n       leaktop compare [OPTIONS] -- COMMAND [ARGS]...",
         after_help = "\
 Each --fix makes a lane. With none, the lanes try no_grad and detach on what is found.
-Your program runs once per lane, with the lane's name in LEAKTOP_LANE.
+Your program runs once per lane. Each lane sees your files as they are now, and what it writes is thrown away.
 
 Examples:
   leaktop compare stored-outputs
@@ -108,7 +108,6 @@ pub struct DemoArgs {
     pub training: Training,
     /// Stop once the demo has taken this much memory [default: 4096, or a third of what is free]
     #[arg(long, value_name = "MIB")]
-    #[cfg(feature = "tch")]
     pub memory_limit: Option<u64>,
 }
 
@@ -156,6 +155,9 @@ pub struct CompareArgs {
     /// Run one lane at a time, for a device too small for all of them
     #[arg(long)]
     pub sequential: bool,
+    /// Let the lanes read and write your real files; LEAKTOP_LANE tells each which lane it is
+    #[arg(long)]
+    pub in_place: bool,
     #[command(flatten)]
     pub options: Options,
     #[command(flatten)]

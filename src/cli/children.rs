@@ -5,7 +5,7 @@ use std::thread;
 use flume::{Receiver, Sender};
 use leaktop_tui::{Exit, Mode, Prompts, Screen};
 
-use crate::child::{Keyboard, Order, Outcome, Program, Relay, Supervisor, Workspace};
+use crate::child::{Keyboard, Order, Outcome, Program, Relay, Supervisor, Turns, Workspace};
 use crate::error::Error;
 use crate::options::Options;
 use crate::stderr::say_on_fresh_line;
@@ -14,7 +14,7 @@ use crate::viewer::{ReportFiles, Viewer};
 
 /// Checks the reports' paths, which is quick, and then the program, which may compile the shim. It writes no recording.
 pub fn prepare(program: &Program, options: &Options) -> Result<Workspace, Error> {
-    ReportFiles::check(&options.showing.report, options.record.as_deref())?;
+    ReportFiles::check(&options.showing, options.record.as_deref())?;
     program.prepare()?;
     Workspace::create()
 }
@@ -22,7 +22,9 @@ pub fn prepare(program: &Program, options: &Options) -> Result<Workspace, Error>
 /// Children that are ready to start.
 pub struct Children {
     pub supervisor: Supervisor,
-    pub at_once: usize,
+    pub turns: Turns,
+    /// Whether they run the user's own program, and not a built-in scenario.
+    pub are_users: bool,
     pub orders: (Sender<Order>, Receiver<Order>),
     pub relay: Relay,
     /// For a child that has a terminal of its own.
@@ -32,18 +34,18 @@ pub struct Children {
 impl Children {
     /// Shows them until they have ended and the user has seen enough. Also gives how the screen closed.
     pub fn show(self, viewer: &Viewer, screen: Option<Screen>, mode: Mode) -> Result<(Outcome, Option<Exit>), Error> {
-        let Self { supervisor, at_once, orders: (orders, taken), mut relay, mut keyboard } = self;
+        let Self { supervisor, turns, are_users, orders: (orders, taken), mut relay, mut keyboard } = self;
         // Not `spawn`, whose blocked signals the children would inherit.
         let thread = thread::Builder::new().name("leaktop-children".to_owned());
-        let supervising = thread.spawn(move || Ok(supervisor.run(at_once, &taken)));
+        let supervising = thread.spawn(move || Ok(supervisor.run(turns, &taken)));
         let supervising = supervising.map_err(Error::cannot("start a thread"))?;
         let exit = screen.map(|screen| {
             let (sender, prompts) = (orders.clone(), keyboard.as_mut().map(|keyboard| keyboard as &mut dyn Prompts));
             let send = move |run, command| drop(sender.send(Order::Command(run, command)));
             let exit = viewer.show(screen, mode, prompts, send);
-            let order = match (exit, mode) {
-                (Exit::StopTraining, Mode::Attached) => Order::Interrupt,
-                (Exit::StopTraining, _) => Order::Terminate,
+            let order = match exit {
+                Exit::StopTraining if are_users => Order::Interrupt,
+                Exit::StopTraining => Order::Terminate,
                 _ => Order::Leave,
             };
             let is_training = orders.send(order).is_ok();

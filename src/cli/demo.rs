@@ -18,9 +18,12 @@ pub fn demo(args: DemoArgs, host: &Host) -> Result<i32, Error> {
     }
     let options = args.options.or_env()?;
     let scenario = Scenario::choose(host, args.scenario.as_deref(), &options.fix)?;
+    let training = if options.showing.has_terminal() { args.training } else { args.training.with_end(&options.fix) };
     match host {
         #[cfg(feature = "tch")]
-        Host::Cargo => super::training::train(scenario.name, &args.training, args.memory_limit, options),
-        Host::Wheel { .. } => super::run::watch(&scenario.program(host, &args.training)?, &options, Mode::Demo),
+        Host::Cargo => super::training::train(scenario.name, &training, args.memory_limit, options),
+        Host::Wheel { .. } => {
+            super::run::watch(&scenario.program(host, &training, args.memory_limit)?, &options, Mode::Demo)
+        }
     }
 }

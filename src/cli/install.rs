@@ -2,9 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::child::find_python;
+use crate::child::{Program, find_python};
 use crate::error::Error;
 use crate::options::variable;
+
+/// The current folder comes off the path, since it may hold anything named leaktop.
+const START_WHEEL: &str =
+    "import sys; sys.path[:] = filter(None, sys.path); from leaktop.__main__ import main; sys.exit(main())";
 
 /// How the command was installed.
 #[derive(Clone, Debug)]
@@ -22,6 +26,16 @@ pub enum Host {
 }
 
 impl Host {
+    /// The command that starts leaktop again.
+    pub(super) fn leaktop(&self) -> Result<Program, Error> {
+        let (executable, args) = match self {
+            #[cfg(feature = "tch")]
+            Self::Cargo => (std::env::current_exe().map_err(Error::cannot("find leaktop's own executable"))?, vec![]),
+            Self::Wheel { python, .. } => (python.clone(), vec!["-B".into(), "-c".into(), START_WHEEL.into()]),
+        };
+        Ok(Program::new("leaktop".to_owned(), executable, args))
+    }
+
     /// The Python that runs scripts.
     pub(super) fn python(&self) -> Result<PathBuf, Error> {
         match self {

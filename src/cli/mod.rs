@@ -10,6 +10,7 @@ mod device;
 mod doctor;
 mod install;
 mod job_list;
+mod lane_files;
 mod replay;
 mod run;
 mod scenario;
@@ -27,10 +28,16 @@ use self::args::{Action, Cli};
 use self::codes::{FAILURE_CODE, USAGE_CODE};
 pub use self::install::Host;
 use crate::error::Error;
+use crate::isolation::{HELPER_FLAG, run_helper};
 use crate::stderr::{say, write_to};
 
 /// Runs the command and gives its exit code. `args` start with the command's own name.
 pub fn main(args: Vec<OsString>, host: Host) -> i32 {
+    // A recording that outgrows `ulimit -f` then fails as on a full disk, and does not kill us.
+    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
+    if args.get(1).is_some_and(|first| first == HELPER_FLAG) {
+        return run_helper(&args[1..]);
+    }
     let action = match Cli::read(args, &host) {
         Ok(cli) => cli.action,
         Err(error) => {
@@ -38,8 +45,6 @@ pub fn main(args: Vec<OsString>, host: Host) -> i32 {
             return error.exit_code();
         }
     };
-    // A recording that outgrows `ulimit -f` then fails as on a full disk, and does not kill us.
-    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
     let code = match action {
         Action::Demo(args) => demo::demo(args, &host),
         Action::Run(args) => run::run(args, &host),

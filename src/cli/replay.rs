@@ -24,7 +24,7 @@ fn unreadable(error: ReplayError) -> Error {
 
 pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, Error> {
     let showing = showing.or_env()?;
-    let reports = ReportFiles::check(&showing.report, Some(&path))?;
+    let mut reports = ReportFiles::check(&showing, Some(&path))?;
     let mut replay = Replay::open(&path).map_err(|error| Error::Setting(error.to_string()))?;
     let mut board = Board::recorded(path.display().to_string());
     // A wrong file is told of before the screen opens.
@@ -39,9 +39,9 @@ pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, E
     let filled = viewer.clone();
     let reading = spawn("replay", move || {
         let _filling = filling;
-        let read = followed.map_or(Ok(()), |replay| tail(replay, &filled));
+        let read = followed.map_or(Ok(()), |replay| tail(replay, &filled, &mut reports));
         read.inspect_err(|_| filled.interrupt.store(true, Relaxed)).map_err(unreadable)?;
-        Ok(reports.write(&filled.board.lock()))
+        Ok(reports.finish(&filled.board))
     })?;
     if let Some(screen) = viewer.open_screen(&showing) {
         viewer.show(screen, Mode::Replay { follow }, None, |_, _| ());
@@ -53,7 +53,7 @@ pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, E
 }
 
 /// Reads until the job has ended or the user has had enough.
-fn tail(mut replay: Replay, viewer: &Viewer) -> Result<(), ReplayError> {
+fn tail(mut replay: Replay, viewer: &Viewer, reports: &mut ReportFiles) -> Result<(), ReplayError> {
     while !viewer.interrupt.load(Relaxed) {
         let mut board = viewer.board.lock();
         let has_news = replay.follow(&mut board)?;
@@ -61,6 +61,7 @@ fn tail(mut replay: Replay, viewer: &Viewer) -> Result<(), ReplayError> {
             return replay.finish(&mut board);
         }
         parking_lot::MutexGuard::unlock_fair(board);
+        reports.keep_current(&viewer.board);
         if !has_news {
             thread::sleep(FOLLOW_TICK);
         }

@@ -6,7 +6,7 @@ use super::args::RunArgs;
 use super::children::{Children, prepare};
 use super::codes::exit_code;
 use super::install::Host;
-use crate::child::{Job, Keyboard, Program, Relay, Supervisor, closing_signals};
+use crate::child::{Job, Keyboard, Program, Relay, Supervisor, Turns, closing_signals};
 use crate::error::Error;
 use crate::options::Options;
 use crate::rank;
@@ -14,7 +14,7 @@ use crate::socket::Connections;
 use crate::viewer::Intake;
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.or_env()?.with_own_files(rank::label(rank::from_env()));
+    let options = args.options.or_env()?.with_own_files(rank::label_of_viewer(&args.program.words));
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;
     watch(&program, &options, Mode::Attached)
 }
@@ -37,8 +37,8 @@ pub fn watch(program: &Program, options: &Options, mode: Mode) -> Result<i32, Er
     let orders = flume::unbounded();
     let keyboard =
         pty.map(|pty| Keyboard::new(pty, job.pid.clone(), relay.outlet.clone(), orders.0.clone(), viewer.clone()));
-    let children =
-        Children { supervisor: Supervisor::new(connections, vec![job])?, at_once: 1, orders, relay, keyboard };
+    let (supervisor, are_users) = (Supervisor::new(connections, vec![job])?, mode == Mode::Attached);
+    let children = Children { supervisor, turns: Turns::Together, are_users, orders, relay, keyboard };
     let (outcome, exit) = children.show(&viewer, screen, mode)?;
     let code = if mode == Mode::Demo && exit == Some(Exit::StopTraining) { 0 } else { outcome.code };
     Ok(exit_code(&viewer.board.lock(), &options.showing, code, outcome.written))

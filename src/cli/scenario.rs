@@ -10,11 +10,14 @@ use super::install::Host;
 use crate::child::Program;
 use crate::error::Error;
 
+/// Enough for every scenario's leak to be found and its fixes measured.
+const SCENARIO_STEPS: u64 = 400;
+
 /// How a built-in scenario trains.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Scenario options")]
 pub struct Training {
-    /// Stop after this many steps
+    /// Stop after this many steps [default: 400, but a demo on the screen goes on until you quit]
     #[arg(long, value_name = "N")]
     pub steps: Option<u64>,
     /// Decides the weights and the data [default: 0]
@@ -23,6 +26,15 @@ pub struct Training {
     /// auto, cpu, cuda or cuda:N [default: auto, which is CUDA if there is a GPU]
     #[arg(long)]
     pub device: Option<DeviceChoice>,
+}
+
+impl Training {
+    /// Gives an end to training that nobody can quit. It comes late enough to measure the last of the `fixes`.
+    pub fn with_end(self, fixes: &[FixPlan]) -> Self {
+        let steps =
+            fixes.iter().filter_map(|plan| if let FixPlan::At { step, .. } = plan { Some(*step) } else { None });
+        Self { steps: self.steps.or(Some(steps.max().unwrap_or(0).saturating_add(SCENARIO_STEPS))), ..self }
+    }
 }
 
 /// What the command line needs to know of a scenario.
@@ -75,17 +87,18 @@ impl Scenario {
     }
 
     /// The scenario as a process of its own.
-    pub fn program(&self, host: &Host, training: &Training) -> Result<Program, Error> {
+    pub fn program(&self, host: &Host, training: &Training, memory_limit: Option<u64>) -> Result<Program, Error> {
         let (seed, device) = (training.seed.unwrap_or_default(), training.device.unwrap_or_default());
         let steps = training.steps.map(|steps| format!("--steps={steps}"));
-        let args =
-            [format!("--seed={seed}"), format!("--device={device}")].into_iter().chain(steps).map(OsString::from);
+        let limit = memory_limit.map(|mib| format!("--memory-limit={mib}"));
+        let args = [format!("--seed={seed}"), format!("--device={device}")].into_iter().chain(steps).chain(limit);
+        let args = args.map(OsString::from);
         let title = self.name.to_owned();
         match host {
             #[cfg(feature = "tch")]
             Host::Cargo => {
                 super::device::find_device(device)?;
-                let this = std::env::current_exe().map_err(Error::cannot("find leaktop's own executable"))?;
+                let this = host.leaktop()?.executable.into();
                 Ok(Program::new(title, this, ["demo".into(), self.name.into()].into_iter().chain(args).collect()))
             }
             Host::Wheel { python, demo_script } => {

@@ -4,7 +4,6 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use flume::{Receiver, RecvTimeoutError, Sender};
@@ -14,7 +13,6 @@ use leaktop_protocol::event::{End, Ending, Event};
 use leaktop_view::run::Run;
 use parking_lot::Mutex;
 use rustix::net::SendFlags;
-use rustix::process::{Signal, getpid, kill_process};
 
 use super::batches::Events;
 use super::config::Parent;
@@ -58,7 +56,6 @@ pub fn report_exit(code: u8) {
 
 pub struct Uplink {
     socket: Option<Arc<UnixStream>>,
-    is_finished: Arc<AtomicBool>,
     is_embedded: bool,
     sent: Receiver<Never>,
     /// The peak and the job as they were sent, for the program's own report.
@@ -67,21 +64,15 @@ pub struct Uplink {
 
 impl Uplink {
     pub fn start(parent: &Parent, events: Events, commands: Sender<Command>, is_embedded: bool) -> Result<Self, Error> {
-        let is_lane = parent.is_lane;
         // The exit code will be this session's to explain, and no earlier one's.
         FINISHED.lock().take();
-        let is_finished = Arc::new(AtomicBool::new(false));
         let socket = UnixStream::connect(&parent.socket).map(Arc::new);
         let socket = socket.inspect_err(|error| say(format!("the viewer is gone ({error}); training goes on"))).ok();
         let (sending, sent) = flume::bounded(0);
-        let (reader, mut writer, has_finished) = (socket.clone(), socket.clone(), Arc::clone(&is_finished));
+        let (reader, mut writer) = (socket.clone(), socket.clone());
         spawn("commands", move || {
             let lines = reader.iter().flat_map(|socket| BufReader::new(&**socket).lines().map_while(Result::ok));
             lines.filter_map(|line| serde_json::from_str(&line).ok()).for_each(|command| drop(commands.send(command)));
-            // A lane means nothing without its comparison.
-            if is_lane && !has_finished.load(SeqCst) {
-                let _ = kill_process(getpid(), Signal::KILL);
-            }
         })?;
         let highlights = Arc::<Mutex<Run>>::default();
         let kept = Arc::clone(&highlights);
@@ -100,12 +91,11 @@ impl Uplink {
                 bytes.clear();
             });
         })?;
-        Ok(Self { socket, is_finished, is_embedded, sent, highlights })
+        Ok(Self { socket, is_embedded, sent, highlights })
     }
 
     /// Call it once the watch has finished. Gives a run that has the peak and the job.
     pub fn finish(self, ended: Ending) -> Run {
-        self.is_finished.store(true, SeqCst);
         let is_sent = matches!(self.sent.recv_timeout(LAST_PATIENCE), Err(RecvTimeoutError::Disconnected));
         let finished = self.socket.map(|socket| Finished { socket, ended, is_embedded: self.is_embedded });
         // This ends the thread that reads commands.

@@ -1,5 +1,6 @@
-//! Takes a live job's events to the board and the recording, and writes the reports at its end.
+//! Takes a live job's events to the board, the recording and the reports.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use flume::Sender;
@@ -11,6 +12,7 @@ use leaktop_view::board::Board;
 use leaktop_view::recording::Recorder;
 use leaktop_view::router::Router;
 
+use super::claim::Claim;
 use super::report_files::ReportFiles;
 use super::showing::Viewer;
 use crate::attach::{Folder, Visitors};
@@ -26,7 +28,10 @@ pub struct Intake {
     pub viewer: Viewer,
     router: Router,
     recorder: Option<Recorder>,
+    recording_claim: Option<Claim>,
     reports: ReportFiles,
+    /// For each lane that works in a copy of the user's folder, what its paths have in front of the real ones.
+    pub path_prefixes: Vec<PathBuf>,
     /// Those who have joined by `leaktop attach`, if anybody may.
     pub visitors: Option<Visitors>,
     refreshed: Instant,
@@ -34,16 +39,27 @@ pub struct Intake {
 }
 
 impl Intake {
-    /// Checks the files that the options name. It makes the recording, so call it once all else has been checked.
+    /// Checks the files that the options name. It writes them, so call it once all else has been checked.
     pub fn open(title: String, lanes: Vec<LanePlan>, options: &Options) -> Result<Self, Error> {
-        let reports = ReportFiles::check(&options.showing.report, options.record.as_deref())?;
+        let mut reports = ReportFiles::check(&options.showing, options.record.as_deref())?;
         let mut board = Board::live(title.clone());
         let router = Router::new(&mut board, &lanes);
-        let create = |path| Recorder::create(path, Header::new(title, lanes), options.overwrite);
-        let recorder = options.record.as_deref().map(create).transpose();
-        let recorder = recorder.map_err(|error| Error::Setting(error.to_string()))?;
+        let start = |path| record(path, Header::new(title, lanes), options.showing.overwrite, &mut board);
+        let (recorder, claim) = options.record.as_deref().map(start).transpose()?.unzip();
         let (viewer, _filling) = Viewer::new(board);
-        Ok(Self { viewer, router, recorder, reports, visitors: None, refreshed: Instant::now(), _filling })
+        // From now on, an earlier run's report cannot pass for this one's.
+        reports.keep_current(&viewer.board);
+        Ok(Self {
+            viewer,
+            router,
+            recorder,
+            recording_claim: claim.flatten(),
+            reports,
+            path_prefixes: Vec::new(),
+            visitors: None,
+            refreshed: Instant::now(),
+            _filling,
+        })
     }
 
     /// Lets `leaktop attach` find the job. If it cannot, that command says why.
@@ -63,6 +79,7 @@ impl Intake {
     }
 
     pub fn take(&mut self, run: usize, event: Event) {
+        let event = self.path_prefixes.get(run).and_then(|prefix| without_prefix(&event, prefix)).unwrap_or(event);
         if let Some(recorder) = &mut self.recorder {
             recorder.write(run, &event);
         }
@@ -79,6 +96,7 @@ impl Intake {
         let is_due = self.refreshed.elapsed() >= REFRESH;
         if is_due {
             self.refresh(Recorder::flush);
+            self.reports.keep_current(&self.viewer.board);
         }
         is_due
     }
@@ -98,8 +116,43 @@ impl Intake {
     pub fn close(mut self) -> Result<(), Error> {
         self.refresh(Recorder::close);
         self.visitors.take().into_iter().for_each(|mut visitors| visitors.close(&self.viewer.board));
-        let mut board = self.viewer.board.lock();
-        board.done = true;
-        self.reports.write(&board)
+        drop(self.recording_claim);
+        self.viewer.board.lock().done = true;
+        self.reports.finish(&self.viewer.board)
     }
+}
+
+/// Starts the recording, under another name if another run is recording to the `wanted` one.
+fn record(
+    wanted: &Path,
+    header: Header,
+    overwrite: bool,
+    board: &mut Board,
+) -> Result<(Recorder, Option<Claim>), Error> {
+    let create =
+        |path: &Path| Recorder::create(path, header, overwrite).map_err(|error| Error::Setting(error.to_string()));
+    let is_empty = |path: &Path| path.metadata().map_or(true, |found| found.is_file() && found.len() == 0);
+    let is_folder = wanted.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let is_plain = !is_folder && wanted.extension().is_none_or(|extension| extension != "gz");
+    let may_replace = |path: &Path| is_empty(path) || (overwrite && path == wanted && path.is_file());
+    // Otherwise the recorder either refuses the name, or shares a folder or a stream.
+    let is_claimable = is_plain && (may_replace(wanted) || (wanted.is_file() && Claim::is_taken(wanted)));
+    let Some(Ok((path, claim))) = is_claimable.then(|| Claim::first_free(wanted, may_replace)) else {
+        return Ok((create(wanted)?, None));
+    };
+    if path != wanted {
+        board.warnings.push(format!(
+            "another run writes {}, so this one records to {}",
+            wanted.display(),
+            path.display()
+        ));
+    }
+    Ok((create(&path)?, Some(claim)))
+}
+
+/// The event with the user's real paths in it. `None` if it needs no change.
+fn without_prefix(event: &Event, prefix: &Path) -> Option<Event> {
+    let (text, prefix) = (serde_json::to_string(event).ok()?, serde_json::to_string(prefix).ok()?);
+    let prefix = prefix.trim_matches('"');
+    text.contains(prefix).then(|| serde_json::from_str(&text.replace(prefix, "")).ok())?
 }

@@ -1,6 +1,6 @@
 //! Shows a board that another thread fills: on the screen, then or instead as a log.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -13,11 +13,9 @@ use leaktop_tui::{Exit, Mode, Output, Prompts, Screen, ScreenInputs};
 use leaktop_view::board::Board;
 use leaktop_view::report::words;
 use parking_lot::Mutex;
-use rustix::process::getpgrp;
-use rustix::termios::tcgetpgrp;
 
 use super::log::Log;
-use crate::options::{Showing, variable};
+use crate::options::Showing;
 use crate::stderr::{fresh_line, prefixed, write_to};
 use crate::threads::Never;
 
@@ -60,9 +58,7 @@ impl Viewer {
 
     /// Takes the terminal, if there is one for us and the user wants it.
     pub fn open_screen(&self, showing: &Showing) -> Option<Screen> {
-        let is_in_background = tcgetpgrp(io::stderr()).is_ok_and(|foreground| foreground != getpgrp());
-        let is_dumb = variable("TERM").is_some_and(|term| term == "dumb");
-        if showing.headless || !io::stderr().is_terminal() || is_in_background || is_dumb {
+        if !showing.has_terminal() {
             return None;
         }
         Screen::open().inspect_err(|error| self.lose_screen(error)).ok()

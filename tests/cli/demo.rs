@@ -32,6 +32,11 @@ fn a_demo_left_running_stops_itself() {
 }
 
 #[test]
+fn without_a_terminal_a_demo_that_does_not_leak_ends_too() {
+    Sandbox::new().run("leaktop demo healthy").has_code(0).logs("finished after 400 steps");
+}
+
+#[test]
 fn a_full_disk_warns_once_and_training_goes_on() {
     let sandbox = Sandbox::new();
     for line in ["leaktop run --record /dev/full -- subject", "ulimit -f 16; leaktop run --record r.jsonl -- subject"] {

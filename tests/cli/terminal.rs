@@ -80,6 +80,7 @@ fn the_screen_stays_when_training_dies_and_the_report_does_not_wait_for_it() {
     ] {
         let sandbox = Sandbox::new();
         let mut terminal = sandbox.terminal(&format!("LEAKTOP_REPORT=r.json {command}"));
+        wait_for(|| sandbox.json("r.json")["ended"].is_string().then_some(()), || "the report has no end".to_owned());
         assert_eq!(sandbox.json("r.json")["verdict"], "leak");
         assert_eq!(terminal.shows(title).press("q").prints("ready").finish(), code);
     }

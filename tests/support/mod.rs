@@ -96,7 +96,7 @@ impl Sandbox {
         for name in env::vars_os().map(|(name, _)| name).filter(|name| is_ours(name)) {
             command.env_remove(name);
         }
-        command.env("LEAKTOP_RUNTIME_DIR", self.path("sockets"));
+        command.env("LEAKTOP_RUNTIME_DIR", self.path("sockets")).env("LEAKTOP_CACHE", self.path("cache"));
         // Tests run side by side, and libtorch's threads spin while they wait for a core.
         command.env("OMP_NUM_THREADS", "1");
         // Unless a test asks for the stand-in, it runs on the CPU whatever the machine has.
