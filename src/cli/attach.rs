@@ -32,7 +32,7 @@ const VISIT_THREAD: &str = "leaktop-visit";
 
 pub fn attach(AttachArgs { pid, duration, options }: AttachArgs, host: &Host) -> Result<i32, Error> {
     let options = options.or_env()?;
-    ReportFiles::check(&options.showing.report, options.record.as_deref())?;
+    ReportFiles::check(&options.showing, options.record.as_deref())?;
     let folder = Folder::of_user()?;
     let chosen = || job_list::choose(&Jobs::now(&folder), !options.showing.headless);
     let Some(pid) = pid.map_or_else(chosen, |pid| Ok(Some(pid)))? else { return Ok(0) };

@@ -32,7 +32,7 @@ pub use shim::{TensorContents, tensor_contents};
 pub use system::heap::{bytes_in_use, malloc_bytes, report_viewer_heap};
 pub use system::host::{host_free, limit_address_space, rss};
 pub use system::nvml::describe_gpus;
-pub use system::process::{at_exit, die_with_parent};
+pub use system::process::at_exit;
 pub use system::signals::{HeldSignals, is_signal_ignored, spawn_thread, with_signals_blocked};
 pub use trace::Trace;
 pub use watch::{Link, StartError, Watch};

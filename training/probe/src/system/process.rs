@@ -1,8 +1,6 @@
-//! Hooks on the life of the process: fork, exit, and the death of its parent.
+//! Hooks on the life of the process: fork and exit.
 
 use std::ffi::{CString, c_int, c_void};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -49,16 +47,5 @@ pub fn name_thread(name: &str) {
     if let Ok(name) = CString::new(name) {
         // SAFETY: the kernel copies the string, which ends in a zero.
         unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
-    }
-}
-
-/// Has the kernel kill the child when the thread that spawns it ends.
-pub fn die_with_parent(command: &mut Command) {
-    // SAFETY: prctl is one system call, which is allowed between fork and exec.
-    unsafe {
-        command.pre_exec(|| {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-            Ok(())
-        });
     }
 }
