@@ -1,6 +1,7 @@
 """Leaks in every way that leaktop searches for, beside threads that do what a search could trip over: busy.py STEPS
 
-It prints what went wrong for any of them, which is nothing when it runs alone.
+It prints what went wrong for any of them, which is nothing when it runs alone. A run has only a few searches, so with
+a further argument it also calls leaktop's walks itself, again and again.
 """
 
 import ctypes
@@ -99,6 +100,18 @@ def start_threads():
     thread.join()
 
 
+def walk():
+    from leaktop import _native
+
+    trace = _native.WorkerTrace([], True)
+    for is_last in (False, True):
+        time.sleep(0.01)
+        trace.advance(is_last)
+    trace.finish()
+    _native.tensors_behind([[parameters], [losses]], None)
+    _native.instances_of(torch.optim.Optimizer)
+
+
 def repeat(work):
     while not stop.wait(0.0005):
         try:
@@ -125,6 +138,8 @@ for step in range(int(sys.argv[1])):
     malloc(400_000)
     Handle()
     time.sleep(0.002)
+    if sys.argv[2:] and step % 4 == 0:
+        walk()
 stop.set()
 for thread in threads:
     thread.join()

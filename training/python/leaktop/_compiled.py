@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from leaktop import _patches, _pools, _state
+from leaktop._boundary import hook
 from leaktop._uncompiled import never_compile
 
 # For each CUDA graph, the optimizer whose step it has captured.
@@ -36,6 +37,7 @@ def optimizer_stepped(serial: int) -> None:
         _pools.measure(has_graphs=bool(_captured))
 
 
+@hook
 def _wrap_graphs() -> None:
     """Importing the compiler takes seconds, so this waits until the program has."""
     global _wraps_graphs
@@ -61,6 +63,12 @@ _COUNT_IF_UNSHARED = _reference_counts([object()])[0]
 
 def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
     results = run(*args)
+    _show_results(results)
+    return results
+
+
+@hook
+def _show_results(results: Any) -> None:
     if (session := _state.session) and session.is_tracing() and type(results) in (tuple, list):
         # An input may be among them. What is new has no reference but the tuple's.
         counts = _reference_counts(results)
@@ -71,7 +79,6 @@ def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
                 if type(result) is torch.Tensor
             ]
         session.show_compiled(shown)
-    return results
 
 
 def _begin_capture(begin: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -80,29 +87,30 @@ def _begin_capture(begin: Callable[..., None], *args: Any, **kwargs: Any) -> Non
     _capturing = []
 
 
-def _end_capture(end: Callable[..., None], graph: object) -> None:
+def _end_capture(end: Callable[..., None], graph: object, *args: Any, **kwargs: Any) -> None:
+    _note_capture(graph)
+    end(graph, *args, **kwargs)
+
+
+@hook
+def _note_capture(graph: object) -> None:
     global _capturing
     stepped, _capturing = _capturing, None
     _captured[graph] = stepped[0] if stepped else None
-    end(graph)
 
 
-def _replay(replay: Callable[..., None], graph: object) -> None:
-    replay(graph)
+def _replay(replay: Callable[..., None], graph: object, *args: Any, **kwargs: Any) -> None:
+    replay(graph, *args, **kwargs)
+    _note_replay(graph, sys._getframe(2).f_globals.get("__name__"))
+
+
+@hook
+def _note_replay(graph: object, caller: object) -> None:
     _pools.measure(has_graphs=True)
     # torch.compile replays graphs of its own, within passes that are seen anyway.
-    if (session := _state.session) and not sys._getframe(2).f_globals.get("__name__", "").startswith("torch."):
+    if (session := _state.session) and not str(caller).startswith("torch."):
         session.graph_replayed(id(graph), _captured.get(graph))
 
 
-for _hook in (
-    _compile,
-    _reference_counts,
-    _run_graph,
-    _begin_capture,
-    _end_capture,
-    _replay,
-    is_capturing,
-    optimizer_stepped,
-):
-    never_compile(_hook)
+for _wrapper in (_compile, _run_graph, _begin_capture, _end_capture, _replay):
+    never_compile(_wrapper)

@@ -187,7 +187,11 @@ impl<'h> Heap<'h> {
                 }
                 std::thread::yield_now();
             };
-            let thread = |state: Address| Thread { id: state.addr(), is_own: state == own, stack: stack_of(state, self.layout).collect() };
+            let thread = |state: Address| Thread {
+                id: state.addr(),
+                is_own: state == own,
+                stack: stack_of(state, self.layout).collect(),
+            };
             states.into_iter().rev().map(thread).collect()
         }
     }

@@ -10,7 +10,7 @@ use crate::object::Object;
 use crate::shape::Shape;
 
 /// The number of classes whose shape is remembered. It is a prime, since the addresses of classes share their low bits.
-const CACHED_CLASSES: usize = 1021;
+pub const CACHED_CLASSES: usize = 1021;
 
 /// The interpreter's objects, standing still.
 pub struct Heap<'h> {

@@ -19,10 +19,12 @@ pub struct Object<'h>(NonNull<ffi::PyObject>, PhantomData<&'h ()>);
 impl<'h> Object<'h> {
     /// # Safety
     /// `address` is null, or an object that lives for `'h`, throughout which this thread holds the GIL.
+    #[inline]
     pub(crate) unsafe fn at(address: Address) -> Option<Self> {
         NonNull::new(address.cast()).map(|pointer| Self(pointer, PhantomData))
     }
 
+    #[inline]
     pub(crate) fn pointer(self) -> *mut ffi::PyObject {
         self.0.as_ptr()
     }
@@ -42,6 +44,7 @@ impl<'h> Object<'h> {
     }
 
     /// What `id` gives.
+    #[inline]
     pub fn address(self) -> usize {
         self.0.addr().get()
     }
@@ -53,6 +56,7 @@ impl<'h> Object<'h> {
     }
 
     /// Its real class, whatever `__class__` claims.
+    #[inline]
     pub fn class(self) -> Self {
         // SAFETY: every object has a class.
         unsafe { Self::at(ffi::Py_TYPE(self.pointer()).cast()).unwrap_unchecked() }
@@ -185,6 +189,7 @@ impl<'h> Object<'h> {
     }
 
     /// Whether the collector tracks it. It does not while an object is being built or torn down.
+    #[inline]
     pub fn is_tracked(self) -> bool {
         // SAFETY: the object is alive.
         unsafe { ffi::PyObject_GC_IsTracked(self.pointer()) != 0 }

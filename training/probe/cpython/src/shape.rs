@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use pyo3::ffi;
 
-use crate::heap::Heap;
+use crate::heap::{CACHED_CLASSES, Heap};
 use crate::layout::{Address, field, offset};
 use crate::object::Object;
 
@@ -67,7 +67,7 @@ impl<'h> Heap<'h> {
     #[inline]
     pub fn shape(&self, object: Object<'h>) -> Shape {
         let class = object.class().address();
-        let cached = &self.shapes[class % self.shapes.len()];
+        let cached = &self.shapes[class % CACHED_CLASSES];
         if cached.get().0 != class {
             cached.set((class, find_shape(object)));
         }
@@ -93,6 +93,7 @@ impl<'h> Heap<'h> {
     }
 
     /// The number of a container's entries. Anything else has none.
+    #[inline]
     pub fn length(&self, object: Object<'h>) -> usize {
         // SAFETY: each is read as what its shape says that it is.
         unsafe {

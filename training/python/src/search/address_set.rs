@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 /// No object is smaller than this, so no two begin within one cell.
 const CELL_BYTES: usize = 16;
 const PAGE_BYTES: usize = 1 << 16;
+const RECENT_PAGES: usize = 32;
 const WORDS_PER_PAGE: usize = PAGE_BYTES / CELL_BYTES / u64::BITS as usize;
 
 /// One bit for each place where an object could begin. Python's objects lie close together, so this takes under a byte
@@ -13,21 +14,22 @@ const WORDS_PER_PAGE: usize = PAGE_BYTES / CELL_BYTES / u64::BITS as usize;
 pub struct AddressSet {
     pages: Vec<[u64; WORDS_PER_PAGE]>,
     by_number: FxHashMap<usize, usize>,
-    /// The number and the index of the page that was used last.
-    last: Option<(usize, usize)>,
+    /// The numbers and the indices of pages that were used lately. Objects of each size have pages of their own.
+    recent: [Option<(usize, usize)>; RECENT_PAGES],
 }
 
 impl AddressSet {
+    #[inline]
     fn word_and_bit(&mut self, address: usize) -> (&mut u64, u64) {
         let (number, cell) = (address / PAGE_BYTES, address % PAGE_BYTES / CELL_BYTES);
-        let index = match self.last {
-            Some((last, index)) if last == number => index,
+        let index = match self.recent[number % RECENT_PAGES] {
+            Some((recent, index)) if recent == number => index,
             _ => *self.by_number.entry(number).or_insert_with(|| {
                 self.pages.push([0; WORDS_PER_PAGE]);
                 self.pages.len() - 1
             }),
         };
-        self.last = Some((number, index));
+        self.recent[number % RECENT_PAGES] = Some((number, index));
         (&mut self.pages[index][cell / u64::BITS as usize], 1 << (cell % u64::BITS as usize))
     }
 

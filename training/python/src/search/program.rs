@@ -45,7 +45,8 @@ impl<'h> Program<'h> {
         files.sort();
 
         let mut running = Vec::new();
-        for (thread, stack) in heap.threads().into_iter().map(|thread| thread.stack).chain(heap.greenlets()).enumerate() {
+        for (thread, stack) in heap.threads().into_iter().map(|thread| thread.stack).chain(heap.greenlets()).enumerate()
+        {
             let mut callers: Vec<Line> = Vec::new();
             for frame in stack.into_iter().rev().filter(|&frame| !is_leaktops(frame)) {
                 let line = (frame.code.file(), frame.line());

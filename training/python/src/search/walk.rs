@@ -93,6 +93,8 @@ pub struct Walk<'h> {
     /// The edges that wait for [`Stage::Code`].
     deferred: Vec<Edge<'h>>,
     deferred_set: AddressSet,
+    /// The tracked objects that had not been reached when that was last asked.
+    unreached: Option<Vec<Object<'h>>>,
     /// The scope, the name and the value of each variable that the walk has started from.
     pub variables: Vec<(usize, Object<'h>, Object<'h>)>,
 }
@@ -103,7 +105,18 @@ impl<'h> Walk<'h> {
         let (mut seen, objects, parents, deferred, deferred_set, variables): (AddressSet, _, _, _, _, _) =
             Default::default();
         closed.into_iter().for_each(|object| _ = seen.insert(object.address()));
-        Self { heap, stage: Stage::Variables, seen, objects, parents, next: 0, deferred, deferred_set, variables }
+        Self {
+            heap,
+            stage: Stage::Variables,
+            seen,
+            objects,
+            parents,
+            next: 0,
+            deferred,
+            deferred_set,
+            unreached: None,
+            variables,
+        }
     }
 
     pub fn of(program: &Program<'h>) -> Self {
@@ -162,17 +175,23 @@ impl<'h> Walk<'h> {
         let mut edges = Vec::new();
         if !owners.is_empty() {
             let edge = |to| Some(Edge { from: *owners.get(&heap.tensor_address(to)?)?, to });
-            heap.each_tracked(|object| edges.extend(edge(object)));
+            edges.extend(self.unreached().into_iter().filter_map(edge));
         }
         edges.sort_by_key(|edge| edge.from);
         edges.into_iter().for_each(|edge| self.reach(edge, visitor));
         self.drain(visitor);
     }
 
+    /// Following the collector's lists takes a good part of a collection's time, so it is done only once.
     fn unreached(&mut self) -> Vec<Object<'h>> {
-        let mut unreached = Vec::new();
-        self.heap.each_tracked(|object| unreached.extend(Some(object).filter(|it| !self.seen.contains(it.address()))));
-        unreached
+        let (heap, seen) = (self.heap, &mut self.seen);
+        let unreached = self.unreached.get_or_insert_with(|| {
+            let mut unreached = Vec::new();
+            heap.each_tracked(|object| unreached.extend(Some(object).filter(|it| !seen.contains(it.address()))));
+            unreached
+        });
+        unreached.retain(|object| !seen.contains(object.address()));
+        unreached.clone()
     }
 
     /// Subtracts the references that unreached objects have to each other, as the collector does.
