@@ -60,10 +60,12 @@ test-gpu:
 	pytest -m gpu
 	BENCH_GENERATIONS=2 python benches/overhead.py cuda
 
-# The probe's tests under AddressSanitizer.
+# The probe's tests, and the Python agent's soak test, under AddressSanitizer.
 test-memory:
 	$(find_libtorch)
 	scripts/sanitize.sh
+	$(install_package)
+	scripts/sanitize-python.sh
 
 test-install:
 	$(find_libtorch)
