@@ -10,14 +10,22 @@ use leaktop_view::recording::Replay;
 use leaktop_view::report;
 use serde_json::{Value, json};
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/format-1");
-const RECORDINGS_AND_REPORTS: [(&str, &str); 2] =
-    [("run.jsonl", "run.json"), ("comparison.jsonl.gz", "comparison.json")];
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures");
+const RECORDINGS_AND_REPORTS: [(&str, &str); 4] = [
+    ("format-1/run.jsonl", "format-1/run.json"),
+    ("format-1/comparison.jsonl.gz", "format-1/comparison.json"),
+    ("format-1-python/workers.jsonl.gz", "format-1-python/workers.json"),
+    ("format-1-python/light.jsonl.gz", "format-1-python/light.json"),
+];
 
-fn report_on(recording: &str) -> Value {
+fn board_of(recording: &str) -> Board {
     let mut board = Board::recorded(String::new());
     Replay::open(&Path::new(FIXTURES).join(recording)).unwrap().finish(&mut board).unwrap();
-    serde_json::from_str(&report::json(&board)).unwrap()
+    board
+}
+
+fn report_on(recording: &str) -> Value {
+    serde_json::from_str(&report::json(&board_of(recording))).unwrap()
 }
 
 /// Later releases may add keys, but every key of format 1 keeps its value. Only prose may be reworded.
@@ -43,6 +51,25 @@ fn recordings_of_format_1_give_their_reports_of_format_1() {
     }
 }
 
+#[test]
+fn a_recorded_job_opens_with_its_peak_and_its_workers() {
+    let board = board_of("format-1-python/workers.jsonl.gz");
+    let run = &board.runs[0];
+    assert!(board.warnings.is_empty(), "{:?}", board.warnings);
+    assert_eq!(run.peak.as_ref().map(|peak| (peak.bytes, peak.step)), Some((62_768, 2)));
+    let roles = run.largest_job.as_ref().unwrap().processes.iter().map(|process| process.role.to_string());
+    assert_eq!(Vec::from_iter(roles), ["main", "worker", "worker"]);
+}
+
+#[test]
+fn a_light_recording_opens_with_its_gaps() {
+    let board = board_of("format-1-python/light.jsonl.gz");
+    let run = &board.runs[0];
+    assert!(board.warnings.is_empty(), "{:?}", board.warnings);
+    let counted = (1..=240).filter(|&step| run.sample_at(step).unwrap().is_counted());
+    assert_eq!(Vec::from_iter(counted), Vec::from_iter((1..=12).chain([211])));
+}
+
 /// The report of a run that has all that the fixtures are too old for.
 fn report_with_later_keys() -> Value {
     let mut board = Board::live(String::new());
@@ -61,7 +88,7 @@ fn report_with_later_keys() -> Value {
 
 #[test]
 fn what_an_old_recording_does_not_say_is_null() {
-    let report = report_on("run.jsonl");
+    let report = report_on("format-1/run.jsonl");
     assert_eq!(["peak", "oom", "job"].map(|key| report.get(key)), [Some(&Value::Null); 3]);
 }
 
