@@ -1,6 +1,7 @@
-//! The conditions on which a run fails CI: `--fail-on-leak` and `--max-peak`.
+//! The conditions on which a run fails CI: `--fail-on-leak`, `--max-peak`, and a fix that has changed training.
 
 use leaktop_protocol::finding::Verdict;
+use leaktop_protocol::site::list_places;
 use leaktop_protocol::text::{bytes, count};
 use leaktop_view::board::Board;
 
@@ -9,7 +10,7 @@ use crate::stderr::say;
 
 /// The exit code of a run that has failed a condition.
 const FAILED_CODE: i32 = 3;
-/// That of a run which shows too little to pass one.
+/// That of a run which cannot pass one, since it shows too little or its training was changed.
 const UNKNOWN_CODE: i32 = 1;
 
 /// How a run stands against the conditions, from the best to the worst.
@@ -22,11 +23,24 @@ pub enum Judgement {
 }
 
 impl Judgement {
-    /// Judges a finished board. The summary tells of a leak; what is wrong with the peak is said here.
+    /// Judges a finished board. The summary tells of a leak; what else is wrong is said here.
     pub fn of(board: &Board, showing: &Showing) -> Self {
         let leaks = showing.fail_on_leak && board.verdict() == Verdict::Leak;
         let peak = showing.max_peak.map_or(Self::Passed, |limit| Self::of_peak(board.true_peak_bytes(), limit));
-        if leaks { Self::Failed } else { peak }
+        peak.max(Self::of_training(board, showing)).max(if leaks { Self::Failed } else { Self::Passed })
+    }
+
+    fn of_training(board: &Board, showing: &Showing) -> Self {
+        // A replay has done its work once it has shown the run, unless it is asked to judge it.
+        let is_judged = !board.is_recorded() || showing.fail_on_leak || showing.max_peak.is_some();
+        let Some(trial) = board.harmful_fixes().find(|trial| is_judged && !trial.insisted) else { return Self::Passed };
+        say(format!(
+            "error: {} at {} has changed this run's training, so do not trust its weights; run it again without that \
+             fix, or accept the change with --insist",
+            trial.fix,
+            list_places(&trial.sites)
+        ));
+        Self::Unknown
     }
 
     fn of_peak(peak: Option<u64>, limit: u64) -> Self {

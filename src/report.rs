@@ -15,6 +15,8 @@ pub struct Report {
     pub steps: u64,
     /// Whether the program leaks.
     pub verdict: Verdict,
+    /// Whether a fix has changed training, even one that was insisted on.
+    pub training_changed: bool,
     /// The confirmed leaks, the most important first. One that a fix has stopped stays listed.
     pub findings: Vec<Finding>,
     /// The most memory that was in use at once. `None` if no peak was measured.
@@ -33,6 +35,9 @@ pub enum Verdict {
     Healthy,
     /// Too few steps have run to say. A hundred are enough for a steady leak.
     TooEarly,
+    /// There is no finding, but a fix has changed training without `LEAKTOP_INSIST`. So the run says nothing of the
+    /// program as it is written, and its weights differ from that program's.
+    TrainingChanged,
 }
 
 /// The most memory that was in use at once, inside a step too. The JSON report says what it was made of.
@@ -84,9 +89,11 @@ impl Report {
             steps: run.map_or(0, |run| run.steps()),
             verdict: match board.verdict() {
                 finding::Verdict::Leak => Verdict::Leak,
+                _ if board.harmful_fixes().any(|trial| !trial.insisted) => Verdict::TrainingChanged,
                 finding::Verdict::Healthy => Verdict::Healthy,
                 finding::Verdict::TooEarly => Verdict::TooEarly,
             },
+            training_changed: board.harmful_fixes().next().is_some(),
             findings: run.iter().flat_map(|run| &run.diagnosis.findings).map(Finding::of).collect(),
             peak: run.and_then(|run| run.peak.as_ref()).map(Peak::of),
             json: json(board),
@@ -94,9 +101,10 @@ impl Report {
         }
     }
 
-    /// Whether the verdict is [`Verdict::Leak`]. To rule out too short a run as well, compare with `Healthy`.
+    /// Whether the verdict is [`Verdict::Leak`], or [`Verdict::TrainingChanged`], which no test should pass either.
+    /// To rule out too short a run as well, compare with `Healthy`.
     pub fn leaks(&self) -> bool {
-        self.verdict == Verdict::Leak
+        matches!(self.verdict, Verdict::Leak | Verdict::TrainingChanged)
     }
 
     /// The JSON report, which has every detail.

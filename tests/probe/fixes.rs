@@ -62,6 +62,8 @@ fn no_grad_on_what_feeds_the_loss_is_refused_unless_the_user_insists() {
     let gradient = weight.grad().copy();
     assert!(rig.train(3, body).fixes[1].is_on());
     assert!(weight.grad().equal(&gradient), "no more gradient arrives");
+    let insisted = &rig.train(30, body).fixes[1];
+    assert_eq!((insisted.outcome, insisted.insisted), (Outcome::ChangedTraining, true), "no later trial hides it");
     assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED"), "{:?}", rig.run().warnings);
 }
 
@@ -91,7 +93,7 @@ fn a_cut_that_turns_out_to_matter_is_announced_and_switched_off() {
             (&total + &bias).sum(Kind::Float).backward();
         }
     });
-    assert_eq!((diagnosis.fixes[0].outcome, diagnosis.fixes[0].until_step), (Outcome::Refused, Some(10)));
+    assert_eq!((diagnosis.fixes[0].outcome, diagnosis.fixes[0].until_step), (Outcome::ChangedTraining, Some(10)));
     assert!(rig.run().warnings[0].contains("TRAINING HAS CHANGED: backward in step 11"), "{:?}", rig.run().warnings);
 }
 

@@ -192,5 +192,6 @@ def test_a_gradient_that_a_fix_has_cost_is_announced(warm, use, is_harm):
         with contextlib.suppress(RuntimeError):
             {use}
     """)
-    warnings = warm.watched(script, fix="detach:keep@2").report["warnings"]
-    assert ["TRAINING HAS CHANGED" in warning for warning in warnings] == [True] * is_harm
+    report = warm.watched(script, fix="detach:keep@2").report
+    assert ["TRAINING HAS CHANGED" in warning for warning in report["warnings"]] == [True] * is_harm
+    assert report["training_changed"] == is_harm

@@ -32,6 +32,11 @@ impl Board {
         Self { title, detail: Detail::Recorded, ..Self::default() }
     }
 
+    /// Whether it shows a recording.
+    pub fn is_recorded(&self) -> bool {
+        matches!(self.detail, Detail::Recorded)
+    }
+
     /// Adds a run and gives its index.
     pub fn add_run(&mut self, name: String) -> usize {
         self.runs.push(Run::new(name, self.detail));

@@ -17,7 +17,7 @@ pub enum Tone {
     Good,
     /// Suspected.
     Doubtful,
-    /// Leaking.
+    /// Leaking, or harmed.
     Bad,
 }
 
@@ -35,6 +35,7 @@ impl From<&Run> for Tone {
     fn from(run: &Run) -> Self {
         match run.diagnosis.verdict {
             _ if run.has_died_of_memory() || run.diagnosis.is_leaking() => Self::Bad,
+            _ if run.diagnosis.has_changed_training() => Self::Bad,
             Verdict::Leak => Self::Good,
             _ if !run.diagnosis.suspects.is_empty() => Self::Doubtful,
             Verdict::Healthy => Self::Good,
@@ -60,7 +61,8 @@ impl Run {
 
     pub(crate) fn headline_without_forecast(&self) -> String {
         let (verdict, death) = (self.diagnosis.headline_without_forecast(), Ending::OutOfMemory.title());
-        match (self.oom().map(|oom| oom.cause), self.diagnosis.is_leaking()) {
+        let is_worth_telling = self.diagnosis.is_leaking() || self.diagnosis.has_changed_training();
+        match (self.oom().map(|oom| oom.cause), is_worth_telling) {
             _ if !self.has_died_of_memory() => verdict,
             (None | Some(Cause::Leak), true) => format!("{death}: {verdict}"),
             (Some(cause), true) => format!("{death}: {}; {verdict}", cause.in_words()),
@@ -71,7 +73,8 @@ impl Run {
 }
 
 impl Board {
-    /// The index of the run that most needs a look: a death by memory, the fastest leak, a suspect, or no verdict yet.
+    /// The index of the run that most needs a look: a death by memory, changed training, the fastest leak, a suspect,
+    /// or no verdict yet.
     pub fn worst_run(&self) -> Option<usize> {
         let concern = |run: &Run| {
             let diagnosis = &run.diagnosis;
@@ -80,7 +83,9 @@ impl Board {
             // A launcher that has loaded data, and takes no step, will never have a verdict.
             let trains = run.last.is_some() || run.rank().is_some() || self.comparison.is_some();
             let is_open = trains && diagnosis.verdict == Verdict::TooEarly;
-            (run.has_died_of_memory(), diagnosis.verdict == Verdict::Leak, rate, suspected, is_open, trains)
+            // In a comparison, a lane that trains differently is only a result.
+            let is_harmed = self.comparison.is_none() && diagnosis.has_changed_training();
+            (run.has_died_of_memory(), is_harmed, diagnosis.verdict == Verdict::Leak, rate, suspected, is_open, trains)
         };
         (0..self.runs.len()).rev().max_by_key(|&index| concern(&self.runs[index]))
     }
@@ -97,7 +102,9 @@ impl Board {
                 return ("COMPARING".to_owned(), Tone::Plain);
             }
             (Some(_), 1.., _) => "LEAK, no fix to recommend".to_owned(),
-            (None, _, 2..) if worst.has_died_of_memory() => format!("{}: {headline}", worst.name),
+            (None, _, 2..) if worst.has_died_of_memory() || worst.diagnosis.has_changed_training() => {
+                format!("{}: {headline}", worst.name)
+            }
             (_, 0, _) | (_, _, 1) => headline,
             (_, 1, _) => format!("{} alone: {headline}", worst.name),
             (_, leaking, all) if leaking == all => format!("all {all} ranks: {headline}"),

@@ -102,8 +102,10 @@ named_enum! {
         Reduced = "reduced",
         /// Growth is as it was.
         NoEffect = "no-effect",
-        /// It would change training, so it was not applied or was switched off again.
+        /// It would change training, so it was not applied.
         Refused = "refused",
+        /// Backward has needed history that it had removed, so the gradients differ from an unfixed run's.
+        ChangedTraining = "changed-training",
     }
 }
 
@@ -224,8 +226,11 @@ pub struct Trial {
     pub finding: Option<u32>,
     /// What it achieved.
     pub outcome: Outcome,
-    /// Why it was refused, or what it leaves undone.
+    /// Why it was refused, how it changed training, or what it leaves undone.
     pub reason: Option<String>,
+    /// Whether the user asked for it whatever it does to training.
+    #[serde(default)]
+    pub insisted: bool,
     /// Growth up to the toggle.
     pub growth_before: Option<Growth>,
     /// Growth since the toggle.

@@ -85,8 +85,14 @@ class Run:
         return peak
 
     def assert_no_leak(self) -> None:
-        """Raises AssertionError, with the diagnosis, unless the verdict is `healthy`."""
+        """Raises AssertionError, with the diagnosis, unless the verdict is `healthy` and no fix has changed training.
+
+        A change that you have insisted on passes.
+        """
         __tracebackhide__ = True
+        for trial in self.report["fixes"]:
+            if trial["outcome"] == "changed-training" and not trial["insisted"]:
+                raise AssertionError(f"a fix has changed training: {trial['reason']}")
         if self.verdict == "too-early":
             raise AssertionError(f"{self.report['steps']} steps are too few to rule out a leak; run about 100")
         if self.verdict == "leak":

@@ -23,7 +23,7 @@ fn outcome(trial: &Trial) -> Span<'static> {
     match trial.outcome {
         Outcome::TooEarly if trial.is_on() => lines::span("measuring", DOUBTFUL),
         Outcome::Stopped => lines::span("stopped", GOOD),
-        Outcome::Refused | Outcome::NoEffect => lines::span(trial.outcome.to_string(), BAD),
+        Outcome::Refused | Outcome::NoEffect | Outcome::ChangedTraining => lines::span(trial.outcome.to_string(), BAD),
         Outcome::TooEarly | Outcome::Reduced => lines::span(trial.outcome.to_string(), DOUBTFUL),
     }
 }

@@ -130,6 +130,7 @@ pub fn switch_on(run: &mut Run, fix: FixKind, sites: Vec<Place>) {
         until_step: None,
         outcome: Outcome::TooEarly,
         reason: None,
+        insisted: false,
         growth_before: Some(LEAK),
         growth_after: None,
         reclaimed_bytes: 0,

@@ -136,6 +136,7 @@ fn result(run: &Run) -> String {
     }
     let trial = in_force(run).next().or(run.diagnosis.fixes.last().filter(|last| last.outcome == Outcome::Refused));
     let words = match (trial, run.diagnosis.verdict) {
+        _ if run.diagnosis.has_changed_training() => "changed training",
         _ if is_measuring(run) => "measuring",
         (Some(trial), _) if trial.outcome == Outcome::Refused => "refused",
         (Some(trial), _) if trial.outcome == Outcome::Stopped => {
@@ -159,7 +160,7 @@ fn best(runs: &[Run], lanes: &[Lane]) -> Option<usize> {
     let share = |after: f64, before: f64| if before > 0.0 { (after / before / TIE).round() as u64 } else { 0 };
     let scored = runs.iter().zip(lanes).enumerate().skip(1).filter_map(|(index, (run, lane))| {
         let (trial, after) = (in_force(run).next()?, lane.growth_per_step?);
-        let is_harmless = lane.same_training != Some(false) && !has_died(run);
+        let is_harmless = lane.same_training != Some(false) && !has_died(run) && !run.diagnosis.has_changed_training();
         let preference = leak.fixes.iter().position(|fix| *fix == trial.fix).unwrap_or(usize::MAX);
         let score = (share(after.nodes, before.nodes), share(after.bytes, before.bytes), preference, index);
         (is_harmless && after.nodes < before.nodes * HELPFUL).then_some(score)

@@ -71,6 +71,7 @@ struct Process<'a> {
 struct State<'a> {
     steps: u64,
     verdict: Verdict,
+    training_changed: bool,
     ended: Option<Ending>,
     reason: Option<&'a str>,
     full_in: Option<&'a Forecast>,
@@ -86,6 +87,7 @@ impl<'a> State<'a> {
         Self {
             steps: run.steps(),
             verdict: run.diagnosis.verdict,
+            training_changed: run.diagnosis.has_changed_training(),
             ended: end.map(|end| end.ended),
             reason: end.and_then(|end| end.reason.as_deref()),
             full_in: run.diagnosis.full_in.as_ref(),
@@ -100,7 +102,8 @@ impl<'a> State<'a> {
     fn of_all(board: &'a Board, unstarted: &'a Run) -> Self {
         let fullest = board.peak_run().unwrap_or(unstarted);
         let leading = Self::of(board.leading_run().unwrap_or(unstarted), gravest_end(&board.in_order()));
-        Self { peak: fullest.peak.as_ref(), oom: fullest.oom(), job: board.job(), ..leading }
+        let training_changed = board.harmful_fixes().next().is_some();
+        Self { training_changed, peak: fullest.peak.as_ref(), oom: fullest.oom(), job: board.job(), ..leading }
     }
 }
 

@@ -52,6 +52,11 @@ impl Board {
         })
     }
 
+    /// The fixes that have changed the job's training. Those that a comparison tries in its other lanes do not count.
+    pub fn harmful_fixes(&self) -> impl Iterator<Item = &Trial> {
+        self.speakers().flat_map(|run| run.diagnosis.harmful_fixes())
+    }
+
     /// Whether the job leaks.
     pub fn verdict(&self) -> Verdict {
         self.leading_run().map(|run| run.diagnosis.verdict).unwrap_or_default()

@@ -32,7 +32,8 @@ pub struct Fix {
     pub authority: Authority,
     /// It was refused only for want of proof, which may yet come; or the user has asked for `auto` since.
     pub may_retry: bool,
-    pub has_harmed: bool,
+    /// Whether the leak has stopped growing under it. The trial's outcome does not say, once training has changed.
+    pub has_stopped_leak: bool,
     pub trial: Trial,
     /// The sites whose growth is measured. With no finding to go by, it is the whole process.
     pub members: Option<Vec<SiteId>>,
@@ -46,6 +47,10 @@ pub struct Fix {
 }
 
 impl Fix {
+    pub fn has_harmed(&self) -> bool {
+        self.trial.outcome == Outcome::ChangedTraining
+    }
+
     /// Brings the outcome up to date.
     pub fn judge(&mut self, now: u64) {
         if !self.trial.is_on() || !has_had_time(self.period, self.trial.step, now) {
@@ -68,7 +73,9 @@ impl Fix {
             _ => (Outcome::NoEffect, Some("the graph grows as before")),
         };
         self.trial.growth_after = Some(after);
-        self.trial.outcome = outcome;
-        self.trial.reason = reason.map(str::to_owned);
+        self.has_stopped_leak = outcome == Outcome::Stopped;
+        if !self.has_harmed() {
+            (self.trial.outcome, self.trial.reason) = (outcome, reason.map(str::to_owned));
+        }
     }
 }

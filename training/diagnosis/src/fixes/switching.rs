@@ -52,11 +52,9 @@ impl Fixes {
     }
 
     pub fn fixing(&self, case: &Case, step: u64) -> Fixing {
-        let works = |trial: &Trial| {
-            trial.finding == Some(case.finding.id) && trial.is_on() && trial.outcome == Outcome::Stopped
-        };
+        let works = |fix: &Fix| fix.trial.finding == Some(case.finding.id) && fix.trial.is_on() && fix.has_stopped_leak;
         match case.switched_at {
-            _ if self.trials().any(works) => Fixing::Works,
+            _ if self.all.iter().any(works) => Fixing::Works,
             Some(at) if has_had_time(case.period, at, step) => Fixing::Settled,
             Some(_) => Fixing::Settling,
             None => Fixing::Untouched,
@@ -95,7 +93,8 @@ impl Fixes {
                 (fix.trial.outcome, fix.trial.reason, fix.trial.until_step) = (Outcome::Refused, Some(why), Some(step))
             }
             Ok(delay) => {
-                let order = Order { id: fix.id, kind, places: places.to_vec(), delay, awaits_backward: needs_proof };
+                let awaits_backward = authority != Authority::Insisted;
+                let order = Order { id: fix.id, kind, places: places.to_vec(), delay, awaits_backward };
                 let enforced = context.subject.enforce(order);
                 (fix.trial.reclaimed_bytes, fix.trial.reclaimed_nodes) =
                     (enforced.reclaimed.bytes, enforced.reclaimed.nodes);
@@ -114,14 +113,14 @@ impl Fixes {
     /// Lets `auto` try again the fixes that have been switched off, other than for harm.
     pub fn allow_retries(&mut self) {
         let was_switched_off = |fix: &&mut Fix| !fix.trial.is_on() && fix.trial.outcome != Outcome::Refused;
-        self.all.iter_mut().filter(was_switched_off).for_each(|fix| fix.may_retry = !fix.has_harmed);
+        self.all.iter_mut().filter(was_switched_off).for_each(|fix| fix.may_retry = !fix.has_harmed());
     }
 
     /// Takes note that a pile within a step has not grown under its fix. There may be no further steps to show that.
     pub fn has_held(&mut self, finding: u32) {
         let is_open = |fix: &&mut Fix| fix.trial.is_on() && fix.acted && fix.trial.outcome == Outcome::TooEarly;
         for fix in self.all.iter_mut().filter(is_open).filter(|fix| fix.trial.finding == Some(finding)) {
-            fix.trial.outcome = Outcome::Stopped;
+            (fix.trial.outcome, fix.has_stopped_leak) = (Outcome::Stopped, true);
         }
     }
 
@@ -132,8 +131,7 @@ impl Fixes {
 
     /// Says that a fix has cost a gradient, and switches it off unless the user has insisted.
     pub fn harmed(&mut self, id: FixId, context: &mut Context) {
-        let Some(fix) = self.all.iter_mut().find(|fix| fix.id == id && !fix.has_harmed) else { return };
-        fix.has_harmed = true;
+        let Some(fix) = self.all.iter_mut().find(|fix| fix.id == id && !fix.has_harmed()) else { return };
         let harm = format!(
             "backward in step {} needed history that {} at {} had removed, so the gradients differ from an unfixed run's",
             context.measured.step + 1,
@@ -145,11 +143,11 @@ impl Fixes {
             Authority::Insisted => "It stays on, as you insisted",
             _ => {
                 end(fix, context);
-                (fix.trial.outcome, fix.trial.reason) = (Outcome::Refused, Some(harm.clone()));
                 "The fix has been switched off"
             }
         };
         self.warnings.push(format!("TRAINING HAS CHANGED: {harm}. {ending}."));
+        (fix.trial.outcome, fix.trial.reason) = (Outcome::ChangedTraining, Some(harm));
     }
 
     fn record(
@@ -169,13 +167,14 @@ impl Fixes {
             finding: case.map(|case| case.finding.id),
             outcome: Outcome::TooEarly,
             reason: None,
+            insisted: authority == Authority::Insisted,
             growth_before: case.map(|case| case.finding.growth_per_step).or(whole),
             growth_after: None,
             reclaimed_bytes: 0,
             reclaimed_nodes: 0,
         };
         if self.all.len() >= MOST_TRIALS
-            && let Some(oldest) = self.all.iter().position(|fix| !fix.trial.is_on())
+            && let Some(oldest) = self.all.iter().position(|fix| !fix.trial.is_on() && !fix.has_harmed())
         {
             self.all.remove(oldest);
         }
@@ -184,7 +183,7 @@ impl Fixes {
             id: self.last_id,
             authority,
             may_retry: false,
-            has_harmed: false,
+            has_stopped_leak: false,
             trial,
             members: case.map(|case| case.finding.members.clone()),
             period: case.map_or(1, |case| case.period),

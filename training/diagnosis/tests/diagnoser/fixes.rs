@@ -108,5 +108,6 @@ fn a_fix_that_does_harm_is_announced_even_after_it_was_switched_off() {
         training.diagnoser.fix_harmed(order.id, &mut training.fake);
         assert_eq!(training.fake.in_force, []);
         assert!(training.diagnoser.take_warnings()[0].starts_with("TRAINING HAS CHANGED: backward in step 21"));
+        assert_eq!(training.until(60, leak).fixes[0].outcome, Outcome::ChangedTraining);
     }
 }

@@ -62,8 +62,25 @@ impl Diagnosis {
         }
     }
 
-    /// `LEAK +2.1 MiB/step`.
+    /// `LEAK +2.1 MiB/step`. That a fix has changed training comes before all else.
     pub fn headline_without_forecast(&self) -> String {
+        match self.harmful_fixes().next() {
+            Some(trial) => format!("TRAINING CHANGED by {}; {}", trial.fix, self.verdict_in_words()),
+            None => self.verdict_in_words(),
+        }
+    }
+
+    /// The fixes that have changed training.
+    pub fn harmful_fixes(&self) -> impl Iterator<Item = &Trial> {
+        self.fixes.iter().filter(|trial| trial.outcome == Outcome::ChangedTraining)
+    }
+
+    /// Whether a fix has changed training.
+    pub fn has_changed_training(&self) -> bool {
+        self.harmful_fixes().next().is_some()
+    }
+
+    fn verdict_in_words(&self) -> String {
         // What piles up within a step is the most urgent, and adds nothing to the growth per step.
         let worst = self.growing().find(|finding| finding.per_pass).or(self.growing().next());
         match (self.verdict, worst, self.suspects.first()) {
