@@ -22,6 +22,8 @@
 #include <string_view>
 #include <typeinfo>
 
+#include "fields.h"
+
 namespace leaktop {
 
 inline bool is_plain(const c10::TensorImpl& impl) { return typeid(impl) == typeid(c10::TensorImpl); }

@@ -56,10 +56,11 @@ class Landing {
 inline bool read_loss(void* tensor, bool may_copy, double* value) noexcept {
   auto* impl = static_cast<c10::TensorImpl*>(tensor);
   return guarded([&] {
-    const bool is_ordinary = is_plain(*impl) && !impl->is_python_dispatch() && !impl->is_neg() && impl->has_storage();
+    const bool is_ordinary = is_plain(*impl) && TensorFields::is_native(*impl) && !impl->is_neg() && impl->has_storage();
     if (!is_ordinary || impl->numel() != 1 || !at::isFloatingType(c10::typeMetaToScalarType(impl->dtype()))) return false;
-    if (impl->is_cpu()) return impl->data() && read_number(*impl, value);
-    if (!impl->is_cuda() || !may_copy) return false;
+    const c10::Device device = TensorFields::stored_device(*impl);
+    if (device.is_cpu()) return impl->data() && read_number(*impl, value);
+    if (!device.is_cuda() || !may_copy) return false;
     // Never destroyed, since the driver may be gone by then.
     static auto* landing = new Landing;
     // Borrowed, since another strong reference would need Python's lock.

@@ -8,12 +8,13 @@
 #include <exception>
 #include <string_view>
 
+#include "forks.h"
 #include "sightings.h"
 
 namespace leaktop {
 
 inline const Hooks* hooks = nullptr;
-inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0, tick_callback = 0;
+inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0, tick_callback = 0, range_callback = 0;
 inline std::atomic<bool> is_tracing = true;
 
 // A pass of even a small model has about half this many operators, nested ones included.
@@ -155,11 +156,33 @@ inline std::unique_ptr<at::ObserverContext> on_tick(const at::RecordFunction&) {
   return nullptr;
 }
 
-inline void set_callback(std::atomic<at::CallbackHandle>& handle, bool on, at::RecordFunctionCallback callback) noexcept {
+// torch.optim puts this range around a step and its hooks. It ends even if the step raises, when no hook is called.
+inline void on_range_end(const at::RecordFunction& range, at::ObserverContext*) {
+  if (std::string_view(range.name()).starts_with("Optimizer.step#")) hooks->end_optimizer();
+}
+
+// Every change to libtorch's list of callbacks goes through here.
+template <class Change>
+void change_callbacks(Change change) noexcept {
   guarded([&] {
-    if (on && !handle) handle = at::addGlobalCallback(callback.scopes({at::RecordScope::FUNCTION}));
-    if (!on && handle) at::removeCallback(handle.exchange(0));
+    prepare_for_forks();
+    const std::lock_guard lock(switching);
+    change();
     return true;
+  });
+}
+
+inline void set_callback(std::atomic<at::CallbackHandle>& handle, bool on, at::RecordFunctionCallback callback,
+                         at::RecordScope scope = at::RecordScope::FUNCTION) noexcept {
+  change_callbacks([&] {
+    if (on && !handle) handle = at::addGlobalCallback(callback.scopes({scope}));
+    if (!on && handle) at::removeCallback(handle.exchange(0));
+  });
+}
+
+inline void enable_callback(const std::atomic<at::CallbackHandle>& handle, bool on) noexcept {
+  change_callbacks([&] {
+    if (handle) on ? at::reenableCallback(handle) : at::disableCallback(handle);
   });
 }
 
@@ -169,6 +192,7 @@ inline void watch(const Hooks* given) noexcept {
   is_tracing = true;
   set_callback(tick_callback, false, at::RecordFunctionCallback(on_tick));
   set_callback(output_callback, given != nullptr, at::RecordFunctionCallback(on_start, on_end).needsOutputs(true));
+  set_callback(range_callback, given != nullptr, at::RecordFunctionCallback(nullptr, on_range_end), at::RecordScope::USER_SCOPE);
 }
 
 inline void watch_inputs(bool on) noexcept {
@@ -177,26 +201,18 @@ inline void watch_inputs(bool on) noexcept {
 
 // Affects every thread, but no callback other than ours.
 inline void suspend_callbacks(bool suspended) noexcept {
-  guarded([&] {
-    for (const at::CallbackHandle handle : {output_callback.load(), input_callback.load()}) {
-      if (handle) suspended || !is_tracing ? at::disableCallback(handle) : at::reenableCallback(handle);
-    }
-    return true;
-  });
+  enable_callback(output_callback, !suspended && is_tracing);
+  enable_callback(input_callback, !suspended && is_tracing);
 }
 
 // An operator that has begun keeps the callbacks that it began with.
 inline void set_tracing(bool on) noexcept {
   is_tracing = on;
   suspend_callbacks(!on);
+  enable_callback(range_callback, on);
   set_callback(tick_callback, !on, at::RecordFunctionCallback(on_tick).samplingProb(1 / kOperatorsPerTick));
 }
 
-inline void pause_ticks(bool paused) noexcept {
-  guarded([&] {
-    if (const at::CallbackHandle handle = tick_callback) paused ? at::disableCallback(handle) : at::reenableCallback(handle);
-    return true;
-  });
-}
+inline void pause_ticks(bool paused) noexcept { enable_callback(tick_callback, !paused); }
 
 }  // namespace leaktop

@@ -4,6 +4,7 @@
 #include <ATen/functorch/BatchedTensorImpl.h>
 
 #include <ATen/core/Tensor.h>
+#include <c10/util/accumulate.h>
 
 #include "loss.h"
 #include "observer.h"
@@ -77,11 +78,11 @@ bool tensor_facts(const Ref* ref, TensorFacts* facts, void* sink, TakeText take_
     }
     if (auto* view = view_meta(tensor)) facts->base = view->get_backward_view().base_.unsafeGetTensorImpl();
     give(c10::getDtypeNames(tensor.scalar_type()).first, sink, take_dtype);
-    // Nested and symbolic tensors have no plain sizes, and are described without them.
+    // Symbolic tensors have no plain sizes, and are described without them.
     guarded([&] {
-      facts->device = device_of(tensor.device());
-      facts->element_bytes = tensor.numel() * tensor.element_size();
-      const auto sizes = tensor.sizes();
+      facts->device = device_of(TensorFields::stored_device(*impl));
+      const auto sizes = TensorFields::stored_sizes(*impl);
+      facts->element_bytes = c10::multiply_integers(sizes) * impl->dtype().itemsize();
       facts->dimensions = std::min(sizes.size(), std::size(facts->shape));
       std::copy_n(sizes.begin(), facts->dimensions, facts->shape);
       return true;
@@ -105,7 +106,9 @@ bool node_facts(const Ref* ref, NodeFacts* facts, void* sink, TakeText take_name
 bool digest(const Ref* ref, uint64_t* digest) noexcept {
   return guarded([&] {
     const at::Tensor tensor = lock_tensor(ref);
-    if (!tensor.defined()) return false;
+    if (!tensor.defined() || !TensorFields::is_native(*tensor.unsafeGetTensorImpl())) return false;
+    // A dispatch mode of the program's would be asked to make the copy.
+    const c10::impl::ExcludeDispatchKeyGuard plain(c10::python_ks);
     const at::Tensor values = tensor.tensor_data().cpu().contiguous();
     *digest = std::hash<std::string_view>{}({static_cast<const char*>(values.const_data_ptr()), values.nbytes()});
     return true;
@@ -220,6 +223,8 @@ constexpr Table kTable{
     .allocator = allocator,
     .pinned_bytes = pinned_bytes,
     .read_loss = read_loss,
+    .hide_inherited_references = hide_inherited_references,
+    .restore_references = restore_references,
 };
 
 }  // namespace

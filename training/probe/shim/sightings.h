@@ -89,8 +89,7 @@ class Sightings {
 
   static Shape shape_of(const c10::TensorImpl& impl) {
     Shape shape{{}, kUnknownRank, 0};
-    // A Python subclass would answer with code of its own.
-    if (impl.is_python_dispatch() || impl.has_symbolic_sizes_strides()) return shape;
+    if (!TensorFields::is_native(impl) || impl.has_symbolic_sizes_strides()) return shape;
     const auto sizes = impl.sizes();
     if (sizes.size() > std::size(shape.sizes) || impl.numel() > UINT32_MAX) return shape;
     std::ranges::copy(sizes, shape.sizes);

@@ -67,6 +67,7 @@ struct Hooks {
   void (*begin_accumulator)(const Leaf* leaf);
   void (*end_node)(const void* gradient);  // The storage of an accumulator's gradient, or null.
   void (*tick)();                          // Some operator, at any depth, begins while none is traced.
+  void (*end_optimizer)();                 // An optimizer's step has returned or raised.
 };
 
 // Gives a borrowed value to the probe. `sink` is the probe's own.
@@ -143,6 +144,9 @@ struct Table {
   bool (*pinned_bytes)(uint64_t* bytes);
   // The value of a tensor of one number, which the caller keeps alive. On a device, that of an earlier one.
   bool (*read_loss)(void* tensor, bool may_copy, double* value);
+  // In a forked child, takes a live tensor's weak references off its count, and gives their number for putting them back.
+  uint32_t (*hide_inherited_references)(void* tensor);
+  void (*restore_references)(void* tensor, uint32_t hidden);
 };
 
 }  // namespace leaktop

@@ -7,7 +7,7 @@ use leaktop_diagnosis::{Kept, Objects};
 use leaktop_protocol::event::Language;
 use leaktop_protocol::peak::Role;
 
-use crate::shim;
+use crate::shim::{self, LiveTensor};
 use crate::system::python;
 use crate::trace::Trace;
 
@@ -66,9 +66,8 @@ pub trait Model: Send + Sync {
 
 /// Finds what a leak kept before the monitor could see it.
 pub trait Backlog: Send + Sync {
-    /// Each leak is a sample of its tensors. Calls `take` with the addresses of all like them in the same containers,
-    /// and keeps those alive meanwhile.
-    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(Vec<usize>));
+    /// Each leak is a sample of its tensors. Calls `take` with all like them in the same containers.
+    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(&[LiveTensor]));
 }
 
 /// What only Python can do.

@@ -15,7 +15,7 @@ use crate::engine::{Annotations, Engine, QUEUE_LENGTH, SharedEngine};
 use crate::observer::scope::Scope;
 use crate::observer::{Observer, callbacks};
 use crate::runtime::Runtime;
-use crate::shim::{self, Shown};
+use crate::shim::{self, LiveTensor};
 use crate::sites::Sites;
 use crate::system::{process, python};
 
@@ -93,13 +93,8 @@ impl Watch {
     pub fn step(&self) {
         callbacks::end_unwatched();
         self.engine.with(|engine| {
-            let Some(engine) = engine.as_mut().filter(|_| !self.has_failed.load(Relaxed)) else { return };
-            if callbacks::has_failed() {
-                self.has_failed.store(true, Relaxed);
-                callbacks::uninstall(&self.observer);
-                return engine
-                    .warn("leaktop has failed and stopped watching, and its fixes are off. Training goes on.".into());
-            }
+            let has_failed = self.has_failed.load(Relaxed) || callbacks::has_failed();
+            let Some(engine) = engine.as_mut().filter(|_| !has_failed) else { return };
             let annotations = {
                 let mut annotations = self.annotations.lock();
                 Annotations {
@@ -112,6 +107,18 @@ impl Watch {
             engine.step(annotations, &|| self.engine.is_wanted.load(Relaxed));
             self.stop_requested.store(engine.inbox.stop_requested, Relaxed);
         });
+        self.stop_if_failed();
+    }
+
+    /// After a panic of ours, takes the callbacks away and says so. There may never be another step to do that in.
+    fn stop_if_failed(&self) {
+        if callbacks::has_failed() && !self.has_failed.load(Relaxed) {
+            self.engine.with(|engine| {
+                let Some(engine) = engine.as_mut().filter(|_| !self.has_failed.swap(true, Relaxed)) else { return };
+                callbacks::uninstall(&self.observer);
+                engine.warn("leaktop has failed and stopped watching, and its fixes are off. Training goes on.".into());
+            });
+        }
     }
 
     /// Records a number for this step and, until it is recorded again, for later ones.
@@ -158,6 +165,7 @@ impl Watch {
     pub fn finish(&self, end: End) -> Summary {
         callbacks::end_unwatched();
         self.engine.is_wanted.store(true, Relaxed);
+        self.stop_if_failed();
         let finished = self.engine.with(|engine| {
             if let Some(engine) = engine.take() {
                 let _uninstall = (!self.has_failed.load(Relaxed)).then(|| Uninstall(&self.observer));
@@ -187,7 +195,9 @@ impl Watch {
 
     /// Tells the user something at the next step boundary.
     pub fn warn(&self, text: String) {
-        self.annotations.lock().warnings.push(text);
+        if !process::is_forked() {
+            self.annotations.lock().warnings.push(text);
+        }
     }
 
     /// Leaves the time since the last step out of the next, as a notebook's wait for its next cell.
@@ -222,8 +232,8 @@ impl Watch {
         }
     }
 
-    /// Records the loss, if the tensor at this address is one number. The caller holds it.
-    pub fn read_loss(&self, tensor: usize) {
+    /// Records the loss, if the tensor is one number.
+    pub fn read_loss(&self, tensor: LiveTensor) {
         let may_copy = {
             let (mut copied_at, now) = (self.loss_copied_at.lock(), Instant::now());
             let is_due = now >= *copied_at + if self.is_tracing() { TRACED_LOSS_EVERY } else { UNTRACED_LOSS_EVERY };
@@ -237,10 +247,10 @@ impl Watch {
         }
     }
 
-    /// Counts tensors that no operator has returned, as the results of one called `name`. The caller holds them, and
-    /// gives the address of each and whether it is new.
-    pub fn show(&self, name: &'static CStr, tensors: impl Iterator<Item = (usize, bool)>) {
-        shim::show(name, &Vec::from_iter(tensors.map(|(tensor, is_new)| Shown { tensor, is_new })));
+    /// Counts tensors that no operator has returned, as the results of one called `name`. Each comes with whether it
+    /// is new.
+    pub fn show<'a>(&self, name: &'static CStr, tensors: impl Iterator<Item = (LiveTensor<'a>, bool)>) {
+        shim::show(name, tensors);
     }
 
     /// Backward has refused to run from or to the tensors at these addresses. A fix may be why.

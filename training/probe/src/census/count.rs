@@ -22,8 +22,10 @@ pub struct Descent {
 }
 
 pub struct Block {
-    /// It keeps the id from being used again before the labels are put on.
-    pub storage: WeakStorage,
+    /// It keeps the id from being used again before the labels are put on. A dead one may have been released.
+    pub storage: Option<WeakStorage>,
+    /// For a gradient that has been released, the storage of its leaf.
+    pub leaf: Option<Id>,
     pub bytes: u64,
     pub descent: Descent,
     /// In steps.
@@ -48,7 +50,7 @@ impl Count {
         let mut nodes: FxHashSet<_> = ledger.live_nodes().map(|(_, origin)| origin).collect();
         nursery.peek(|batch| nodes.extend(batch.nodes.iter().filter(|seen| seen.0.is_alive()).map(|seen| (seen.1, 0))));
 
-        let (blocks, crumbs, gradients) = Default::default();
+        let ((blocks, crumbs), gradients) = (Default::default(), ledger.gradients.clone());
         let mut count = Self { device, moment, blocks, crumbs, bytes: 0, gradients };
         let mut add = |storage: &WeakStorage, bytes: u64, (site, age), making: Option<Making>| {
             if bytes == 0 {
@@ -58,7 +60,7 @@ impl Count {
             let descent = Descent { site, is_old: age > 0, in_graph: in_function || nodes.contains(&(site, age)) };
             count.bytes += bytes;
             if count.blocks.len() < MOST_BLOCKS || bytes * MOST_BLOCKS as u64 >= in_use {
-                count.blocks.push(Block { storage: storage.clone(), bytes, descent, age, making });
+                count.blocks.push(Block { storage: Some(storage.clone()), leaf: None, bytes, descent, age, making });
             } else {
                 *count.crumbs.entry(descent).or_default() += bytes;
             }
@@ -80,5 +82,14 @@ impl Count {
             }
         });
         count
+    }
+
+    /// Lets go of the storages that have died since.
+    pub fn release_dead(&mut self) {
+        for block in &mut self.blocks {
+            if let Some(storage) = block.storage.take_if(|storage| !storage.is_alive()) {
+                block.leaf = self.gradients.remove(&storage.id());
+            }
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::count::{Count, Descent};
 use crate::gate::Held;
 use crate::ledger::Ledger;
 use crate::runtime::{Belongings, Model, ModuleId};
-use crate::shim::{self, Id, Scratch, Shape};
+use crate::shim::{self, Id, Scratch, Shape, WeakStorage};
 
 /// Parameters are among the first tensors to be made, so only so many are asked whether they are one.
 const MOST_TENSORS: usize = 30_000;
@@ -75,16 +75,20 @@ impl<'a> Labeller<'a> {
         let mut trained_bytes = 0;
         for block in &count.blocks {
             // What is older than its node, such as a buffer, would be there without the graph.
-            let is_saved = self.saved.contains(&(block.storage.id(), block.age));
+            let id = block.storage.as_ref().map(WeakStorage::id);
+            let is_saved = id.is_some_and(|id| self.saved.contains(&(id, block.age)));
             let role = if is_saved { Role::Activations } else { by_descent(block.descent) };
             let by_making = (role, block.making.map_or(0, |making| making.module));
-            let (role, module) = self.owners.get(&block.storage.id()).copied().unwrap_or(by_making);
+            let as_gradient = |leaf| (Role::Gradients, self.owners.get(&leaf).map_or(0, |&(_, module)| module));
+            let by_owner = id.and_then(|id| self.owners.get(&id).copied()).or(block.leaf.map(as_gradient));
+            let (role, module) = by_owner.unwrap_or(by_making);
             // In the middle of its first step, only an optimizer itself can tell its state from its temporaries.
             let seems_to_last = occasion == Occasion::StepEnded || self.state_to_come.is_none();
-            let lasts = block.descent.is_old || (seems_to_last && block.storage.is_alive());
+            let lasts =
+                block.descent.is_old || (seems_to_last && block.storage.as_ref().is_some_and(WeakStorage::is_alive));
             let shape = block.making.map(|making| making.shape);
             *groups.entry((block.descent, role, module, shape, block.bytes, lasts)).or_default() += 1;
-            trained_bytes += self.trained.binary_search(&block.storage.id()).map_or(0, |_| block.bytes);
+            trained_bytes += id.and_then(|id| self.trained.binary_search(&id).ok()).map_or(0, |_| block.bytes);
         }
         let crumbs = count
             .crumbs

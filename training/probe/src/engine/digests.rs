@@ -2,7 +2,6 @@
 
 use crate::gate::{DRAIN_PATIENCE, Gate};
 use crate::ledger::Ledger;
-use crate::shim::Leaf;
 
 /// A digest reads every parameter, so beyond this many bytes it is taken on every so many steps only.
 const DIGEST_BYTES_PER_STEP: u64 = 16 << 20;
@@ -15,11 +14,11 @@ pub struct Digests {
 }
 
 impl Digests {
-    pub fn take(&mut self, ledger: &Ledger, trained: &[Leaf], gate: &Gate) -> Option<String> {
+    pub fn take(&mut self, ledger: &Ledger, gate: &Gate) -> Option<String> {
         let step = Some(ledger.step()).filter(|&step| step > 1)?;
         let steps_per_digest = (ledger.tally.total.bytes / DIGEST_BYTES_PER_STEP).next_power_of_two();
         let every = *self.every.get_or_insert(steps_per_digest.min(LONGEST_DIGEST_INTERVAL));
         let held = step.is_multiple_of(every).then(|| gate.hold(DRAIN_PATIENCE))??;
-        Some(format!("{:016x}", ledger.digest(trained, &held)?))
+        Some(format!("{:016x}", ledger.digest(&held)?))
     }
 }

@@ -1,12 +1,14 @@
-//! Carries out the diagnosis's orders for `no_grad` and `detach`. It decides nothing.
+//! Carries out the diagnosis's orders for `no_grad` and `detach`.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use leaktop_diagnosis::{FixId, Order};
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::site::SiteId;
+use rustc_hash::FxHashMap;
 
-use crate::gate::DRAIN_PATIENCE;
+use super::sparing::{Graph, Sparing, Walked};
+use crate::gate::{DRAIN_PATIENCE, Held};
 use crate::ledger::Ledger;
 use crate::observer::Observer;
 use crate::observer::nursery::Batch;
@@ -18,7 +20,8 @@ struct InForce {
     sites: Vec<SiteId>,
     sites_checked: usize,
     /// Tensors that `detach` has yet to look at.
-    pending: Vec<WeakTensor>,
+    pending: FxHashMap<Id, WeakTensor>,
+    sparing: Sparing,
     has_acted: bool,
     /// It was switched on a pile within a step, and so acts there too.
     between_passes: bool,
@@ -42,41 +45,58 @@ impl InForce {
         has_acted
     }
 
-    fn must_spare(&self, site: SiteId, born: u64, ledger: &Ledger, within_step: bool) -> bool {
-        if within_step && ledger.tally.last_backward(site).is_some() {
-            return true;
-        }
-        // Where graphs wait across steps, one may be made after the backward of its own step.
-        let earliest = born + u64::from(self.order.delay > 0);
-        let awaits_backward =
-            self.order.awaits_backward && ledger.tally.last_backward(site).is_some_and(|step| step < earliest);
-        awaits_backward || ledger.step() < born + self.order.delay
+    /// Whether it is too early for a graph, whatever that leads to.
+    fn must_wait(&self, graph: &Graph, ledger: &Ledger, within_step: bool) -> bool {
+        let feeds_loss = graph.has_run || ledger.tally.last_backward(graph.site).is_some();
+        (within_step && feeds_loss) || ledger.step() < graph.born + self.order.delay
+    }
+
+    /// The tensor's graph, if the fix covers it.
+    fn graph_of(&self, tensor: &WeakTensor, ledger: &Ledger, held: &Held) -> Option<Graph> {
+        let (site, born) =
+            ledger.history_of(tensor, held).filter(|(site, _)| self.sites.binary_search(site).is_ok())?;
+        let node = tensor.grad_fn(held)?;
+        Some(Graph { has_run: ledger.has_run(&node), node, site, born })
     }
 
     /// Cuts the pending tensors that it covers. If other threads are too busy, they wait for the next step.
     fn cut(&mut self, observer: &Observer, ledger: &Ledger, within_step: bool) -> bool {
-        let (mut bin, mut cut, mut spared) = (Bin::default(), Vec::new(), Vec::new());
-        self.pending.retain(WeakTensor::is_alive);
-        self.pending.sort_unstable_by_key(WeakTensor::id);
-        self.pending.dedup_by_key(|tensor| tensor.id());
-        if let Some(held) = observer.gate.hold(DRAIN_PATIENCE) {
-            for tensor in &self.pending {
-                match ledger.history_of(tensor, &held).filter(|(site, _)| self.sites.binary_search(site).is_ok()) {
-                    Some((site, born)) if self.must_spare(site, born, ledger, within_step) => {
-                        spared.push(tensor.clone())
-                    }
-                    Some(_) if tensor.cut(&held, &mut bin) => cut.push(tensor.clone()),
-                    _ => {}
-                }
+        let (mut bin, mut walked, mut cut) = (Bin::default(), Walked::default(), Vec::new());
+        self.release_dead();
+        self.sparing.prepare(observer);
+        let Some(held) = observer.gate.hold(DRAIN_PATIENCE) else { return false };
+        let pending = std::mem::take(&mut self.pending);
+        let covered = pending.values().filter_map(|tensor| Some((tensor, self.graph_of(tensor, ledger, &held)?)));
+        let (early, due): (Vec<_>, Vec<_>) = covered.partition(|(_, graph)| self.must_wait(graph, ledger, within_step));
+        let in_use = match self.order.awaits_backward {
+            true => {
+                self.sparing.in_use(&Vec::from_iter(due.iter().map(|(_, graph)| graph)), ledger, &held, &mut walked)
             }
-            drop(held);
-            self.pending = spared;
+            false => vec![false; due.len()],
+        };
+        self.pending.extend(early.iter().map(|&(tensor, _)| (tensor.id(), tensor.clone())));
+        for (&(tensor, _), is_in_use) in due.iter().zip(in_use) {
+            if is_in_use {
+                self.pending.insert(tensor.id(), tensor.clone());
+            } else if tensor.cut(&held, &mut bin) {
+                cut.push(tensor);
+            }
         }
+        drop(held);
         drop(bin);
-        let has_cut = !cut.is_empty();
-        let survivors = cut.into_iter().filter(WeakTensor::is_alive);
-        survivors.for_each(|tensor| observer.taint.add(Object::Tensor(tensor), self.order.id));
-        has_cut
+        let survivors = cut.iter().filter(|tensor| tensor.is_alive());
+        survivors.for_each(|&tensor| observer.taint.add(Object::Tensor(tensor.clone()), self.order.id));
+        !cut.is_empty()
+    }
+
+    fn add_pending<'a>(&mut self, tensors: impl Iterator<Item = &'a WeakTensor>) {
+        for tensor in tensors.filter(|tensor| tensor.is_alive()) {
+            self.pending.entry(tensor.id()).or_insert_with(|| tensor.clone());
+        }
+    }
+
+    fn release_dead(&mut self) {
+        self.pending.retain(|_, tensor| tensor.is_alive());
     }
 }
 
@@ -90,8 +110,11 @@ pub struct Enforcer {
 impl Enforcer {
     /// Gives whether the fix has cut anything at once.
     pub fn enforce(&mut self, order: Order, between_passes: bool, observer: &Observer, ledger: &Ledger) -> bool {
-        let pending = if order.kind == FixKind::Detach { ledger.tensors().cloned().collect() } else { Vec::new() };
-        let mut fix = InForce { order, sites: Vec::new(), sites_checked: 0, pending, has_acted: false, between_passes };
+        let (sites, pending, sparing) = Default::default();
+        let mut fix = InForce { order, sites, sites_checked: 0, pending, sparing, has_acted: false, between_passes };
+        if fix.order.kind == FixKind::Detach {
+            fix.add_pending(ledger.tensors());
+        }
         let has_acted = fix.order.kind == FixKind::Detach && fix.act(observer, ledger, between_passes);
         self.fixes.push(fix);
         self.publish(observer);
@@ -116,8 +139,7 @@ impl Enforcer {
     /// Gives `detach` the tensors that operators have touched, since only their histories can have changed.
     pub fn consider(&mut self, batch: &Batch) {
         for fix in self.fixes.iter_mut().filter(|fix| fix.order.kind == FixKind::Detach) {
-            let touched = batch.tensors.iter().chain(&batch.inner_tensors).map(|seen| &seen.0);
-            fix.pending.extend(touched.filter(|tensor| tensor.is_alive()).cloned());
+            fix.add_pending(batch.tensors.iter().chain(&batch.inner_tensors).map(|seen| &seen.0));
         }
     }
 
@@ -160,8 +182,12 @@ impl Enforcer {
         self.fixes.iter().filter(|fix| fix.has_acted).map(|fix| fix.order.id).collect()
     }
 
+    pub fn release_dead(&mut self) {
+        self.fixes.iter_mut().for_each(InForce::release_dead);
+    }
+
     /// Gives up its references to these tensors.
     pub fn forget_tensors(&mut self, ids: &[Id]) {
-        self.fixes.iter_mut().for_each(|fix| fix.pending.retain(|tensor| !ids.contains(&tensor.id())));
+        self.fixes.iter_mut().for_each(|fix| fix.pending.retain(|tensor, _| !ids.contains(tensor)));
     }
 }

@@ -13,6 +13,7 @@ mod piles;
 mod process;
 mod shared;
 mod spare;
+mod sparing;
 mod subject;
 mod suspects;
 mod within_step;
@@ -47,7 +48,7 @@ use crate::job::JobWatch;
 use crate::observer::Observer;
 use crate::observer::meter::Moment;
 use crate::shim::{self, Device};
-use crate::system::{heap, python};
+use crate::system::{allocator, heap, python};
 
 /// Tensors that predate the monitor are adopted if an operator uses them within this many steps.
 const ADOPTING_STEPS: u64 = 3;
@@ -142,9 +143,8 @@ impl Engine {
     }
 
     /// Gives whether the last step's graph has lived into this step's forward pass.
-    fn follow_finished_graph(&self) -> bool {
-        let finished = self.process.batch.ran.iter().map(|ran| &ran.0).find(|node| node.is_alive());
-        self.process.observer.held_over.follow(finished.cloned())
+    fn follow_finished_graph(&mut self) -> bool {
+        self.process.observer.held_over.follow(self.process.finished_node.take())
     }
 
     /// Takes the last reading of a step, and labels its census if it has set a record.
@@ -175,8 +175,8 @@ impl Engine {
     }
 
     fn take_digest(&mut self) -> Option<String> {
-        let Process { ledger, batch, observer, .. } = &self.process;
-        self.digests.as_mut()?.take(ledger, &batch.reached, &observer.gate)
+        let Process { ledger, observer, .. } = &self.process;
+        self.digests.as_mut()?.take(ledger, &observer.gate)
     }
 
     fn withdraw_harmful_fixes(&mut self) -> Change {
@@ -233,6 +233,7 @@ impl Engine {
             + self.outbox.heap_bytes()
             + self.diagnoser.heap_bytes()
             + heap::viewer_bytes()
+            + allocator::padding_bytes()
     }
 
     fn send_sample(&mut self, sample: &Sample) {

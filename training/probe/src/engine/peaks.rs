@@ -83,6 +83,10 @@ impl Peaks {
         }
     }
 
+    pub fn release_dead(&mut self) {
+        self.pending.iter_mut().for_each(Count::release_dead);
+    }
+
     pub fn end_step(&mut self, process: &Process) {
         if let Some(count) = self.pending.take() {
             self.latest = Some(self.paid(|_| label(process, &count, Occasion::StepEnded)));

@@ -9,8 +9,9 @@ use leaktop_protocol::event::SiteCounts;
 use super::enforcer::Enforcer;
 use crate::ledger::{Ledger, Sweep};
 use crate::observer::Observer;
+use crate::observer::churn::CHECKS_PER_SWEEP;
 use crate::observer::nursery::Batch;
-use crate::shim::{Device, Id};
+use crate::shim::{Device, Id, WeakNode};
 use crate::system::host;
 
 /// A fix that frees less of the heap than this is not worth a walk over all of it.
@@ -23,6 +24,10 @@ pub struct Process {
     pub enforcer: Enforcer,
     /// What operators saw, between its leaving the nursery and being let go.
     pub batch: Batch,
+    /// A node that backward has run in this step, and that was alive when last seen.
+    pub finished_node: Option<WeakNode>,
+    /// How many objects the sweeps within steps may still check.
+    unspent_checks: usize,
     pub started: Instant,
     /// A step is under way, so only graphs that backward has never used may be cut.
     pub is_between_passes: bool,
@@ -40,6 +45,8 @@ impl Process {
             ledger,
             enforcer: Enforcer::default(),
             batch: Batch::default(),
+            finished_node: None,
+            unspent_checks: 0,
             started: Instant::now(),
             is_between_passes: false,
         }
@@ -49,6 +56,9 @@ impl Process {
         self.observer.nursery.collect(&mut self.batch);
         self.ledger.absorb(&self.batch);
         self.enforcer.consider(&self.batch);
+        if !self.finished_node.as_ref().is_some_and(WeakNode::is_alive) {
+            self.finished_node = self.batch.ran.iter().map(|(node, _)| node).find(|node| node.is_alive()).cloned();
+        }
     }
 
     /// Takes in what the step has left alive, with the nodes that no operator returned.
@@ -60,20 +70,22 @@ impl Process {
         self.ledger.find_nodes_behind();
     }
 
-    /// Lets go of a crowded step's batch, and of the dead if there may be many.
-    pub fn make_room(&mut self) {
+    /// Lets go of the batch and of the newest dead objects, between two operators. If that can be afforded, it lets go
+    /// of all the dead, and then gives true.
+    pub fn release_dead(&mut self) -> bool {
+        self.unspent_checks += CHECKS_PER_SWEEP + self.batch.len();
+        let left = self.unspent_checks.checked_sub(self.ledger.routine_checks());
+        self.unspent_checks = left.unwrap_or(self.unspent_checks);
+        let is_whole = left.is_some();
         self.batch.clear();
-        self.ledger.sweep_if_doubled();
-    }
-
-    /// As [`Process::sweep`], but the step's end still learns which leaves backward has reached.
-    pub fn sweep_within_step(&mut self) {
-        let mut reached = std::mem::take(&mut self.batch.reached);
-        self.sweep();
-        reached.reverse();
-        reached.sort_by_key(|leaf| leaf.tensor.id());
-        reached.dedup_by_key(|leaf| leaf.tensor.id());
-        self.batch.reached = reached;
+        self.ledger.sweep(if is_whole { Sweep::Routine } else { Sweep::Newest }, None);
+        self.ledger.drop_dead();
+        self.observer.meter.release_dead(is_whole);
+        self.observer.taint.release_dead();
+        if is_whole {
+            self.enforcer.release_dead();
+        }
+        is_whole
     }
 
     pub fn between_passes<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
@@ -98,18 +110,11 @@ impl Process {
 
     /// Lets go of the batch, and takes the dead out of the counts.
     pub fn sweep(&mut self) {
-        let Batch { tensors, inner_tensors, storages, .. } = &mut self.batch;
-        let shells = &self.observer.shells;
-        shells.free_all();
-        shells.keep(
-            tensors.drain(..).chain(inner_tensors.drain(..)).map(|seen| seen.0),
-            storages.drain(..).map(|seen| seen.0),
-        );
         self.batch.clear();
         self.ledger.sweep(Sweep::Routine, self.observer.gate.hold(Duration::ZERO).as_ref());
-        let (tensors, storages) = self.ledger.dead_tensors_and_storages();
-        shells.keep(tensors, storages);
         self.ledger.drop_dead();
+        self.ledger.forget_small_makings();
+        self.observer.taint.release_dead();
     }
 
     fn sweep_everything(&mut self) {
@@ -157,9 +162,8 @@ impl Process {
 
     /// Lets go of what the observer holds, which threads may keep for longer than the watch.
     pub fn release(&mut self) {
-        self.observer.nursery.collect(&mut self.batch);
+        drop(self.observer.nursery.take_all());
         self.observer.taint.forget(|_, _| true);
-        self.observer.shells.free_all();
         self.observer.meter.release();
         self.observer.held_over.follow(None);
     }

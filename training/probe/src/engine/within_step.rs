@@ -17,7 +17,7 @@ impl Engine {
     /// `is_wanted` is as for [`Engine::step`].
     pub fn answer(&mut self, call: Call, is_wanted: &dyn Fn() -> bool) {
         match call {
-            Call::Crowded => self.absorb_crowd(),
+            Call::Sweep => self.release_dead(),
             Call::Record => self.peaks.count(&self.process),
             Call::Refused(device, site, round) => self.note_refusal(device, Some(site), round),
             Call::Piling(round) => self.look_at_pile(round, is_wanted),
@@ -25,17 +25,19 @@ impl Engine {
         }
     }
 
-    fn absorb_crowd(&mut self) {
+    fn release_dead(&mut self) {
         self.process.absorb_nursery();
         self.peaks.note_gradients(&self.process.batch);
-        self.process.make_room();
+        if self.process.release_dead() {
+            self.peaks.release_dead();
+        }
     }
 
     /// Brings the ledger up to date.
     pub(super) fn catch_up(&mut self) {
         self.process.absorb_step();
         self.peaks.note_gradients(&self.process.batch);
-        self.process.sweep_within_step();
+        self.process.sweep();
         let Process { enforcer, observer, ledger, .. } = &mut self.process;
         enforcer.suppressions(observer, ledger).into_iter().for_each(|fix| self.diagnoser.fix_acted(fix));
     }

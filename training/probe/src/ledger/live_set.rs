@@ -19,22 +19,31 @@ const EAGER_PER_STEP: usize = 2048;
 const SPOT_CHECKS: usize = 32;
 /// Up to this many old objects, all are checked on every step.
 const ALWAYS_EXACT: usize = 8192;
+/// Temporaries die young, so a sweep of only this many of the newest objects finds most of the dead.
+const NEWEST: usize = 128;
 
 /// Where and when an object was made.
 #[derive(Clone, Copy)]
 pub struct Birth {
     pub site: SiteId,
-    /// The low bits of the step, to keep entries small.
+    /// The low bits of the step, to keep entries small, and [`Birth::HAS_RUN`].
     step: u32,
 }
 
 impl Birth {
+    const HAS_RUN: u32 = 1 << 31;
+
     pub fn new(site: SiteId, step: u64) -> Self {
-        Self { site, step: step as u32 }
+        Self { site, step: step as u32 & !Self::HAS_RUN }
+    }
+
+    /// Of a node: whether backward has run it.
+    pub fn has_run(self) -> bool {
+        self.step & Self::HAS_RUN != 0
     }
 
     pub fn age(self, now: u64) -> u64 {
-        (now as u32).wrapping_sub(self.step).into()
+        ((now as u32).wrapping_sub(self.step) & !Self::HAS_RUN).into()
     }
 }
 
@@ -85,6 +94,7 @@ pub struct Change {
 /// How much of a set to check.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sweep {
+    Newest,
     Routine,
     Everything,
 }
@@ -113,8 +123,23 @@ impl<const KIND: u8> LiveSet<KIND> {
         true
     }
 
-    pub fn recent(&self) -> &[Entry<KIND>] {
-        &self.recent
+    /// Takes note that backward has run a node. Gives its birth, if it is in the set.
+    pub fn mark_run(&mut self, id: Id) -> Option<Birth> {
+        let birth = self.births.get_mut(&id)?;
+        birth.step |= Birth::HAS_RUN;
+        Some(*birth)
+    }
+
+    /// The entries that were born in the step `now`, the newest first.
+    pub fn born_in(&self, now: u64) -> impl Iterator<Item = (&Entry<KIND>, SiteId)> {
+        self.recent.iter().rev().map_while(move |entry| {
+            self.birth(entry.weak.id()).filter(|birth| birth.age(now) == 0).map(|birth| (entry, birth.site))
+        })
+    }
+
+    /// About how many objects a routine sweep checks.
+    pub fn routine_checks(&self) -> usize {
+        self.recent.len() + self.old.len().min(ALWAYS_EXACT)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry<KIND>> {
@@ -157,7 +182,11 @@ impl<const KIND: u8> LiveSet<KIND> {
             }
             after.is_some()
         };
-        dead.extend(recent.extract_if(.., |entry| !survives(entry)).map(|entry| entry.weak));
+        let first = if extent == Sweep::Newest { recent.len().saturating_sub(NEWEST) } else { 0 };
+        dead.extend(recent.extract_if(first.., |entry| !survives(entry)).map(|entry| entry.weak));
+        if extent == Sweep::Newest {
+            return;
+        }
 
         let stride = old.len() / SPOT_CHECKS + 1;
         let mut spots = old.iter().skip(now as usize % stride).step_by(stride);
@@ -191,10 +220,6 @@ impl<const KIND: u8> LiveSet<KIND> {
             self.recent.shrink_to_fit();
         }
         self.dead.shrink_to(ALWAYS_EXACT);
-    }
-
-    pub fn drain_dead(&mut self) -> impl Iterator<Item = Weak<KIND>> {
-        self.dead.drain(..)
     }
 
     pub fn heap_bytes(&self) -> usize {

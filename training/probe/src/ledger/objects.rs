@@ -1,16 +1,16 @@
 //! Takes objects into the ledger, and the dead out of it.
 
 use leaktop_protocol::site::{ADOPTED, SiteId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::live_set::{Amount, Birth, Entry, LiveSet, Sweep};
+use super::live_set::{Amount, Birth, LiveSet, Sweep};
 use super::tally::Tally;
 use super::training::Training;
 use crate::gate::Held;
 use crate::observer::nursery::{Batch, Making};
-use crate::shim::{Id, Leaf, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakStorage, WeakTensor};
+use crate::shim::{Id, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakTensor};
 
-/// The making of a smaller storage is not worth its room.
+/// The making of a smaller storage is not worth its room once its step has ended.
 const NOTABLE_BYTES: u64 = 4096;
 
 #[derive(Default)]
@@ -23,16 +23,27 @@ pub struct Ledger {
     pub(super) nodes: LiveSet<NODE>,
     pub(super) training: Training,
     pub(super) makings: FxHashMap<Id, Making>,
+    /// The live storages that have become gradients in this step, each with that of its leaf.
+    pub gradients: FxHashMap<Id, Id>,
     /// The latest sizes of the live storages in the batch that is being taken in.
     batch_sizes: FxHashMap<Id, StorageSize>,
     /// The sites of the nodes in the batch that is being taken in, dead ones included.
     batch_nodes: FxHashMap<Id, SiteId>,
-    /// How many objects were left by the last sweep.
-    swept_size: usize,
+    /// The live nodes that backward has run in this step, but that no operator has returned.
+    unknown_run_nodes: FxHashMap<Id, WeakNode>,
 }
 
 impl Ledger {
+    /// Keeps the makings of only those of this step's storages that are large enough to matter in a later census.
+    pub fn forget_small_makings(&mut self) {
+        for (entry, _) in self.storages.born_in(self.step).filter(|(entry, _)| entry.amount.size() < NOTABLE_BYTES) {
+            self.makings.remove(&entry.weak.id());
+        }
+    }
+
     pub fn begin_step(&mut self, step: u64) {
+        self.gradients.clear();
+        self.unknown_run_nodes.clear();
         self.step = step;
     }
 
@@ -53,7 +64,7 @@ impl Ledger {
                 && self.storages.add(storage, Birth::new(*site, self.step), amount)
             {
                 self.tally.change_storage(*site, Amount::NONE, amount);
-                self.makings.extend((amount.size() >= NOTABLE_BYTES).then_some((storage.id(), *making)));
+                self.makings.insert(storage.id(), *making);
             }
         }
         self.batch_nodes.clear();
@@ -62,7 +73,10 @@ impl Ledger {
             self.add_node(node, *site);
         }
         for (node, backward_site) in &batch.ran {
-            let known = self.nodes.birth(node.id()).map(|birth| (birth.site, birth.age(self.step)));
+            let known = self.nodes.mark_run(node.id()).map(|birth| (birth.site, birth.age(self.step)));
+            if known.is_none() && node.is_alive() {
+                self.unknown_run_nodes.entry(node.id()).or_insert_with(|| node.clone());
+            }
             let (site, lag) = known.unwrap_or((*self.batch_nodes.get(&node.id()).unwrap_or(backward_site), 0));
             self.tally.backward_ran(site, self.step, lag);
         }
@@ -71,6 +85,8 @@ impl Ledger {
             self.tensors.add(&leaf.tensor, Birth::new(ADOPTED, self.step), Amount::NONE);
             self.training.got_gradient(leaf, self.storages.birth(leaf.storage).is_some(), self.step);
         }
+        let gradients = batch.gradients.iter().filter(|(_, gradient)| self.storages.birth(*gradient).is_some());
+        self.gradients.extend(gradients.map(|&(leaf, gradient)| (gradient, leaf)));
         batch.written.iter().for_each(|&storage| self.training.was_written(storage, self.step));
     }
 
@@ -78,25 +94,27 @@ impl Ledger {
         let is_new = node.is_alive() && self.nodes.add(node, Birth::new(site, self.step), Amount::ONE);
         if is_new {
             self.tally.change_node(site, Amount::NONE, Amount::ONE);
+            if self.unknown_run_nodes.contains_key(&node.id()) {
+                self.nodes.mark_run(node.id());
+            }
         }
         is_new
     }
 
     /// Finds the nodes that no operator returned: a custom Function's, which is on its output tensor.
     pub fn find_nodes_of_tensors(&mut self, batch: &Batch, held: &Held) {
-        for (tensor, site) in batch.tensors.iter().filter(|(tensor, _)| tensor.is_alive()) {
-            if let Some(node) = tensor.grad_fn(held) {
-                self.add_node(&node, *site);
-            }
+        let new = self.tensors.born_in(self.step).filter(|(entry, _)| entry.amount == Amount::ONE);
+        let touched = batch.tensors.iter().map(|(tensor, site)| (tensor, *site));
+        let alive = new.map(|(entry, site)| (&entry.weak, site)).chain(touched).filter(|(tensor, _)| tensor.is_alive());
+        for (node, site) in Vec::from_iter(alive.filter_map(|(tensor, site)| Some((tensor.grad_fn(held)?, site)))) {
+            self.add_node(&node, site);
         }
     }
 
     /// Finds the nodes behind this step's nodes, such as the accumulators of parameters.
     pub fn find_nodes_behind(&mut self) {
-        let born = |entry: &Entry<NODE>| Some((entry.weak.clone(), self.nodes.birth(entry.weak.id())?));
-        let newest =
-            self.nodes.recent().iter().rev().map_while(|entry| born(entry).filter(|new| new.1.age(self.step) == 0));
-        let mut pending: Vec<_> = newest.map(|(node, birth)| (node, birth.site)).collect();
+        let mut pending: Vec<_> =
+            self.nodes.born_in(self.step).map(|(entry, site)| (entry.weak.clone(), site)).collect();
         let mut next = Vec::new();
         while let Some((node, site)) = pending.pop() {
             node.next_nodes(&mut next);
@@ -107,7 +125,7 @@ impl Ledger {
     /// Takes the dead out of the counts. Their references wait for [`Ledger::drop_dead`].
     /// Without the gate, storages keep their last known sizes, since another thread could be resizing them.
     pub fn sweep(&mut self, extent: Sweep, held: Option<&Held>) {
-        let Self { tally, step, tensors, storages, nodes, training, makings, .. } = self;
+        let Self { tally, step, tensors, storages, nodes, training, makings, gradients, .. } = self;
         let or_none = |amount: Option<Amount>| amount.unwrap_or(Amount::NONE);
         tensors.sweep(
             *step,
@@ -129,6 +147,7 @@ impl Ledger {
                 if change.after.is_none() {
                     training.forget_storage(change.id);
                     makings.remove(&change.id);
+                    gradients.remove(&change.id);
                 }
                 tally.change_storage(change.site, change.before, or_none(change.after));
             },
@@ -139,27 +158,18 @@ impl Ledger {
             |entry| entry.weak.is_alive().then_some(entry.amount),
             |change| tally.change_node(change.site, change.before, or_none(change.after)),
         );
-        self.swept_size = self.len();
     }
 
-    /// Sweeps within a step, but only as often as the ledger doubles.
-    pub fn sweep_if_doubled(&mut self) {
-        if self.len() > 2 * self.swept_size {
-            self.sweep(Sweep::Routine, None);
-            self.drop_dead();
-        }
-    }
-
-    pub fn dead_tensors_and_storages(
-        &mut self,
-    ) -> (impl Iterator<Item = WeakTensor>, impl Iterator<Item = WeakStorage>) {
-        (self.tensors.drain_dead(), self.storages.drain_dead())
+    /// About how many objects a routine sweep checks.
+    pub fn routine_checks(&self) -> usize {
+        self.tensors.routine_checks() + self.storages.routine_checks() + self.nodes.routine_checks()
     }
 
     pub fn drop_dead(&mut self) {
         self.tensors.drop_dead();
         self.storages.drop_dead();
         self.nodes.drop_dead();
+        self.unknown_run_nodes.retain(|_, node| node.is_alive());
         self.makings.shrink_to(8 * self.storages.len());
     }
 
@@ -188,17 +198,22 @@ impl Ledger {
         Some((birth.site, self.step - birth.age(self.step)))
     }
 
+    /// Whether backward has run this node.
+    pub fn has_run(&self, node: &WeakNode) -> bool {
+        self.nodes.birth(node.id()).is_some_and(Birth::has_run)
+    }
+
     pub fn step(&self) -> u64 {
         self.step
     }
 
-    /// A digest of the `leaves` that are older than this step, whatever their order.
-    pub fn digest(&self, leaves: &[Leaf], held: &Held) -> Option<u64> {
-        let is_old = |leaf: &Id| self.tensors.birth(*leaf).is_some_and(|birth| birth.age(self.step) > 0);
-        let leaves: FxHashSet<_> = leaves.iter().map(|leaf| leaf.tensor.id()).filter(is_old).collect();
-        let digests =
-            self.tensors().filter(|tensor| leaves.contains(&tensor.id())).filter_map(|tensor| tensor.digest(held));
-        digests.reduce(u64::wrapping_add)
+    /// A digest of the older leaves that backward has reached in this step, whatever their order.
+    pub fn digest(&self, held: &Held) -> Option<u64> {
+        let is_trained = |tensor: &&WeakTensor| {
+            self.training.last_gradient(tensor.id()) == Some(self.step)
+                && self.tensors.birth(tensor.id()).is_some_and(|birth| birth.age(self.step) > 0)
+        };
+        self.tensors().filter(is_trained).filter_map(|tensor| tensor.digest(held)).reduce(u64::wrapping_add)
     }
 
     /// The objects that it holds references to.

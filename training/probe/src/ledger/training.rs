@@ -40,12 +40,18 @@ impl Training {
         self.leaves.get(&leaf).map(|record| record.gradient_step)
     }
 
+    /// Whether the leaf, as it is now, has been changed since its latest gradient.
+    pub fn is_updated(&self, leaf: &Leaf) -> bool {
+        self.leaves.get(&leaf.tensor.id()).is_some_and(|record| {
+            (record.version, record.storage) != (leaf.version, leaf.storage)
+                || self.writes.get(&leaf.storage).is_some_and(|&written| written >= record.gradient_step)
+        })
+    }
+
     /// The latest step with a gradient that an update has followed, given the leaf as it is now.
     pub fn last_trained(&self, leaf: &Leaf) -> Option<u64> {
         let record = self.leaves.get(&leaf.tensor.id())?;
-        let is_updated = (record.version, record.storage) != (leaf.version, leaf.storage)
-            || self.writes.get(&leaf.storage).is_some_and(|&written| written >= record.gradient_step);
-        if is_updated { Some(record.gradient_step) } else { record.trained_step }
+        if self.is_updated(leaf) { Some(record.gradient_step) } else { record.trained_step }
     }
 
     pub fn forget_tensor(&mut self, tensor: Id) {

@@ -137,6 +137,10 @@ impl Callbacks for CurrentThread {
         with_joined_thread(|thread| thread.observer.ticks.tick(&thread.observer.meter));
     }
 
+    fn end_optimizer() {
+        end_unwatched();
+    }
+
     fn give_up() {
         give_up();
     }

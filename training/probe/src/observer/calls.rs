@@ -15,8 +15,8 @@ const PULSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Call {
-    /// The nursery is full, and no step is in sight.
-    Crowded,
+    /// The nursery is full, or the shells of its dead objects could be in malloc's way.
+    Sweep,
     /// More memory is in use than at the last census.
     Record,
     /// An operator has been refused memory, and nothing has been unwound yet.

@@ -79,16 +79,27 @@ fn read(levels: &mut Levels, index: usize, moment: Moment, is_exact: bool) {
 }
 
 impl Meter {
-    /// Takes in a storage that an operator has made. Gives whether a reading is due.
-    pub fn add(&self, storage: &WeakStorage, size: StorageSize, step: u64, is_late: bool) -> bool {
+    /// Takes in a storage that an operator has made. Gives the bytes that are new, and whether a reading is due.
+    pub fn add(&self, storage: &WeakStorage, size: StorageSize, step: u64, is_late: bool) -> (u64, bool) {
         let mut levels = self.levels.lock();
         let index = find(&mut levels, size.device.or_host(), is_late);
         let level = &mut levels[index];
-        level.bound += match &mut level.source {
+        let added = match &mut level.source {
             Source::Storages(storages) => storages.add(storage, size.bytes),
             Source::Allocator { .. } => size.bytes,
         };
-        level.bound > level.ceiling() || step <= THOROUGH_STEPS
+        level.bound += added;
+        (added, level.bound > level.ceiling() || step <= THOROUGH_STEPS)
+    }
+
+    /// Lets go of the dead storages among the newest, and among all if `is_whole`.
+    pub fn release_dead(&self, is_whole: bool) {
+        let mut dropped = Vec::new();
+        for level in self.levels.lock().iter_mut() {
+            if let Source::Storages(storages) = &mut level.source {
+                storages.prune(0, is_whole, &mut dropped);
+            }
+        }
     }
 
     /// Reads the devices that are due. Gives whether a census would show something new.

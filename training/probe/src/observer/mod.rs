@@ -4,6 +4,7 @@
 
 pub mod callbacks;
 pub mod calls;
+pub mod churn;
 mod guesses;
 pub mod held_over;
 mod level;
@@ -16,7 +17,6 @@ mod out_of_memory;
 pub mod scope;
 mod shapes;
 mod shared;
-mod shells;
 mod storages;
 pub mod taint;
 mod thread;

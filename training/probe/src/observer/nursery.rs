@@ -1,4 +1,4 @@
-//! Where operators leave what they saw until the step ends. Most of it is dead by then, and never reaches the ledger.
+//! Where operators leave what they saw until the next sweep. Most of it is dead by then, and never reaches the ledger.
 
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ pub struct Batch {
     pub tensors: Vec<(WeakTensor, SiteId)>,
     /// Tensors that the program never got. They are not counted, but graphs keep other tensors through them.
     pub inner_tensors: Vec<(WeakTensor, SiteId)>,
+    /// How many of those belong to operators that have ended. One of the others may yet turn out to be a result.
+    pub finished_inner_tensors: usize,
     pub storages: Vec<(WeakStorage, SiteId, StorageSize, Making)>,
     /// The storages that were changed in place.
     pub written: Vec<Id>,
@@ -49,7 +51,7 @@ impl Batch {
         fn bytes<T>(items: &Vec<T>) -> usize {
             items.capacity() * size_of::<T>()
         }
-        let Self { tensors, inner_tensors, storages, written, nodes, ran, reached, gradients } = self;
+        let Self { tensors, inner_tensors, storages, written, nodes, ran, reached, gradients, .. } = self;
         bytes(tensors)
             + bytes(inner_tensors)
             + bytes(storages)
@@ -62,7 +64,7 @@ impl Batch {
 
     fn append(&mut self, other: &mut Self) {
         self.tensors.append(&mut other.tensors);
-        self.inner_tensors.append(&mut other.inner_tensors);
+        self.inner_tensors.extend(other.inner_tensors.drain(..std::mem::take(&mut other.finished_inner_tensors)));
         self.storages.append(&mut other.storages);
         self.nodes.append(&mut other.nodes);
         self.ran.append(&mut other.ran);
@@ -102,6 +104,11 @@ impl Nursery {
     /// Shows every thread's sightings. `look` must drop no reference.
     pub fn peek(&self, mut look: impl FnMut(&Batch)) {
         self.0.lock().iter().for_each(|batch| look(&batch.lock()));
+    }
+
+    /// Takes every sighting that is left, also those of operators that are running.
+    pub fn take_all(&self) -> Vec<Batch> {
+        self.0.lock().iter().map(|batch| std::mem::take(&mut *batch.lock())).collect()
     }
 
     /// Moves every thread's sightings into `all`, and forgets the threads that have ended.

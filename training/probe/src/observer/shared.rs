@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use super::calls::Calls;
+use super::churn::Churn;
 use super::held_over::HeldOver;
 use super::meter::Meter;
 use super::nursery::Nursery;
 use super::out_of_memory::OutOfMemory;
 use super::shapes::Shapes;
-use super::shells::Shells;
 use super::taint::Taint;
 use super::ticks::Ticks;
 use crate::gate::Gate;
@@ -24,7 +24,7 @@ pub struct Observer {
     pub runtime: Runtime,
     pub sites: Arc<Sites>,
     pub nursery: Nursery,
-    pub shells: Shells,
+    pub churn: Churn,
     pub shapes: Shapes,
     pub taint: Taint,
     pub out_of_memory: OutOfMemory,
@@ -52,7 +52,7 @@ impl Observer {
             runtime,
             sites,
             nursery: Nursery::default(),
-            shells: Shells::default(),
+            churn: Churn::default(),
             shapes: Shapes::default(),
             taint: Taint::default(),
             out_of_memory: OutOfMemory::default(),

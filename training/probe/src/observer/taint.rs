@@ -81,12 +81,16 @@ impl Taint {
         }
     }
 
-    /// The fixes that have cost a gradient since the last call. It also lets go of dead objects now and then.
+    /// The fixes that have cost a gradient since the last call.
     pub fn take_harmful(&self) -> Vec<FixId> {
-        if self.state.try_lock().is_some_and(|state| state.tainted.len() > state.prune_at) {
+        std::mem::take(&mut self.state.lock().harmful)
+    }
+
+    /// Lets go of the dead objects, if the set has grown enough to pay for finding them.
+    pub fn release_dead(&self) {
+        if self.is_on() && self.state.try_lock().is_some_and(|state| state.tainted.len() > state.prune_at) {
             self.forget(|object, _| !object.is_alive());
         }
-        std::mem::take(&mut self.state.lock().harmful)
     }
 
     pub fn forget(&self, unwanted: impl Fn(&Object, FixId) -> bool) {

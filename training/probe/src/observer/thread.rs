@@ -18,7 +18,7 @@ use super::shared::Observer;
 use super::taint::Flow;
 use crate::gate;
 use crate::runtime::ModuleId;
-use crate::shim::{self, Id, Leaf, Object, Operator, Seen, Treatment, WeakNode};
+use crate::shim::{self, Device, Id, Leaf, Object, Operator, Seen, Treatment, WeakNode};
 use crate::system::{process, python};
 
 /// With this many sightings and no step in sight, the ledger takes them early.
@@ -122,7 +122,7 @@ impl Thread {
     fn leave(&self) {
         self.observer.gate.leave();
         if self.is_crowded.take() {
-            self.observer.calls.make(Call::Crowded);
+            self.observer.calls.make(Call::Sweep);
         }
     }
 
@@ -131,9 +131,12 @@ impl Thread {
         Moment { step: self.observer.step.load(Relaxed) + 1, site: Some(site), in_optimizer }
     }
 
-    /// Lets the engine see a step that is long, or in which memory piles up.
+    /// Lets the engine release dead objects, and see a step that is long or in which memory piles up.
     fn between_operators(&self, site: SiteId, module: ModuleId, is_forward: bool) {
-        let Observer { meter, calls, .. } = &*self.observer;
+        let Observer { meter, calls, churn, .. } = &*self.observer;
+        if churn.take_sweep() {
+            calls.make(Call::Sweep);
+        }
         let moment = self.moment(site);
         let is_product = self.observer.sites.flags(site).is_product.load(Relaxed);
         let is_looping = is_forward && !moment.in_optimizer;
@@ -212,13 +215,13 @@ impl Thread {
 
     pub fn outputs(&self, outputs: impl Iterator<Item = Seen>, outermost: bool) {
         let running @ Running { site, flow, tainted_by, .. } = self.running.get();
-        let Observer { meter, runtime, held_over, shapes, sites, .. } = &*self.observer;
+        let Observer { meter, runtime, held_over, shapes, sites, churn, .. } = &*self.observer;
         let flags = sites.flags(site);
         let is_product = outermost && flags.is_product.load(Relaxed);
         let tainted_by = tainted_by.filter(|_| outermost && flow != Flow::Nowhere);
         let (mut tainted, mut has_node, mut is_reading_due) = (Vec::new(), false, false);
         let mut batch = self.batch.lock();
-        let (mut tensors, mut storages) = (0, 0);
+        let mut storages = 0;
         for seen in outputs {
             has_node |= matches!(seen.object, Object::Node(_));
             if let Object::Storage(storage) = &seen.object
@@ -226,7 +229,11 @@ impl Thread {
                 && !seen.maybe_older
             {
                 let step = self.observer.step.load(Relaxed) + 1;
-                is_reading_due |= meter.add(storage, seen.size, step, runtime.starts_late);
+                let (added, is_due) = meter.add(storage, seen.size, step, runtime.starts_late);
+                is_reading_due |= is_due;
+                if seen.size.device.kind == Device::CPU {
+                    churn.allocated(added);
+                }
                 if seen.size.bytes >= SLOW_BYTES {
                     self.until_clock.set(0);
                 }
@@ -234,7 +241,6 @@ impl Thread {
             if is_product && storages == 0 && matches!(seen.object, Object::Storage(_)) {
                 shapes.note(site, flags, seen.shape, seen.size.device);
             }
-            tensors += usize::from(matches!(seen.object, Object::Tensor(_)));
             storages += usize::from(matches!(seen.object, Object::Storage(_)));
             match (&seen.object, tainted_by) {
                 (Object::Tensor(tensor), Some(fix)) if seen.carries_grad => {
@@ -248,9 +254,11 @@ impl Thread {
             let is_found = seen.maybe_older && runtime.starts_late;
             Self::keep(&mut batch, seen, if is_found { ADOPTED } else { site }, running);
         }
+        if outermost {
+            batch.finished_inner_tensors = batch.inner_tensors.len();
+        }
         self.is_crowded.set(outermost && batch.len() >= CROWDED);
         drop(batch);
-        self.observer.shells.free(tensors, storages);
         tainted.into_iter().for_each(|(object, fix)| self.observer.taint.add(object, fix));
         if has_node {
             held_over.node_was_made();

@@ -19,6 +19,8 @@ pub trait Callbacks {
     fn end_node(gradient: Id);
     /// Some operator begins, while none is traced.
     fn tick();
+    /// An optimizer's step has returned or raised.
+    fn end_optimizer();
     /// One of the others has panicked.
     fn give_up();
 }
@@ -33,6 +35,7 @@ pub const fn hooks<C: Callbacks>() -> Hooks {
         begin_accumulator: begin_accumulator::<C>,
         end_node: end_node::<C>,
         tick: tick::<C>,
+        end_optimizer: end_optimizer::<C>,
     }
 }
 
@@ -157,4 +160,8 @@ extern "C" fn end_node<C: Callbacks>(gradient: Id) {
 
 extern "C" fn tick<C: Callbacks>() {
     contain::<C, _>(C::tick);
+}
+
+extern "C" fn end_optimizer<C: Callbacks>() {
+    contain::<C, _>(C::end_optimizer);
 }

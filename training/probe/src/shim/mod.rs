@@ -4,6 +4,7 @@
 mod hooks;
 #[cfg(feature = "linked")]
 pub mod linked;
+mod live;
 mod table;
 mod weak;
 
@@ -11,14 +12,17 @@ use std::ffi::{CStr, c_void};
 use std::path::Path;
 
 pub use self::hooks::{Callbacks, Object, Operator, Seen};
-pub use self::table::{AllocatorFacts, Backing, Device, Shape, Shown, StorageSize, Treatment};
+pub use self::live::{LiveTensor, read_loss, show};
+pub use self::table::{AllocatorFacts, Backing, Device, Shape, StorageSize, Treatment};
 use self::table::{TABLE, Table, table};
 pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// The files of the shim, for compiling against a torch that is only known at run time.
-pub const SOURCES: [(&str, &str); 9] = [
+pub const SOURCES: [(&str, &str); 11] = [
     ("shim.cpp", include_str!("../../shim/shim.cpp")),
     ("allocators.h", include_str!("../../shim/allocators.h")),
+    ("fields.h", include_str!("../../shim/fields.h")),
+    ("forks.h", include_str!("../../shim/forks.h")),
     ("holdable.h", include_str!("../../shim/holdable.h")),
     ("loss.h", include_str!("../../shim/loss.h")),
     ("observer.h", include_str!("../../shim/observer.h")),
@@ -74,14 +78,6 @@ pub fn pause_ticks(paused: bool) {
     (table().pause_ticks)(paused);
 }
 
-/// The value of the tensor at this address, which the caller keeps alive, if it is one number. On a device it is that of
-/// an earlier call, and the next is copied only if `may_copy`.
-pub fn read_loss(tensor: usize, may_copy: bool) -> Option<f64> {
-    let mut value = 0.0;
-    // SAFETY: the address is the one that torch gives for a tensor that the caller holds.
-    unsafe { (table().read_loss)(tensor, may_copy, &mut value) }.then_some(value)
-}
-
 pub fn allocator(device: Device) -> Option<AllocatorFacts> {
     let mut facts = AllocatorFacts::default();
     (device.kind != Device::CPU && (table().allocator)(device, &mut facts)).then_some(facts)
@@ -91,12 +87,6 @@ pub fn allocator(device: Device) -> Option<AllocatorFacts> {
 pub fn pinned_bytes() -> Option<u64> {
     let mut bytes = 0;
     (table().pinned_bytes)(&mut bytes).then_some(bytes)
-}
-
-/// Has the callbacks see tensors that no operator has returned. The caller keeps them alive, and gives their addresses.
-pub fn show(name: &'static CStr, tensors: &[Shown]) {
-    // SAFETY: the addresses are those that torch gives for tensors that the caller holds.
-    unsafe { (table().show)(name.as_ptr(), tensors.as_ptr(), tensors.len()) }
 }
 
 /// `float32[64, 512]`, if the shape is known.

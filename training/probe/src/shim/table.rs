@@ -90,6 +90,7 @@ pub struct Hooks {
     pub begin_accumulator: unsafe extern "C" fn(&Leaf),
     pub end_node: extern "C" fn(usize),
     pub tick: extern "C" fn(),
+    pub end_optimizer: extern "C" fn(),
 }
 
 pub type TakeText = unsafe extern "C" fn(*mut c_void, *const u8, usize);
@@ -184,6 +185,8 @@ pub struct Table {
     pub allocator: extern "C" fn(Device, &mut AllocatorFacts) -> bool,
     pub pinned_bytes: extern "C" fn(&mut u64) -> bool,
     pub read_loss: unsafe extern "C" fn(usize, bool, &mut f64) -> bool,
+    pub hide_inherited_references: unsafe extern "C" fn(usize) -> u32,
+    pub restore_references: unsafe extern "C" fn(usize, u32),
 }
 
 #[cfg(test)]
@@ -228,7 +231,7 @@ mod tests {
             Shown { tensor is_new }
             Sighting { reference size shape kind inner maybe_older carries_grad is_written }
             Leaf { tensor storage version }
-            Hooks { begin inputs outputs end begin_node begin_accumulator end_node tick }
+            Hooks { begin inputs outputs end begin_node begin_accumulator end_node tick end_optimizer }
             Device { kind index }
             TensorFacts {
                 shape dimensions owners element_bytes storage grad_fn grad base device backing is_parameter was_in_graph
@@ -238,7 +241,7 @@ mod tests {
             Table {
                 torch_version watch watch_inputs suspend_callbacks set_tracing pause_ticks show is_alive copy glance
                 release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin device_name
-                dtype_name allocator pinned_bytes read_loss
+                dtype_name allocator pinned_bytes read_loss hide_inherited_references restore_references
             }
         };
         let values = values! {
