@@ -142,3 +142,23 @@ impl Site {
         Self { file: place.file.clone(), line: place.line, scope: place.scope.clone() }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn changed_training_passes_a_test_only_if_the_user_has_insisted() {
+        for (insisted, verdict) in [(false, Verdict::TrainingChanged), (true, Verdict::Healthy)] {
+            let fix = json!({"fix": "detach", "sites": [], "step": 1, "outcome": "changed-training",
+                "insisted": insisted, "reclaimed_bytes": 0, "reclaimed_nodes": 0});
+            let mut board = Board::live(String::new());
+            board.add_run(String::new());
+            board.runs[0].diagnosis = serde_json::from_value(json!({"verdict": "healthy", "fixes": [fix]})).unwrap();
+            let report = Report::of(&board);
+            assert_eq!((report.verdict, report.leaks(), report.training_changed), (verdict, !insisted, true));
+        }
+    }
+}
