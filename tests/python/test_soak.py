@@ -9,9 +9,7 @@ pytestmark = pytest.mark.long
 BUSY = Path(__file__).with_name("jobs") / "busy.py"
 
 
-@pytest.mark.skipif(
-    "ASAN_OPTIONS" in os.environ, reason="the sanitizer's allocator does not say what is in use"
-)
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer's allocator does not say what is in use")
 def test_every_search_runs_beside_busy_threads(run):
     watched = run.watched(BUSY, 400)
     assert watched.stdout == run.alone(BUSY, 400) and watched.stdout.startswith("[] ")

@@ -10,7 +10,6 @@ import gc
 import lzma
 import mmap
 import os
-import signal
 import sys
 import threading
 import time
@@ -86,10 +85,13 @@ def train_under_the_lock():
 
 def fork():
     if (child := os.fork()) == 0:
-        signal.alarm(60)
         torch.ones(1) + 1
         os._exit(0 if gc.isenabled() else 1)
-    if status := os.waitpid(child, 0)[1]:
+    watchdog = threading.Timer(60, os.kill, (child, 9))
+    watchdog.start()
+    status = os.waitpid(child, 0)[1]
+    watchdog.cancel()
+    if status:
         faults.add(f"a fork ended with status {status}")
     time.sleep(0.05)
 
@@ -124,7 +126,9 @@ parameters = nn.ParameterList(torch.zeros(64) for _ in range(20))
 their_optimizer = torch.optim.SGD(parameters, lr=0.1)
 (model, optimizer), critic = trainer(), trainer()
 learn(model, optimizer)
-works = [fill_a_tuple, fill_an_array, decompress, decompress, clear_gradients, close_a_mapping, fork, start_threads]
+works = [fill_a_tuple, fill_an_array, decompress, decompress, clear_gradients, close_a_mapping, start_threads]
+# AddressSanitizer's own allocator can hang in the child of a process that has threads.
+works += [] if "ASAN_OPTIONS" in os.environ else [fork]
 threads = [threading.Thread(target=repeat, args=(work,)) for work in [*works, train_under_the_lock]]
 for thread in threads:
     thread.start()

@@ -7,6 +7,7 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 
+#include "fields.h"
 #include "refs.h"
 
 namespace leaktop {
@@ -36,8 +37,7 @@ inline bool tensor_contents(void* tensor, bool with_operator, TensorContents* co
       contents->has_history = static_cast<bool>(meta->grad_fn_);
       if (with_operator && meta->grad_fn_) contents->operator_hash = std::hash<std::string>{}(meta->grad_fn_->name());
     }
-    // A Python subclass would give its sizes with code of its own.
-    if (!contents->is_wrapper && !impl->has_symbolic_sizes_strides() && !impl->is_nested()) {
+    if (TensorFields::is_native(*impl) && !impl->has_symbolic_sizes_strides()) {
       contents->element_bytes = impl->numel() * impl->dtype().itemsize();
       contents->is_scalar = impl->dim() == 0;
     }

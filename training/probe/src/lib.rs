@@ -25,10 +25,10 @@ pub use observer::mute::muted;
 pub use observer::scope::Scope;
 pub use pools::{Pools, has_seen_pools, report_pools};
 pub use runtime::{Backlog, Belongings, Interpreter, Model, ModuleCalls, ModuleId, Runtime, StackKey, Stacks};
-pub use shim::SOURCES as SHIM_SOURCES;
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};
-pub use shim::{TensorContents, tensor_contents};
+pub use shim::{LiveTensor, SOURCES as SHIM_SOURCES, TensorContents, tensor_contents};
+pub use system::allocator::PaddingAllocator;
 pub use system::heap::{bytes_in_use, malloc_bytes, report_viewer_heap};
 pub use system::host::{host_free, limit_address_space, rss};
 pub use system::nvml::describe_gpus;

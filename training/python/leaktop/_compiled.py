@@ -71,14 +71,8 @@ def _run_graph(run: Callable[..., Any], *args: Any) -> Any:
 def _show_results(results: Any) -> None:
     if (session := _state.session) and session.is_tracing() and type(results) in (tuple, list):
         # An input may be among them. What is new has no reference but the tuple's.
-        counts = _reference_counts(results)
-        with torch._C.DisableTorchFunction():
-            shown = [
-                (result._cdata, count <= _COUNT_IF_UNSHARED)
-                for result, count in zip(results, counts, strict=True)
-                if type(result) is torch.Tensor
-            ]
-        session.show_compiled(shown)
+        are_new = [count <= _COUNT_IF_UNSHARED for count in _reference_counts(results)]
+        session.show_compiled([pair for pair in zip(results, are_new, strict=True) if type(pair[0]) is torch.Tensor])
 
 
 def _begin_capture(begin: Callable[..., None], *args: Any, **kwargs: Any) -> None:

@@ -19,7 +19,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from leaktop import _compiled, _patches, _state
+from leaktop import _compiled, _native, _patches, _state
 from leaktop._boundary import hook
 from leaktop._optimizers import optimizers, state_tensors
 from leaktop._uncompiled import never_compile
@@ -66,8 +66,7 @@ def remove() -> None:
 def _show(*tensors: torch.Tensor) -> None:
     """Has the probe see tensors that were made out of its sight."""
     if session := _state.session:
-        with torch._C.DisableTorchFunction():
-            session.show([tensor._cdata for tensor in tensors])
+        session.show(tensors)
 
 
 def _optimizer_made(patch: Callable[[Optimizer], None], optimizer: Optimizer) -> None:
@@ -163,9 +162,7 @@ def _backward_begins() -> None:
 def _backward_failed(args: tuple[Any, ...]) -> None:
     """The first and the fifth argument are the roots and the inputs. The engine refuses any that has no history."""
     if session := _state.session:
-        ends = [end for group in args[:5:4] for end in group if isinstance(end, torch.Tensor)]
-        with torch._C.DisableTorchFunction():
-            session.backward_failed([end._cdata for end in ends])
+        session.backward_failed([end for group in args[:5:4] for end in group])
 
 
 @hook
@@ -179,7 +176,7 @@ def _backward_ended(args: tuple[Any, ...]) -> None:
             if session.is_tracing() and type(root.grad_fn).__name__ == "CompiledFunctionBackward":
                 _show(root)
             # A copy that is captured would be made again with every replay.
-            loss = None if _compiled.is_capturing() else root._cdata
+            loss = None if _compiled.is_capturing() else root
     session.backward_ended(loss)
     while _stepped_in_backward:
         _end_step(_stepped_in_backward.pop(0))
@@ -189,7 +186,7 @@ def _swap(swap: Callable[..., None], first: torch.Tensor, second: torch.Tensor) 
     """libtorch refuses to swap tensors that have weak references, as the probe's are."""
     _forget(first, second)
     try:
-        swap(first, second)
+        _native.swap_tensors(swap, first, second)
     finally:
         _show(first, second)
 
@@ -197,8 +194,7 @@ def _swap(swap: Callable[..., None], first: torch.Tensor, second: torch.Tensor) 
 @hook
 def _forget(*tensors: torch.Tensor) -> None:
     if session := _state.session:
-        with torch._C.DisableTorchFunction():
-            session.forget_tensors([tensor._cdata for tensor in tensors])
+        session.forget_tensors(tensors)
 
 
 for _wrapper in (_before_optimizer, _after_optimizer, _optimizer_made, _run_backward, _swap):

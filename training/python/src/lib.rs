@@ -16,12 +16,16 @@ mod threads;
 
 use pyo3::prelude::*;
 
+#[global_allocator]
+static ALLOCATOR: leaktop_probe::PaddingAllocator = leaktop_probe::PaddingAllocator;
+
 #[pymodule]
 mod _native {
     use std::ffi::OsString;
     use std::path::PathBuf;
 
     use leaktop::internal::{self, Host};
+    use leaktop_cpython::live_tensor;
     use pyo3::prelude::*;
 
     #[pymodule_export]
@@ -41,6 +45,16 @@ mod _native {
     #[pyfunction]
     fn shim_sources() -> Vec<(&'static str, &'static str)> {
         leaktop_probe::SHIM_SOURCES.to_vec()
+    }
+
+    /// Calls torch's `swap` on two tensors, which in a fork may have weak references of the parent's monitor.
+    #[pyfunction]
+    fn swap_tensors(swap: &Bound<'_, PyAny>, first: &Bound<'_, PyAny>, second: &Bound<'_, PyAny>) -> PyResult<()> {
+        let swap = || swap.call1((first, second)).map(drop);
+        match live_tensor(first).zip(live_tensor(second)) {
+            Some((one, other)) => one.without_inherited_references(|| other.without_inherited_references(swap)),
+            None => swap(),
+        }
     }
 
     /// Says which of the user's lines, innermost first, have started the process `pid`.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use leaktop::internal::{self, Origin, SessionOptions};
+use leaktop_cpython::live_tensor;
 use leaktop_probe::{Interpreter, Pools, Runtime, Scope};
 use leaktop_protocol::command::{Command, FixPlan};
 use leaktop_protocol::event::End;
@@ -23,6 +24,11 @@ use crate::{cells, rank};
 
 fn failure(error: impl ToString) -> PyErr {
     PyRuntimeError::new_err(error.to_string())
+}
+
+/// The addresses by which the probe knows those of some objects that are tensors.
+fn addresses(objects: &[Bound<'_, PyAny>]) -> Vec<usize> {
+    objects.iter().filter_map(live_tensor).map(|tensor| tensor.address()).collect()
 }
 
 fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
@@ -105,16 +111,16 @@ impl Session {
         self.session.watch().set_in_backward(true);
     }
 
-    /// `loss` is the address of the tensor that backward ran on, if that is to be read.
-    fn backward_ended(&self, py: Python<'_>, loss: Option<usize>) {
+    /// `loss` is the tensor that backward ran on, if that is to be read.
+    fn backward_ended(&self, py: Python<'_>, loss: Option<Bound<'_, PyAny>>) {
         self.session.watch().set_in_backward(false);
-        loss.into_iter().for_each(|loss| self.session.watch().read_loss(loss));
+        loss.iter().filter_map(live_tensor).for_each(|loss| self.session.watch().read_loss(loss));
         self.steps.backward_ended(py);
     }
 
-    fn backward_failed(&self, addresses: Vec<usize>) {
+    fn backward_failed(&self, ends: Vec<Bound<'_, PyAny>>) {
         self.session.watch().set_in_backward(false);
-        self.session.watch().backward_failed(&addresses);
+        self.session.watch().backward_failed(&addresses(&ends));
     }
 
     /// Gives the step in which the optimizer has stepped, and whether the user's interrupt has been lost.
@@ -129,14 +135,15 @@ impl Session {
         self.steps.graph_replayed(py, graph, optimizer);
     }
 
-    /// Counts the tensors at these addresses, which were made out of the probe's sight.
-    fn show(&self, addresses: Vec<usize>) {
-        self.session.watch().show(c"unwatched", addresses.into_iter().map(|address| (address, false)));
+    /// Counts these tensors, which were made out of the probe's sight.
+    fn show(&self, tensors: Vec<Bound<'_, PyAny>>) {
+        self.session.watch().show(c"unwatched", tensors.iter().filter_map(live_tensor).map(|tensor| (tensor, false)));
     }
 
     /// The same for the results of compiled code, each with whether it is new.
-    fn show_compiled(&self, results: Vec<(usize, bool)>) {
-        self.session.watch().show(c"compiled", results.into_iter());
+    fn show_compiled(&self, results: Vec<(Bound<'_, PyAny>, bool)>) {
+        let results = results.iter().filter_map(|(result, is_new)| Some((live_tensor(result)?, *is_new)));
+        self.session.watch().show(c"compiled", results);
     }
 
     fn scalar(&self, name: &str, value: f64) {
@@ -159,8 +166,8 @@ impl Session {
         self.session.watch().warn(text);
     }
 
-    fn forget_tensors(&self, addresses: Vec<usize>) {
-        self.session.watch().forget_tensors(&addresses);
+    fn forget_tensors(&self, tensors: Vec<Bound<'_, PyAny>>) {
+        self.session.watch().forget_tensors(&addresses(&tensors));
     }
 
     fn stop_requested(&self) -> bool {

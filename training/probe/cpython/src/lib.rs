@@ -15,6 +15,7 @@ mod object;
 mod parts;
 mod shape;
 mod size;
+mod tensors;
 
 pub use allocations::{Allocations, stop_tracing_allocations};
 pub use collector::without_collection;
@@ -24,3 +25,4 @@ pub use layout::check_version;
 pub use object::Object;
 pub use parts::Function;
 pub use shape::Shape;
+pub use tensors::live_tensor;

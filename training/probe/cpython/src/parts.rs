@@ -1,9 +1,8 @@
-//! Reads the named parts of objects: attributes, slots, a function's closure and a tensor's contents.
+//! Reads the named parts of objects: attributes, slots and a function's closure.
 
 use std::ffi::{CStr, c_int};
-use std::ptr::{NonNull, null_mut};
+use std::ptr::null_mut;
 
-use leaktop_probe::TensorContents;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
@@ -12,7 +11,7 @@ use crate::frames::Code;
 use crate::heap::Heap;
 use crate::layout::{Address, offset};
 use crate::object::Object;
-use crate::shape::{Shape, TENSOR};
+use crate::shape::Shape;
 
 // SAFETY: this is its signature in every release that `layout` knows.
 unsafe extern "C" {
@@ -22,10 +21,6 @@ unsafe extern "C" {
 /// The kinds of `PyMemberDef` that are references, and the kind that is an `int`.
 const REFERENCE_MEMBERS: [c_int; 2] = [6, 16];
 const INTEGER_MEMBER: c_int = 1;
-
-/// A tensor object ends with its `TensorImpl` and two tables of hooks. Before torch 2.10 a flag comes ahead of them.
-const TENSOR_OBJECT_BYTES: [usize; 2] = [40, 48];
-const HOOK_TABLES: [&str; 2] = ["_backward_hooks", "_post_accumulate_grad_hooks"];
 
 /// A function that is written in Python.
 #[derive(Clone, Copy)]
@@ -151,33 +146,5 @@ impl<'h> Heap<'h> {
             let value = without_collection(self.py, || get(object.pointer(), null_mut()));
             Bound::from_owned_ptr_or_err(self.py, value).ok().map(|value| self.borrow(value))
         }
-    }
-
-    /// The three words at the end of a tensor object's native part.
-    fn tensor_fields(&self, object: Object<'h>) -> Option<[Address; 3]> {
-        (self.shape(object) == Shape::Tensor).then_some(())?;
-        // SAFETY: a class has its size there, and its instances are at least that large.
-        unsafe {
-            let bytes = object.native_base(TENSOR)?.field::<usize>(offset::TYPE_BASIC_SIZE);
-            TENSOR_OBJECT_BYTES.contains(&bytes).then(|| object.field(bytes - size_of::<[Address; 3]>()))
-        }
-    }
-
-    /// The address of a tensor's `TensorImpl`, by which the probe knows it.
-    pub fn tensor_address(&self, object: Object<'h>) -> Option<usize> {
-        Some(NonNull::new(self.tensor_fields(object)?[0])?.addr().get())
-    }
-
-    /// What a tensor has. The name of its node's operator is read only on request, since that takes longer.
-    pub fn tensor_contents(&self, object: Object<'h>, with_operator: bool) -> Option<TensorContents> {
-        // SAFETY: the object keeps its tensor's memory alive, and cannot die while this thread holds the GIL.
-        unsafe { leaktop_probe::tensor_contents(NonNull::new(self.tensor_fields(object)?[0])?, with_operator) }
-    }
-
-    /// A tensor's tables of hooks, by the names of their attributes.
-    pub fn hooks_of(&self, object: Object<'h>) -> [(&'static str, Option<Object<'h>>); 2] {
-        let [_, first, second] = self.tensor_fields(object).unwrap_or([null_mut(); 3]);
-        // SAFETY: each is null, or a dictionary that the tensor object owns.
-        unsafe { [(HOOK_TABLES[0], Object::at(first)), (HOOK_TABLES[1], Object::at(second))] }
     }
 }

@@ -4,6 +4,7 @@
 //! made by the same operator. Being older than the graphs that the fix was judged on, they are no less stale.
 
 use std::collections::BTreeMap;
+use std::thread;
 
 use leaktop_diagnosis::{FixId, Kept, Order};
 use leaktop_protocol::command::FixKind;
@@ -12,8 +13,8 @@ use leaktop_protocol::site::{ADOPTED, SiteId};
 use super::process::Process;
 use crate::gate::DRAIN_PATIENCE;
 use crate::observer::callbacks;
-use crate::shim::{self, Bin, Object, Shown, WeakTensor};
-use crate::system::signals::spawn_thread;
+use crate::shim::{self, Bin, Object, WeakTensor};
+use crate::system::signals::with_signals_blocked;
 use crate::system::{heap, python};
 
 /// The search is given about this many tensors of each of so many sites, and none of a site that has kept too few.
@@ -32,15 +33,18 @@ impl Process {
             return Vec::new();
         };
         let mut found = Vec::new();
-        interpreter.backlog.find(self.samples(order), &mut |addresses| {
+        interpreter.backlog.find(self.samples(order), &mut |tensors| {
             // Only a sighting gives a weak reference, and this thread's are muted.
-            let shown: Vec<_> = addresses.into_iter().map(|tensor| Shown { tensor, is_new: false }).collect();
-            let showing = spawn_thread("backlog", move || {
-                shim::show(c"unwatched", &shown);
+            let show = || {
+                shim::show(c"unwatched", tensors.iter().map(|&tensor| (tensor, false)));
                 callbacks::take_back_sightings()
+            };
+            let seen = python::unlocked(|| {
+                thread::scope(|scope| {
+                    with_signals_blocked(|| thread::Builder::new().spawn_scoped(scope, show)).ok()?.join().ok()?
+                })
             });
-            let seen = python::unlocked(|| showing.ok()?.join().ok()?).unwrap_or_default();
-            found = seen.tensors.into_iter().map(|seen| seen.0).collect();
+            found = seen.unwrap_or_default().tensors.into_iter().map(|seen| seen.0).collect();
         });
         let Some(held) = self.observer.gate.hold(DRAIN_PATIENCE) else { return Vec::new() };
         let is_older =

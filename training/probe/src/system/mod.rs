@@ -1,6 +1,7 @@
 //! What the operating system and the GPU driver say about the process.
 #![allow(unsafe_code)]
 
+pub mod allocator;
 pub mod heap;
 pub mod host;
 pub mod nvml;

@@ -21,9 +21,9 @@ mod walk;
 
 use std::sync::Arc;
 
-use leaktop_cpython::{stop_tracing_allocations, without_collection};
+use leaktop_cpython::{live_tensor, stop_tracing_allocations, without_collection};
 use leaktop_diagnosis::{Grower, HeapLook, Holder, Keeper, Kept, Objects, Optimizers, Search};
-use leaktop_probe::Backlog;
+use leaktop_probe::{Backlog, LiveTensor};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
@@ -75,16 +75,15 @@ fn name_cells(py: Python<'_>, keeper: &mut Keeper) {
 }
 
 impl Backlog for Searches {
-    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(Vec<usize>)) {
+    fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(&[LiveTensor])) {
         let leak = |sample| Leak { sample, made: Vec::new(), is_pile: true, are_casts: false };
         let leaks: Vec<_> = leaks.into_iter().map(leak).collect();
         Python::try_attach(|py| {
-            let found = self.read(py, &[], |program| {
-                let held = |tensor| Some((program.heap.tensor_address(tensor)?, program.heap.keep(tensor)));
-                backlog::find(program, &leaks).into_iter().filter_map(held).unzip()
-            });
-            let (addresses, _tensors): (Vec<_>, Vec<_>) = found.unwrap_or_default();
-            take(addresses);
+            let find = |program: &Program| {
+                backlog::find(program, &leaks).into_iter().map(|it| program.heap.keep(it)).collect()
+            };
+            let tensors: Vec<_> = self.read(py, &[], find).unwrap_or_default();
+            take(&Vec::from_iter(tensors.iter().filter_map(|tensor| live_tensor(tensor.bind(py)))));
         });
     }
 }
