@@ -28,6 +28,7 @@ inline bool tensor_contents(void* tensor, bool with_operator, TensorContents* co
       contents->is_uncoalesced = !coo->coalesced();
     } else if (auto* csr = dynamic_cast<at::SparseCsrTensorImpl*>(impl)) {
       contents->storage = storage_address(csr->values());
+      contents->indices = storage_address(csr->plain_indices());
     } else if (!contents->is_wrapper) {
       contents->storage = impl->unsafe_storage().unsafeGetStorageImpl();
     }

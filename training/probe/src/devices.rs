@@ -34,6 +34,8 @@ pub struct Devices {
     names: BTreeMap<Device, String>,
     limits: BTreeMap<Device, Cached>,
     pinned: Cached,
+    /// The host's tensor bytes at the last sample.
+    on_host: Option<u64>,
     nvml: Option<Poller>,
 }
 
@@ -53,8 +55,8 @@ fn configured_fraction() -> Option<f64> {
 
 impl Devices {
     pub fn new(runtime: Runtime, use_nvml: bool) -> Self {
-        let (names, limits, pinned) = Default::default();
-        Self { runtime, names, limits, pinned, nvml: use_nvml.then(Poller::default) }
+        let (names, limits, pinned, on_host) = Default::default();
+        Self { runtime, names, limits, pinned, on_host, nvml: use_nvml.then(Poller::default) }
     }
 
     pub fn name(&mut self, device: Device) -> String {
@@ -69,6 +71,10 @@ impl Devices {
         let mut samples: Vec<_> =
             all.into_iter().map(|(device, bytes)| (device, self.accelerator(device, bytes))).collect();
         let uses_cuda = samples.iter().any(|(device, _)| device.kind == Device::CUDA);
+        // New tensors on the host may be pinned ones, so the figure of a moment ago will not do.
+        if std::mem::replace(&mut self.on_host, on_host) != on_host {
+            self.pinned = Cached::default();
+        }
         let pinned =
             uses_cuda.then(|| self.pinned.get(shim::pinned_bytes)).flatten().filter(|&bytes| bytes > OWN_PINNED_BYTES);
         if on_host.is_some() || pinned.is_some() || samples.is_empty() {
