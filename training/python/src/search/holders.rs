@@ -180,7 +180,8 @@ impl<'a, 'h> Search<'a, 'h> {
         let registration =
             runtime::exit_registration(&program.source, &function.map(|it| it.code.name()).unwrap_or_default());
         let is_callback = is_callable(callback) || (registration.is_some() && heap.shape(callback) == Shape::Tuple);
-        if is_callback && (is_list || alike.len() > 1) && holds_many(&alike) {
+        let are_many = if is_list { root == Some(route.holder().object) } else { alike.len() > 1 };
+        if is_callback && are_many && holds_many(&alike) {
             let tensor = route.steps().last()?.object;
             return Some(runtime::callbacks(
                 registration,
