@@ -66,6 +66,46 @@ def test_listening_for_module_calls_adds_nothing_to_the_stack(warm):
     assert [sample["tracing"] for sample in warm.events("sample")].count("off") > 40
 
 
+def test_the_compiler_does_not_notice_that_module_calls_are_listened_for(warm):
+    script = warm.write(
+        """
+        import inspect, torch
+        class Shifted(torch.nn.Sequential):
+            def __call__(self, x): return super().__call__(x) + 1
+        model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), Shifted(torch.nn.ReLU())), torch.ones(8)
+        with torch.no_grad():
+            for _ in range(60): model(x)
+        def backend(graph, _):
+            print(len(graph.graph.nodes))
+            return graph
+        compiled = torch.compile(model, backend=backend, fullgraph=True)
+        with torch.no_grad():
+            for _ in range(60): compiled(x)
+        print(inspect.getsource(type(model).__call__))
+        """,
+        prelude="",
+    )
+    watched = warm.watched(script, LEAKTOP_LIGHT="1", record="run.jsonl")
+    assert watched.stdout == warm.alone(script)
+    assert [sample["tracing"] for sample in warm.events("sample")].count("off") > 80
+
+
+def test_an_operator_runs_no_audit_hook(warm):
+    script = warm.write("""
+        import sys
+        events, x = [], torch.ones(8)
+        sys.addaudithook(lambda event, _: events.append(event))
+        model(x).square().sum()
+        print(events)
+    """)
+    assert warm.watched(script).stdout == warm.alone(script)
+
+
+def test_a_script_whose_name_is_not_utf_8_is_watched(run):
+    script = run.write("for _ in range(3): learn(model(torch.ones(8)))")
+    assert run.watched(script.rename(script.with_name("caf\udce9.py"))).report["steps"] == 3
+
+
 def test_a_module_call_leaves_no_mark_in_its_frame(warm):
     script = warm.write("""
         import sys

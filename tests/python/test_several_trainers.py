@@ -56,6 +56,12 @@ WAITS_BETWEEN_BACKWARDS = """
         loss.backward(); optimizer.step()
         losses.append(loss)
 """
+WAITS_WITH_A_ROLLOUT = """
+        rollout = [score(model) for _ in range(12)]
+        yield from pause()
+        optimizer.zero_grad(); (sum(rollout) / 12).backward(); optimizer.step()
+        losses.extend(rollout)
+"""
 ONLY_THE_SECOND_TRAINS_ON_IT = """
         loss = score(model)
         yield from pause()
@@ -63,6 +69,7 @@ ONLY_THE_SECOND_TRAINS_ON_IT = """
         losses.append(loss)
 """
 SEPARATE = "train(*make(), False), train(*make(), True)"
+SHARED = "*[train(*shared, is_slow) for shared in [make()] for is_slow in (False, True)]"
 
 
 @pytest.mark.parametrize(
@@ -70,11 +77,21 @@ SEPARATE = "train(*make(), False), train(*make(), True)"
     [
         (WAITS_FOR_BACKWARD, f"in_tasks({SEPARATE})"),
         (WAITS_FOR_BACKWARD, f"in_threads({SEPARATE})"),
-        (WAITS_FOR_BACKWARD, "shared = make(); in_tasks(train(*shared, False), train(*shared, True))"),
+        (WAITS_FOR_BACKWARD, f"in_tasks({SHARED})"),
+        (WAITS_WITH_A_ROLLOUT, f"in_tasks({SHARED})"),
+        (WAITS_WITH_A_ROLLOUT, f"in_threads({SHARED})"),
         (WAITS_BETWEEN_BACKWARDS, f"in_tasks({SEPARATE})"),
         (ONLY_THE_SECOND_TRAINS_ON_IT, "in_tasks(train(*make(), False), train(*make(), True, start=80))"),
     ],
-    ids=["tasks", "threads", "one model", "retain_graph", "a trainer that starts late"],
+    ids=[
+        "tasks",
+        "threads",
+        "one model",
+        "rollouts in tasks",
+        "rollouts in threads",
+        "retain_graph",
+        "a trainer that starts late",
+    ],
 )
 def test_a_trainer_that_waits_keeps_its_graph(warm, body, start):
     script = warm.write(TRAINERS.format(body=body) + start)

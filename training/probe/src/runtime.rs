@@ -25,6 +25,8 @@ pub struct StackKey {
     pub module: ModuleId,
     /// The process is a data loader's worker, whose operators are not watched.
     pub in_data_worker: bool,
+    /// It is the stack of a coroutine, a generator or a greenlet, which can be suspended while others run.
+    pub in_task: bool,
 }
 
 /// Reads Python's stacks, on any thread that runs operators. It does nothing else.

@@ -49,6 +49,8 @@ pub struct Flags {
     pub suspect: AtomicBool,
     /// A Python optimizer runs it.
     pub in_optimizer: AtomicBool,
+    /// A coroutine, a generator or a greenlet has run it.
+    pub in_task: AtomicBool,
     /// Its operator applies weights.
     pub is_product: AtomicBool,
     /// It does so with a kernel that is built for each shape, whatever the dtype.

@@ -83,7 +83,7 @@ def _start(
     package = Path(__file__).parent
     # The demo, in a folder of the package, counts as a program of the user's.
     machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *package.glob("*.*")]
-    program = Path(sys.argv[0]).name if sys.argv and sys.argv[0] else "python"
+    program = _ending.encodable(Path(sys.argv[0]).name) if sys.argv and sys.argv[0] else "python"
     setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, request)
     session = _native.Session(shim or _shim.build(_shim.find_torch()), setting, machinery, optimizers)
     _state.session, _is_block, _watches_forks = session, False, origin != "attach"

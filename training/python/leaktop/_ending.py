@@ -46,14 +46,14 @@ def by(error: BaseException | None) -> End:
     """It never raises, whatever the error's class overrides."""
     if error is None:
         return End("finished", None)
-    name = _encodable(vars(type)["__name__"].__get__(type(error)))
+    name = encodable(vars(type)["__name__"].__get__(type(error)))
     try:
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
             return _with_code(error.code or 0)
         if isinstance(error, KeyboardInterrupt):
             # One that was never raised is how leaktop's own code gives its reason for stopping.
             return End("stopped", (error.__traceback__ is None and _text(error)) or "It was interrupted.")
-        lines = [(_encodable(entry.tb_frame.f_code.co_filename), entry.tb_lineno or 0) for entry in _entries(error)]
+        lines = [(encodable(entry.tb_frame.f_code.co_filename), entry.tb_lineno or 0) for entry in _entries(error)]
         return End("failed", name, tuple(lines), tuple(map(_describe, _with_causes(error))))
     except BaseException:
         return End("failed", name)
@@ -63,7 +63,7 @@ def _with_code(code: int) -> End:
     return End("failed", f"it exited with code {int(code)}") if code else End("finished", None)
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """Text that was decoded from bytes may have lone surrogates, which UTF-8 cannot encode."""
     return str.encode(text, errors="replace").decode()
 
@@ -113,7 +113,7 @@ def _text(error: BaseException) -> str:
     """The program's own `__str__` is not run. numpy's is, since only that gives the size of the request."""
     is_numpys = isinstance(error, MemoryError) and type(error).__module__.startswith("numpy.")
     text = str(error) if is_numpys else next(iter(error.args), "")
-    return _encodable(text[:_LONGEST_TEXT]) if type(text) is str else ""
+    return encodable(text[:_LONGEST_TEXT]) if type(text) is str else ""
 
 
 def of_program() -> End:

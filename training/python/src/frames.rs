@@ -6,6 +6,7 @@ use std::sync::Arc;
 use leaktop_probe::{StackKey, Stacks, Trace};
 use leaktop_protocol::site::Line;
 use parking_lot::Mutex;
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyWeakrefReference};
@@ -19,6 +20,9 @@ use crate::owners::{Owner, Owners};
 const MOST_LINES: usize = 48;
 /// A program that keeps compiling new code must not fill the cache.
 const MOST_CODES: usize = 20_000;
+/// Flags of a code object: it is a function's; it is a generator's, a coroutine's or an asynchronous generator's.
+const IS_FUNCTION: u32 = 0x1;
+const CAN_SUSPEND: u32 = 0x20 | 0x80 | 0x200;
 
 /// What a function means for the calls below it.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +44,7 @@ struct Code {
     file_hash: u64,
     owner: Owner,
     role: Role,
+    flags: u32,
 }
 
 type CodeLine = (Arc<Code>, u32);
@@ -66,6 +71,7 @@ struct Stack<'py> {
     /// The frames of module calls, innermost first.
     module_calls: Vec<Bound<'py, PyAny>>,
     in_data_worker: bool,
+    in_task: bool,
 }
 
 impl Stack<'_> {
@@ -99,25 +105,28 @@ impl Stack<'_> {
     }
 }
 
+/// This thread's frames, the innermost first.
+fn own_frames(py: Python<'_>) -> impl Iterator<Item = Bound<'_, PyAny>> {
+    let caller = move |frame: &Bound<'_, PyAny>| {
+        Some(frame.getattr(intern!(py, "f_back")).ok().filter(|it| !it.is_none())?.unbind().into_bound(py))
+    };
+    std::iter::successors(leaktop_cpython::own_frame(py), caller)
+}
+
 /// Nothing here may run bytecode or check for signals: a handler's exception would have nowhere to go.
 pub struct Frames {
-    get_frame: Py<PyAny>,
     pub owners: Arc<Owners>,
     codes: Mutex<FxHashMap<usize, Arc<Code>>>,
     pub modules: Arc<Modules>,
 }
 
 impl Frames {
-    pub fn new(py: Python<'_>, owners: Arc<Owners>, modules: Modules) -> PyResult<Self> {
-        Ok(Self {
-            get_frame: py.import("sys")?.getattr("_getframe")?.unbind(),
-            owners,
-            codes: Mutex::default(),
-            modules: Arc::new(modules),
-        })
+    pub fn new(owners: Arc<Owners>, modules: Modules) -> Self {
+        Self { owners, codes: Mutex::default(), modules: Arc::new(modules) }
     }
 
-    fn code(&self, object: Bound<'_, PyAny>) -> PyResult<Arc<Code>> {
+    fn code(&self, frame: &Bound<'_, PyAny>) -> PyResult<Arc<Code>> {
+        let object = leaktop_cpython::code_of(frame).ok_or_else(|| PyTypeError::new_err("it is no frame"))?;
         let address = object.as_ptr() as usize;
         let known = self.codes.lock().get(&address).cloned();
         if let Some(code) = known.filter(|code| code.object.bind(object.py()).upgrade().is_some()) {
@@ -133,10 +142,12 @@ impl Frames {
             name if name.contains("closure") || name == "<lambda>" => Role::Closure,
             _ => Role::Plain,
         };
+        // A generator expression is used up by the line that has it, so it is no task.
+        let flags = if name == "<genexpr>" { IS_FUNCTION } else { object.getattr("co_flags")?.extract()? };
         let owner = self.owners.of(&file);
         let file = if owner == Owner::User { cells::name(object.py(), file) } else { file };
         let (object, file_hash) = (PyWeakrefReference::new(&object)?.unbind(), FxBuildHasher.hash_one(&file));
-        let code = Arc::new(Code { object, owner, file, file_hash, role });
+        let code = Arc::new(Code { object, owner, file, file_hash, role, flags });
         let mut codes = self.codes.lock();
         if codes.len() >= MOST_CODES {
             codes.clear();
@@ -147,9 +158,11 @@ impl Frames {
 
     fn stack<'py>(&self, py: Python<'py>) -> PyResult<Stack<'py>> {
         let (mut stack, mut is_called_back) = (Stack::default(), false);
-        let mut frame = self.get_frame.bind(py).call0()?;
-        while !frame.is_none() {
-            let code = self.code(frame.getattr(intern!(py, "f_code"))?)?;
+        let mut starts_in_function = false;
+        for frame in own_frames(py) {
+            let code = self.code(&frame)?;
+            starts_in_function = code.owner == Owner::User && code.flags & IS_FUNCTION != 0;
+            stack.in_task |= code.owner == Owner::User && code.flags & CAN_SUSPEND != 0;
             let lines = match code.owner {
                 Owner::User => Some(&mut stack.users),
                 Owner::Library if stack.users.0.is_empty() => Some(&mut stack.libraries),
@@ -170,19 +183,18 @@ impl Frames {
                 Role::OptimizerStep => stack.in_optimizer |= !is_called_back,
                 Role::DataWorker => stack.in_data_worker = true,
             }
-            frame = frame.getattr(intern!(py, "f_back"))?;
         }
+        // A greenlet's stack begins with the function that it was given.
+        stack.in_task |= starts_in_function;
         Ok(stack)
     }
 
     /// Whether a module that is called now is called by the program itself, and not by another module or the compiler.
     pub fn is_outside_modules(&self, py: Python<'_>) -> PyResult<bool> {
-        let mut frame = self.get_frame.bind(py).call0()?;
-        while !frame.is_none() {
-            if matches!(self.code(frame.getattr(intern!(py, "f_code"))?)?.role, Role::ModuleCall | Role::Compiler) {
+        for frame in own_frames(py) {
+            if matches!(self.code(&frame)?.role, Role::ModuleCall | Role::Compiler) {
                 return Ok(false);
             }
-            frame = frame.getattr(intern!(py, "f_back"))?;
         }
         Ok(true)
     }
@@ -199,7 +211,8 @@ impl Stacks for Frames {
             let stack = self.stack(py).unwrap_or_default();
             let new_module_call = stack.take_new_module_call().unwrap_or_default();
             let module = self.modules.innermost(&stack.module_calls).unwrap_or_default();
-            StackKey { hash: stack.hash(), module, new_module_call, in_data_worker: stack.in_data_worker }
+            let Stack { in_data_worker, in_task, .. } = stack;
+            StackKey { hash: stack.hash(), module, new_module_call, in_data_worker, in_task }
         };
         Python::try_attach(key).unwrap_or_default()
     }

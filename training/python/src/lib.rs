@@ -3,7 +3,6 @@
 mod cells;
 mod endings;
 mod frames;
-mod module_calls;
 mod modules;
 mod owners;
 mod rank;

@@ -81,7 +81,7 @@ impl Session {
     ) -> PyResult<Self> {
         let (py, owners) = (setting.py(), Arc::new(Owners::new(machinery)));
         leaktop_cpython::check_version(py)?;
-        let frames = Arc::new(Frames::new(py, Arc::clone(&owners), Modules::new(py, optimizers.clone().unbind())?)?);
+        let frames = Arc::new(Frames::new(Arc::clone(&owners), Modules::new(py, optimizers.clone().unbind())?));
         cells::begin(py)?;
         let options = read(setting)?;
         let steps = StepFinder::new(Arc::clone(&frames), &optimizers)?;

@@ -11,7 +11,6 @@ use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
 
 use crate::frames::Frames;
-use crate::module_calls::Listener;
 use crate::rank;
 use crate::steps::{Answer, Call, Steps};
 
@@ -26,7 +25,8 @@ pub struct StepFinder {
     this: Weak<Self>,
     /// `torch.is_grad_enabled`.
     grad_mode: Py<PyAny>,
-    listener: Listener,
+    /// `Module._call_impl`, by which light mode hears of module calls where nothing else ends a step.
+    module_call: Py<PyAny>,
     is_listening: AtomicBool,
     cannot_listen: AtomicBool,
 }
@@ -34,7 +34,8 @@ pub struct StepFinder {
 impl StepFinder {
     pub fn new(frames: Arc<Frames>, optimizers: &Bound<'_, PyAny>) -> PyResult<Arc<Self>> {
         let py = optimizers.py();
-        let (listener, grad_mode) = (Listener::new(py)?, py.import("torch")?.getattr("is_grad_enabled")?.unbind());
+        let grad_mode = py.import("torch")?.getattr("is_grad_enabled")?.unbind();
+        let module_call = py.import("torch.nn")?.getattr("Module")?.getattr("_call_impl")?.unbind();
         Ok(Arc::new_cyclic(|this| Self {
             session: OnceLock::new(),
             frames,
@@ -43,7 +44,7 @@ impl StepFinder {
             steps: Mutex::new(Some(Steps::default())),
             this: Weak::clone(this),
             grad_mode,
-            listener,
+            module_call,
             is_listening: AtomicBool::new(false),
             cannot_listen: AtomicBool::new(false),
         }))
@@ -65,7 +66,7 @@ impl StepFinder {
         }
     }
 
-    /// Takes in a module call that the listener has heard of.
+    /// Takes in a module call that light mode has heard of.
     fn heard(&self, module: &Bound<'_, PyAny>) {
         let py = module.py();
         let is_watched = || self.session.get().and_then(Weak::upgrade).is_some_and(|it| !it.watch().is_forked_child());
@@ -75,10 +76,9 @@ impl StepFinder {
         }
     }
 
-    /// Gives `Module.__call__` back to torch.
     pub fn stop_listening(&self, py: Python<'_>) {
         self.is_listening.store(false, Relaxed);
-        self.listener.stop(py);
+        leaktop_cpython::stop_listening(self.module_call.bind(py));
     }
 
     /// A rank may name itself at any time before its first step.
@@ -166,7 +166,7 @@ impl ModuleCalls for StepFinder {
             let on_call = move |module: &Bound<'_, PyAny>| this.upgrade().iter().for_each(|this| this.heard(module));
             let listens = Python::try_attach(|py| {
                 self.stop_listening(py);
-                must_listen && self.listener.start(py, on_call)
+                must_listen && leaktop_cpython::listen(self.module_call.bind(py), on_call)
             });
             self.is_listening.store(listens == Some(true), Relaxed);
             self.cannot_listen.store(listens != Some(must_listen), Relaxed);

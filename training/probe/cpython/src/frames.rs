@@ -18,6 +18,8 @@ use crate::shape::Shape;
 unsafe extern "C" {
     fn PyInterpreterState_ThreadHead(interpreter: *mut ffi::PyInterpreterState) -> Address;
     fn PyCode_Addr2Line(code: *mut ffi::PyObject, byte: c_int) -> c_int;
+    fn PyFrame_GetCode(frame: *mut ffi::PyObject) -> *mut ffi::PyObject;
+    static mut PyFrame_Type: ffi::PyTypeObject;
 }
 
 /// From Python 3.14 on, the lowest bits of a frame's references are tags. With both set, it is a plain integer.
@@ -110,7 +112,7 @@ unsafe fn reference<'h>(frame: Address, offset: usize) -> Option<Object<'h>> {
 /// # Safety
 /// It is null or a frame on some thread's stack, and this thread holds the GIL for `'h`.
 unsafe fn chain<'h>(innermost: Address, layout: &'static Layout) -> impl Iterator<Item = Frame<'h>> {
-    // SAFETY: Python takes a frame off its stack before it clears it, so each of these is whole.
+    // SAFETY: a frame on a stack has its code and its caller. Whether it has its variables is up to `Heap::threads`.
     unsafe {
         let previous = move |data: &NonNull<_>| NonNull::new(field(data.as_ptr(), layout.previous));
         let all = std::iter::successors(NonNull::new(innermost), previous).map(NonNull::as_ptr);
@@ -174,6 +176,10 @@ impl<'h> Frame<'h> {
 impl<'h> Heap<'h> {
     /// The threads that run Python. The main thread comes first.
     pub fn threads(&'h self) -> Vec<Thread<'h>> {
+        // Python takes a frame off its stack before it frees the variables, but 3.11.0 does so afterwards. There, a
+        // thread that waits in a destructor has a frame with dead variables, so other threads' stacks are left out.
+        let version = self.py.version_info();
+        let are_others_whole = (version.minor, version.patch) != (11, 0);
         // SAFETY: a thread state is freed only with the GIL. A native thread may add one without it, and in Python 3.11
         // the new head of the list has no link for a moment. This thread's own state shows that the list was whole.
         unsafe {
@@ -190,7 +196,7 @@ impl<'h> Heap<'h> {
             let thread = |state: Address| Thread {
                 id: state.addr(),
                 is_own: state == own,
-                stack: stack_of(state, self.layout).collect(),
+                stack: stack_of(state, self.layout).take_while(|_| are_others_whole || state == own).collect(),
             };
             states.into_iter().rev().map(thread).collect()
         }
@@ -238,6 +244,21 @@ impl<'h> Heap<'h> {
             |&(index, _): &(usize, _)| word(self.layout.variables + index * size_of::<Address>()) == value.address();
         let (_, name) = code.variables().into_iter().enumerate().find(is_it)?;
         Some((Frame { data, code }, name))
+    }
+}
+
+/// The innermost frame object of this thread. Unlike `sys._getframe`, this does not run the program's audit hooks.
+pub fn own_frame(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    // SAFETY: this thread holds the GIL, and the result is null or borrowed.
+    unsafe { Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast()) }
+}
+
+/// The code of a frame object. Unlike `f_code`, this does not run the program's audit hooks.
+pub fn code_of<'py>(frame: &Bound<'py, PyAny>) -> Option<Bound<'py, PyAny>> {
+    // SAFETY: the caller holds the object and the GIL. It is a frame, and the result is a new reference.
+    unsafe {
+        (ffi::Py_TYPE(frame.as_ptr()) == &raw mut PyFrame_Type)
+            .then(|| Bound::from_owned_ptr(frame.py(), PyFrame_GetCode(frame.as_ptr())))
     }
 }
 

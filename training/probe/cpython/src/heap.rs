@@ -8,8 +8,9 @@ use pyo3::prelude::*;
 use crate::layout::{Layout, layout};
 use crate::object::Object;
 use crate::shape::Shape;
+use crate::size::Measure;
 
-/// The number of classes whose shape is remembered. It is a prime, since the addresses of classes share their low bits.
+/// The number of classes whose shape and measure are remembered. It is a prime, since the addresses of classes share their low bits.
 pub const CACHED_CLASSES: usize = 1021;
 
 /// The interpreter's objects, standing still.
@@ -17,6 +18,7 @@ pub struct Heap<'h> {
     pub(crate) py: Python<'h>,
     pub(crate) layout: &'static Layout,
     pub(crate) shapes: Vec<Cell<(usize, Shape)>>,
+    pub(crate) measures: Vec<Cell<(usize, Measure)>>,
     /// The few objects that the read has had to ask for, which it lets go of at its end.
     pub(crate) borrowed: RefCell<Vec<Py<PyAny>>>,
 }
@@ -26,7 +28,8 @@ pub struct Heap<'h> {
 /// `work` is `Send` so that it cannot bring the GIL's token along, with which it could run bytecode or release the GIL.
 pub fn read<T>(py: Python<'_>, work: impl for<'h> FnOnce(&'h Heap<'h>) -> T + Send) -> Option<T> {
     let shapes = vec![Cell::new((0, Shape::Leaf)); CACHED_CLASSES];
-    Some(work(&Heap { py, layout: layout(py)?, shapes, borrowed: RefCell::default() }))
+    let measures = vec![Cell::new((0, Measure::Fixed)); CACHED_CLASSES];
+    Some(work(&Heap { py, layout: layout(py)?, shapes, measures, borrowed: RefCell::default() }))
 }
 
 impl<'h> Heap<'h> {

@@ -85,6 +85,7 @@ pub mod offset {
     pub const TYPE_NAME: usize = 24;
     pub const TYPE_BASIC_SIZE: usize = 32;
     pub const TYPE_ITEM_SIZE: usize = 40;
+    pub const TYPE_VECTORCALL_OFFSET: usize = 56;
     pub const TYPE_DICT: usize = 264;
     pub const TYPE_MRO: usize = 344;
     pub const FUNCTION_QUALIFIED_NAME: usize = 40;

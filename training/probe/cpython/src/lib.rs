@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod allocations;
+mod calls;
 mod collector;
 mod frames;
 mod heap;
@@ -18,8 +19,9 @@ mod size;
 mod tensors;
 
 pub use allocations::{Allocations, stop_tracing_allocations};
+pub use calls::{listen, stop_listening};
 pub use collector::without_collection;
-pub use frames::{Code, Frame, Thread, mark_frame};
+pub use frames::{Code, Frame, Thread, code_of, mark_frame, own_frame};
 pub use heap::{Heap, read};
 pub use layout::check_version;
 pub use object::Object;

@@ -52,11 +52,12 @@ impl InForce {
     }
 
     /// The tensor's graph, if the fix covers it.
-    fn graph_of(&self, tensor: &WeakTensor, ledger: &Ledger, held: &Held) -> Option<Graph> {
+    fn graph_of(&self, tensor: &WeakTensor, observer: &Observer, ledger: &Ledger, held: &Held) -> Option<Graph> {
         let (site, born) =
             ledger.history_of(tensor, held).filter(|(site, _)| self.sites.binary_search(site).is_ok())?;
         let node = tensor.grad_fn(held)?;
-        Some(Graph { has_run: ledger.has_run(&node), node, site, born })
+        let can_be_held_up = observer.can_trainers_interleave(site);
+        Some(Graph { has_run: ledger.has_run(&node), node, site, born, can_be_held_up })
     }
 
     /// Cuts the pending tensors that it covers. If other threads are too busy, they wait for the next step.
@@ -66,7 +67,8 @@ impl InForce {
         self.sparing.prepare(observer);
         let Some(held) = observer.gate.hold(DRAIN_PATIENCE) else { return false };
         let pending = std::mem::take(&mut self.pending);
-        let covered = pending.values().filter_map(|tensor| Some((tensor, self.graph_of(tensor, ledger, &held)?)));
+        let covered =
+            pending.values().filter_map(|tensor| Some((tensor, self.graph_of(tensor, observer, ledger, &held)?)));
         let (early, due): (Vec<_>, Vec<_>) = covered.partition(|(_, graph)| self.must_wait(graph, ledger, within_step));
         let in_use = match self.order.awaits_backward {
             true => {

@@ -12,8 +12,8 @@ use crate::ledger::{Ledger, Reach, Reaches};
 use crate::observer::Observer;
 use crate::shim::{Id, WeakNode};
 
-/// Trainers that share a model update the parameters under each other's graphs, so those look stale while they wait for
-/// backward. Each trainer has only a few, and a leak has ever more: a site's are cut once it has more than this many.
+/// A few stale graphs may be waiting for a late backward, but a leak has ever more: a site's are cut once it has more
+/// than this many.
 const MOST_WAITING: usize = 8;
 /// A graph that stays in use is walked ever more rarely, about this many times while its age doubles.
 const PATIENCE: u64 = 8;
@@ -28,6 +28,8 @@ pub struct Graph {
     pub site: SiteId,
     pub born: u64,
     pub has_run: bool,
+    /// Its trainer is one of several threads or tasks, and may wait for any time while the others update the model.
+    pub can_be_held_up: bool,
 }
 
 /// References that must outlive the closing of the gate, since dropping one can run a destructor.
@@ -41,6 +43,8 @@ pub struct Sparing {
     /// The parameters of the program's optimizers, if they were asked for just now.
     optimized: Option<FxHashSet<Id>>,
     has_met_other_model: bool,
+    /// The sites at which the leak that the fix was judged on had graphs that backward never ran.
+    leaking_unrun: Option<FxHashSet<SiteId>>,
 }
 
 impl Sparing {
@@ -53,7 +57,7 @@ impl Sparing {
 
     /// Says of each graph whether a trainer may still need it.
     pub fn in_use(&mut self, graphs: &[&Graph], ledger: &Ledger, held: &Held, walked: &mut Walked) -> Vec<bool> {
-        let Self { judged, optimized, has_met_other_model } = self;
+        let Self { judged, optimized, has_met_other_model, leaking_unrun } = self;
         let is_first = judged.is_none();
         let judged = judged.get_or_insert_default();
         let has_judged_nothing = is_first || judged.is_empty();
@@ -65,6 +69,10 @@ impl Sparing {
         let mut reaches = Reaches::new(ledger, held, &mut walked.0, mark);
         let mut unrun: FxHashMap<SiteId, usize> = FxHashMap::default();
         graphs.iter().filter(|graph| !graph.has_run).for_each(|graph| *unrun.entry(graph.site).or_default() += 1);
+        let is_piled_up = |site: &SiteId| unrun[site] > MOST_WAITING;
+        if leaking_unrun.is_none() && !graphs.is_empty() {
+            *leaking_unrun = Some(unrun.keys().copied().filter(is_piled_up).collect());
+        }
 
         let is_due = |graph: &Graph| {
             is_first || ledger.step().is_multiple_of(((ledger.step() - graph.born) / PATIENCE).next_power_of_two())
@@ -81,7 +89,11 @@ impl Sparing {
                 // With `retain_graph`, another backward may come before the update.
                 !reach.least_trained_waiting.is_none_or(is_later)
             } else if ledger.tally.last_backward(graph.site).is_some() {
-                !reach.least_trained.is_some_and(is_later) || unrun[&graph.site] <= MOST_WAITING
+                // No number tells a rollout that is held up from a leak. So where trainers take turns, only graphs like
+                // those that have leaked are cut.
+                let is_like_leak = leaking_unrun.as_ref().is_some_and(|sites| sites.contains(&graph.site));
+                let is_stale = reach.least_trained.is_some_and(is_later);
+                !is_stale || !is_piled_up(&graph.site) || (graph.can_be_held_up && !is_like_leak)
             } else {
                 // A trainer that has started since may be about to run its first backward, through this site.
                 let is_of_other_model = !has_judged_nothing && reach.marks == OPTIMIZED && !reach.has_had_gradient;

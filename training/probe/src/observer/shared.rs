@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use leaktop_protocol::site::SiteId;
+
 use super::calls::Calls;
 use super::churn::Churn;
 use super::held_over::HeldOver;
@@ -19,6 +21,7 @@ use crate::sites::Sites;
 
 /// A thread counts as the only one that runs operators once no other has for this many steps.
 const LONE_STEPS: u64 = 64;
+const SEVERAL_THREADS: usize = usize::MAX;
 
 pub struct Observer {
     pub runtime: Runtime,
@@ -42,6 +45,8 @@ pub struct Observer {
     /// The site of the latest operator outside backward. Backward's own threads have no stack, and go by this.
     pub last_forward_site: AtomicU32,
     last_forward_thread: AtomicUsize,
+    /// The thread that has built all graphs so far, 0 before the first, or else [`SEVERAL_THREADS`].
+    graph_thread: AtomicUsize,
     lone_from_step: AtomicU64,
 }
 
@@ -65,6 +70,7 @@ impl Observer {
             gate: Gate::default(),
             last_forward_site: AtomicU32::new(0),
             last_forward_thread: AtomicUsize::new(0),
+            graph_thread: AtomicUsize::new(0),
             lone_from_step: AtomicU64::new(0),
         }
     }
@@ -78,6 +84,18 @@ impl Observer {
         if self.last_forward_thread.load(Relaxed) != thread && self.last_forward_thread.swap(thread, Relaxed) != 0 {
             self.lone_from_step.store(self.step.load(Relaxed) + LONE_STEPS, Relaxed);
         }
+    }
+
+    pub fn note_graph_thread(&self, thread: usize) {
+        let with_this = |known| {
+            (known != thread && known != SEVERAL_THREADS).then_some(if known == 0 { thread } else { SEVERAL_THREADS })
+        };
+        let _ = self.graph_thread.fetch_update(Relaxed, Relaxed, with_this);
+    }
+
+    /// Whether one trainer may be held up on this site while another goes on.
+    pub fn can_trainers_interleave(&self, site: SiteId) -> bool {
+        self.graph_thread.load(Relaxed) == SEVERAL_THREADS || self.sites.flags(site).in_task.load(Relaxed)
     }
 
     pub fn is_lone_thread(&self, thread: usize) -> bool {

@@ -166,6 +166,9 @@ impl Thread {
                 shim::suspend_callbacks(true);
                 return Treatment::Ignore;
             }
+            if stack.in_task {
+                sites.flags(site).in_task.store(true, Relaxed);
+            }
             // A step can end here, outside the gate and before the operator has made anything.
             if let Some(module) = stack.new_module_call {
                 muted(|| interpreter.module_calls.begin(stack.hash, module, operator.grad_mode));
@@ -253,6 +256,9 @@ impl Thread {
             // If the ledger does not know it, then it predates the monitor.
             let is_found = seen.maybe_older && runtime.starts_late;
             Self::keep(&mut batch, seen, if is_found { ADOPTED } else { site }, running);
+        }
+        if has_node && self.has_stack.get() {
+            self.observer.note_graph_thread(self.id());
         }
         if outermost {
             batch.finished_inner_tensors = batch.inner_tensors.len();

@@ -196,21 +196,22 @@ impl<'h> Walk<'h> {
 
     /// Subtracts the references that unreached objects have to each other, as the collector does.
     fn held_natively(&mut self) -> Vec<Object<'h>> {
-        let mut unreached = self.unreached();
-        unreached.sort_unstable_by_key(|object| object.address());
-        let mut others: Vec<_> = unreached.iter().map(|object| object.references()).collect();
-        let (heap, seen) = (self.heap, &mut self.seen);
+        let (mut unreached, heap, seen) = (self.unreached(), self.heap, &mut self.seen);
+        // Most objects have one reference, and then one bit says whether it has been met.
+        let (mut met_once, mut met_again) = (AddressSet::default(), FxHashMap::<Object<'h>, isize>::default());
         for object in &unreached {
             object.each_counted_referent(|referent| {
-                if heap.shape(referent) != Shape::Leaf
-                    && !seen.contains(referent.address())
-                    && let Ok(index) = unreached.binary_search_by_key(&referent.address(), |it| it.address())
-                {
-                    others[index] -= 1;
+                let address = referent.address();
+                if heap.shape(referent) != Shape::Leaf && !seen.contains(address) && !met_once.insert(address) {
+                    *met_again.entry(referent).or_default() += 1;
                 }
             });
         }
-        unreached.into_iter().zip(others).filter(|&(_, others)| others > 0).map(|(object, _)| object).collect()
+        unreached.retain(|object| {
+            let others = object.references() - isize::from(met_once.contains(object.address()));
+            others > 0 && others > met_again.get(object).copied().unwrap_or(0)
+        });
+        unreached
     }
 
     fn drain(&mut self, visitor: &mut impl Visitor<'h>) {
