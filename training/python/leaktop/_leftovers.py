@@ -58,7 +58,8 @@ def _names_of_saved(kind: type) -> list[str]:
 
 def _saved(node: object) -> Iterable[object]:
     """The raw form, since unpacking would run the program's hooks. Older torches do not show its data."""
-    for name in _names_of_saved(node.__class__):
+    kind: type = node.__class__
+    for name in _names_of_saved(kind):
         with suppress(RuntimeError):
             saved = getattr(node, name)
             yield from (getattr(each, "data", None) for each in (saved if type(saved) is tuple else [saved]))
