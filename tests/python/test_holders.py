@@ -58,6 +58,18 @@ HIDDEN = {
         "self.losses (Logger)",
         "self.losses.append",
     ),
+    "an object in a library's private attribute": (
+        """
+        class Logger:
+            def __init__(self): self.losses = []
+            def log(self, loss): self.losses.append(loss)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 10)
+        scheduler._logger = Logger()
+        def keep(loss): scheduler._logger.log(loss)
+        """,
+        "self.losses (Logger)",
+        "self.losses.append",
+    ),
     "a suspended generator": (
         """
         def collect():

@@ -20,14 +20,18 @@ pub fn variable_of(path: &[Step]) -> Variable {
     })
 }
 
+/// Where a path first enters a private attribute of a library's object.
+fn first_private<'h>(program: &Program<'h>, path: &[Step<'h>]) -> Option<usize> {
+    (1..path.len()).find(|&at| {
+        let is_librarys = || !program.is_users_class(path[at - 1].object.class());
+        path[at].text.as_ref().is_some_and(|text| text.starts_with("._")) && is_librarys()
+    })
+}
+
 /// A DataFrame keeps its cells in arrays deep within its private attributes, so such a path ends at the table.
 fn up_to_table<'a, 'h>(program: &Program<'h>, path: &'a [Step<'h>]) -> &'a [Step<'h>] {
     let Some(array) = path.iter().position(|step| program.heap.shape(step.object) == Shape::Array) else { return path };
-    let is_private = |&at: &usize| {
-        let is_librarys = || !program.is_users_class(path[at - 1].object.class());
-        path[at].text.as_ref().is_some_and(|text| text.starts_with("._")) && is_librarys()
-    };
-    &path[..(1..=array).find(is_private).unwrap_or(array + 1)]
+    &path[..first_private(program, &path[..=array]).unwrap_or(array + 1)]
 }
 
 pub fn spell<'h>(program: &Program<'h>, path: &[Step<'h>]) -> Spelling {
@@ -50,7 +54,8 @@ pub fn spell<'h>(program: &Program<'h>, path: &[Step<'h>]) -> Spelling {
 
     // A path starts anew after a reference that has no spelling, and at the user's own object within a library's.
     let start = path[..last].iter().rposition(|step| step.text.is_none()).unwrap_or(0);
-    let is_own = |&at: &usize| !root.is_users && program.is_users_class(class_of(path[at].object));
+    let in_library = if root.is_users { first_private(program, path).unwrap_or(last) } else { 0 };
+    let is_own = |&at: &usize| at >= in_library && program.is_users_class(class_of(path[at].object));
     let start = (start..last).find(is_own).unwrap_or(start);
     // A class's attribute is the same by whatever way it was reached.
     let start = if owner.is_class() { last - 1 } else { start };
