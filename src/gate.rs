@@ -12,12 +12,15 @@ use crate::stderr::say;
 const FAILED_CODE: i32 = 3;
 /// That of a run which cannot pass one, since it shows too little or its training was changed.
 const UNKNOWN_CODE: i32 = 1;
+/// That of a run in which `--fail-on-leak` has found no leak, but which was not shown to be healthy either.
+const UNPROVEN_CODE: i32 = 4;
 
 /// How a run stands against the conditions, from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Judgement {
     #[default]
     Passed,
+    Unproven,
     Unknown,
     Failed,
 }
@@ -25,9 +28,20 @@ pub enum Judgement {
 impl Judgement {
     /// Judges a finished board. The summary tells of a leak; what else is wrong is said here.
     pub fn of(board: &Board, showing: &Showing) -> Self {
-        let leaks = showing.fail_on_leak && board.verdict() == Verdict::Leak;
+        let leak = if showing.fail_on_leak { Self::of_verdict(board) } else { Self::Passed };
         let peak = showing.max_peak.map_or(Self::Passed, |limit| Self::of_peak(board.true_peak_bytes(), limit));
-        peak.max(Self::of_training(board, showing)).max(if leaks { Self::Failed } else { Self::Passed })
+        peak.max(Self::of_training(board, showing)).max(leak)
+    }
+
+    fn of_verdict(board: &Board) -> Self {
+        let why = match board.verdict() {
+            Verdict::Healthy => return Self::Passed,
+            Verdict::Leak => return Self::Failed,
+            Verdict::Growing => "something grows; run it until that levels off, or mark it with --ignore",
+            Verdict::TooEarly => "too few steps were watched; a steady leak needs about 60",
+        };
+        say(format!("--fail-on-leak passes only a run that is shown to be healthy, and in this one {why}"));
+        Self::Unproven
     }
 
     fn of_training(board: &Board, showing: &Showing) -> Self {
@@ -63,6 +77,7 @@ impl Judgement {
         match (self, own) {
             (Self::Failed, _) => FAILED_CODE,
             (Self::Unknown, 0) => UNKNOWN_CODE,
+            (Self::Unproven, 0) => UNPROVEN_CODE,
             _ => own,
         }
     }

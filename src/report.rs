@@ -19,6 +19,8 @@ pub struct Report {
     pub training_changed: bool,
     /// The confirmed leaks, the most important first. One that a fix has stopped stays listed.
     pub findings: Vec<Finding>,
+    /// Growth that has been shown neither to leak nor to be harmless. Its advice says what would settle it.
+    pub suspects: Vec<Finding>,
     /// The most memory that was in use at once. `None` if no peak was measured.
     pub peak: Option<Peak>,
     json: String,
@@ -31,13 +33,15 @@ pub struct Report {
 pub enum Verdict {
     /// There is a confirmed finding.
     Leak,
-    /// Nothing has grown for long enough to be a leak.
+    /// Nothing grows, or what grows has been measured to be harmless.
     Healthy,
     /// Too few steps have run to say. A hundred are enough for a steady leak.
     TooEarly,
     /// There is no finding, but a fix has changed training without `LEAKTOP_INSIST`. So the run says nothing of the
     /// program as it is written, and its weights differ from that program's.
     TrainingChanged,
+    /// Something grows that has been shown neither to leak nor to be harmless. See [`Report::suspects`].
+    Growing,
 }
 
 /// The most memory that was in use at once, inside a step too. The JSON report says what it was made of.
@@ -91,20 +95,22 @@ impl Report {
                 finding::Verdict::Leak => Verdict::Leak,
                 _ if board.harmful_fixes().any(|trial| !trial.insisted) => Verdict::TrainingChanged,
                 finding::Verdict::Healthy => Verdict::Healthy,
+                finding::Verdict::Growing => Verdict::Growing,
                 finding::Verdict::TooEarly => Verdict::TooEarly,
             },
             training_changed: board.harmful_fixes().next().is_some(),
             findings: run.iter().flat_map(|run| &run.diagnosis.findings).map(Finding::of).collect(),
+            suspects: run.iter().flat_map(|run| &run.diagnosis.suspects).map(Finding::of).collect(),
             peak: run.and_then(|run| run.peak.as_ref()).map(Peak::of),
             json: json(board),
             text: words::report(board),
         }
     }
 
-    /// Whether the verdict is [`Verdict::Leak`], or [`Verdict::TrainingChanged`], which no test should pass either.
-    /// To rule out too short a run as well, compare with `Healthy`.
+    /// Whether a leak has not been ruled out: the verdict is anything but [`Verdict::Healthy`]. So
+    /// `assert!(!report.leaks())` passes only a run that was shown to be healthy.
     pub fn leaks(&self) -> bool {
-        matches!(self.verdict, Verdict::Leak | Verdict::TrainingChanged)
+        self.verdict != Verdict::Healthy
     }
 
     /// The JSON report, which has every detail.
@@ -126,7 +132,7 @@ impl Finding {
             sites: finding.sites.iter().map(Site::of).collect(),
             bytes_per_step: finding.growth_per_step.bytes,
             per_pass: finding.per_pass,
-            advice: finding.advice.clone(),
+            advice: finding.advice(),
         }
     }
 }

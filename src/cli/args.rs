@@ -27,7 +27,7 @@ Examples:
   leaktop compare train.py                      find out which fix to commit
   leaktop replay run.jsonl                      open a recording
 
-Exit codes: the program's own; 3 under --fail-on-leak or --max-peak; 2 for wrong usage; 1 for other failures."
+Exit codes: the program's own; 3 for a leak under --fail-on-leak, or over --max-peak; 4 if --fail-on-leak cannot show the run to be healthy; 2 for wrong usage; 1 for other failures."
 )]
 pub struct Cli {
     #[command(subcommand)]

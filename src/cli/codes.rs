@@ -13,10 +13,8 @@ pub const USAGE_CODE: i32 = 2;
 /// The first that applies: a failed condition, the program's `own` code, a report that was not written.
 pub fn exit_code(board: &Board, showing: &Showing, own: i32, written: Result<(), Error>) -> i32 {
     let is_written = written.inspect_err(|error| say(format!("error: {error}"))).is_ok();
-    // --fail-on-leak must not pass a run of which it has seen no step.
-    let has_seen_nothing = showing.fail_on_leak && board.runs.iter().all(|run| run.last.is_none());
     match Judgement::of(board, showing).code(own) {
-        0 if !is_written || has_seen_nothing => FAILURE_CODE,
+        0 if !is_written => FAILURE_CODE,
         code => code,
     }
 }

@@ -41,8 +41,8 @@ fn the_gate_passes_only_what_it_has_seen_to_be_free_of_leaks() {
     sandbox.run("leaktop run --fail-on-leak -- subject code=5").has_code(3).logs("exited with code 5");
     sandbox.run("leaktop run --fail-on-leak -- subject leak=no code=5").has_code(5);
     sandbox.run("leaktop run --fail-on-leak -- subject leak=no").has_code(0).logs("HEALTHY");
-    sandbox.run("leaktop run --fail-on-leak -- subject steps=0").has_code(1).logs("no training step was seen");
-    sandbox.run("leaktop run --fail-on-leak -- true").has_code(1).logs("must start a leaktop::Monitor");
+    sandbox.run("leaktop run --fail-on-leak -- subject steps=0").has_code(4).logs("no training step was seen");
+    sandbox.run("leaktop run --fail-on-leak -- true").has_code(4).logs("must start a leaktop::Monitor");
 }
 
 #[test]

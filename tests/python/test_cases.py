@@ -21,18 +21,22 @@ def test_case(warm, case, mode):
     command = (case / "train.py", "--steps", steps)
     plain = warm.alone(*command)
     fixed = warm.watched(*command, fix="auto", record="run.jsonl", **options)
-    # Where nothing may be fixed, the run with `--fix auto` is also the plain watched run.
-    watched = warm.watched(*command, **options) if want.get("live_fix") else fixed
+    # Where nothing was fixed, the run with `--fix auto` is also the plain watched run.
+    watched = warm.watched(*command, **options) if fixed.report["fixes"] else fixed
     assert watched.stdout == fixed.stdout == plain
-    assert watched.report["verdict"] == want["verdict"], watched.stderr
+    verdicts = [want["verdict"]] if isinstance(want["verdict"], str) else want["verdict"]
+    assert watched.report["verdict"] in verdicts, watched.stderr
     if "note" in want:
         assert want["note"] in [note["kind"] for note in watched.report["notes"]], watched.stderr
 
-    if want["verdict"] == "healthy":
+    if "healthy" in verdicts:
         assert "leak" not in [diagnosis["verdict"] for diagnosis in warm.events("diagnosis")], watched.stderr
     else:
-        finding = watched.finding
-        assert [each["kind"] for each in watched.report["findings"]] == [want["kind"]], watched.stderr
+        finding, *others = watched.report["findings"] or watched.report["suspects"]
+        assert finding["kind"] == want["kind"], watched.stderr
+        assert len(others) == len(want.get("also", [])), watched.stderr
+        for other, wanted in zip(others, want.get("also", [])):
+            assert other["kind"] == wanted["kind"] and re.search(wanted["holder"], other["holder"]), watched.stderr
         assert Path(finding["sites"][0]["file"]).name == "train.py"
         assert finding["sites"][0]["line"] in want["lines"], watched.stderr
         assert finding["process"] == want.get("process", "main")
@@ -43,7 +47,7 @@ def test_case(warm, case, mode):
             assert finding["holder"] == "no variable holds this"
 
     if want.get("live_fix"):
-        assert "stopped" in [fix["outcome"] for fix in fixed.report["fixes"]], fixed.stderr
+        assert want.get("outcome", "stopped") in [fix["outcome"] for fix in fixed.report["fixes"]], fixed.stderr
         assert mode == "light" or fixed.report["last"]["nodes"] < watched.report["last"]["nodes"]
-    else:
+    elif "live_fix" in want or "healthy" in verdicts:
         assert fixed.report["fixes"] == [], fixed.stderr

@@ -37,6 +37,7 @@ impl From<&Run> for Tone {
             _ if run.has_died_of_memory() || run.diagnosis.is_leaking() => Self::Bad,
             _ if run.diagnosis.has_changed_training() => Self::Bad,
             Verdict::Leak => Self::Good,
+            Verdict::Growing => Self::Doubtful,
             _ if !run.diagnosis.suspects.is_empty() => Self::Doubtful,
             Verdict::Healthy => Self::Good,
             Verdict::TooEarly => Self::Plain,
@@ -79,7 +80,7 @@ impl Board {
         let concern = |run: &Run| {
             let diagnosis = &run.diagnosis;
             let rate = (diagnosis.growth_per_step.bytes as u64, diagnosis.growth_per_step.nodes as u64);
-            let suspected = !diagnosis.suspects.is_empty();
+            let suspected = diagnosis.verdict == Verdict::Growing || !diagnosis.suspects.is_empty();
             // A launcher that has loaded data, and takes no step, will never have a verdict.
             let trains = run.last.is_some() || run.rank().is_some() || self.comparison.is_some();
             let is_open = trains && diagnosis.verdict == Verdict::TooEarly;

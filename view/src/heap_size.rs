@@ -55,7 +55,7 @@ heap_size_by_fields! {
     Sample { devices, sites, digest }
     Excerpt { file, text }
     Edit { file, before, after }
-    Finding { sites, source, holder, advice, change, edit, evidence, members }
+    Finding { sites, source, holder, explanation, change, edit, evidence, members }
     Withdrawal { finding, reason }
     Note { text }
     Trial { sites, reason }

@@ -174,6 +174,7 @@ impl Run {
     fn diagnosed_growth(&self, finding: &Finding) -> Option<Growth> {
         match self.diagnosis.fixes.iter().rfind(|trial| trial.is_on() && trial.finding == Some(finding.id)) {
             Some(trial) => trial.growth_after,
+            None if finding.until_step.is_some() => Some(Growth::default()),
             None => (finding.status != Status::Stopped).then_some(finding.growth_per_step),
         }
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use leaktop_protocol::peak::{ModuleBytes, Peak, PlaceBytes, Role, Roles, TensorBytes};
 use leaktop_protocol::site::{ADOPTED, Place, Site, SiteId};
 
-use crate::cases::Sources;
+use crate::sources::Sources;
 
 /// A summary lists at most so many of each.
 const MOST_PLACES: usize = 32;

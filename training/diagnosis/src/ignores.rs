@@ -16,24 +16,16 @@ pub struct Ignores {
     used: RefCell<BTreeSet<String>>,
     /// What keys have said of findings, which overrules the rest.
     marked: BTreeMap<u32, bool>,
-    has_changed: bool,
 }
 
 impl Ignores {
     pub fn mark(&mut self, finding: u32, on: bool) {
         self.marked.insert(finding, on);
-        self.has_changed = true;
     }
 
     pub fn add(&mut self, names: Vec<String>) {
-        self.has_changed |= !names.is_empty();
         self.names.retain(|name| !names.contains(name));
         self.names.extend(names);
-    }
-
-    /// Whether a key has been pressed since the last call.
-    pub fn take_change(&mut self) -> bool {
-        std::mem::take(&mut self.has_changed)
     }
 
     pub fn covers(&self, finding: &Finding) -> bool {
@@ -42,10 +34,10 @@ impl Ignores {
 
     /// The same for a case, of which more is known: its holder's own line, and the callers and scopes around its lines.
     pub fn covers_case(&self, case: &Case, sites: &[Site]) -> bool {
-        let culprits = || case.culprits.iter().filter_map(|&site| sites.get(site as usize));
-        self.decide(&case.finding, case.keeper().is_some_and(|keeper| keeper.is_marked), |name| {
+        let culprits = || case.leak.culprits.iter().filter_map(|&site| sites.get(site as usize));
+        self.decide(&case.finding, case.holder().is_some_and(|holder| holder.is_marked), |name| {
             let place = Place::parse(name);
-            case.keeper().is_some_and(|keeper| is_part_of(name, &keeper.spoken))
+            case.holder().is_some_and(|holder| is_part_of(name, &holder.expression))
                 || (culprits().next().is_some() && culprits().all(|site| place.covers(site)))
         })
     }

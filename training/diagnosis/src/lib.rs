@@ -1,41 +1,37 @@
 //! Decides whether a process leaks, where, why, and what would stop it.
 //!
 //! It runs in the training process at step boundaries, and knows libtorch only through [`Subject`].
-//! Floors of per-site counts say *that* something grows; a snapshot, taken only then, says *why*.
+//!
+//! ```text
+//! samples ─▶ series ─▶ trend ─▶ case ─▶ explanation ─▶ finding
+//! ```
 //!
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
 
-mod budget;
+mod advice;
 mod cases;
 pub mod census;
-mod conclusions;
-mod detectors;
 mod diagnoser;
+mod explain;
 mod fixes;
-mod floor;
 mod forecast;
-mod growth;
-mod heap;
 mod holder;
 mod ignores;
 pub mod job;
-mod leak;
-mod lookout;
+mod light;
 mod notes;
-mod outcomes;
-mod outside;
 mod policy;
 pub mod post_mortem;
-mod review;
-mod safety;
+mod schedule;
+mod series;
 pub mod snapshot;
+mod sources;
 mod subject;
-mod urgent;
 
-pub use self::cases::remember_source;
-pub use self::conclusions::{Conclusions, first_id};
 pub use self::diagnoser::{Change, Diagnoser};
-pub use self::growth::StepExtras;
-pub use self::holder::{Contents, Grower, Holder, Keeper, Keeping, Kept, Lifespan, Search, Store};
-pub use self::subject::{Enforced, FixId, HeapLook, Leaf, Objects, Optimizers, Order, Subject};
-pub use self::urgent::Climb;
+pub use self::holder::{
+    ContainerGrowth, Contents, Holder, HolderKind, Kept, Limit, LimitBasis, Ownership, Search, Store, Upkeep,
+};
+pub use self::series::{RapidGrowth, StepExtras};
+pub use self::sources::remember_source;
+pub use self::subject::{Enforced, FixId, Leaf, LineSearch, Objects, Optimizers, Order, Subject};

@@ -8,10 +8,11 @@ use leaktop_protocol::site::{ADOPTED, Site, SiteId};
 use leaktop_protocol::text::{bytes, counted};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::detectors::pins;
-use crate::growth::Measurements;
+use crate::explain::pins;
 use crate::policy::objects::FEWEST_PYTHON_PINS;
-use crate::policy::pace::{COSTLY_BYTES, FIRST_NOTES_STEP};
+use crate::policy::pace::MEASURABLE_BYTES;
+use crate::policy::trend::QUIET_STEPS;
+use crate::series::Measurements;
 use crate::snapshot::{Node, Snapshot, Storage};
 use crate::subject::Subject;
 
@@ -23,9 +24,9 @@ pub struct Notes {
 }
 
 impl Notes {
-    /// Whether they are so old that they are worth a snapshot.
+    /// Whether they are worth a snapshot: once after warm-up, and then whenever the steps have doubled.
     pub fn are_due(&self, step: u64) -> bool {
-        step >= FIRST_NOTES_STEP.max(2 * self.taken_at)
+        step >= QUIET_STEPS.max(2 * self.taken_at)
     }
 
     pub fn take(
@@ -40,7 +41,7 @@ impl Notes {
         let leaking: FxHashSet<_> = measured.trends.keys().map(|counter| counter.1).collect();
         let is_leaking = |site| leaking.contains(&site);
         let is_finished = |site| !is_leaking(site) && subject.backward_lag(site).is_none_or(|lag| lag == 0);
-        let no_gradient = measured.has_trained.then(|| no_gradient(snapshot, sites, is_leaking)).flatten();
+        let no_gradient = measured.has_trained.then(|| no_gradient(snapshot, sites, is_leaking, subject)).flatten();
         let held_over = held_over(snapshot, sites, measured.training.holds_graphs_over(), is_finished);
         let notes = [no_gradient, pinned_storage(snapshot, sites, language), held_over];
         self.all = notes.into_iter().flatten().collect();
@@ -92,16 +93,26 @@ fn held_over(
         "A tensor made{at} keeps its finished graph into the next step, at a cost of {nodes} {cost}. \
          This does not grow, so it is no leak."
     );
-    Some(Note { kind: NoteKind::HeldOver, text, is_minor: saved < COSTLY_BYTES })
+    Some(Note { kind: NoteKind::HeldOver, text, is_minor: (saved as f64) < MEASURABLE_BYTES })
 }
 
 /// Parameters that are used but not trained.
-fn no_gradient(snapshot: &Snapshot, sites: &[Site], is_leaking: impl Fn(SiteId) -> bool) -> Option<Note> {
+fn no_gradient(
+    snapshot: &Snapshot,
+    sites: &[Site],
+    is_leaking: impl Fn(SiteId) -> bool,
+    subject: &dyn Subject,
+) -> Option<Note> {
     let untrained = snapshot.tensors.iter().filter(|tensor| tensor.lacks_gradient && snapshot.is_old(tensor.born));
     // torch.compile traces with fake parameters, which have no memory.
     let is_fake = |storage: usize| snapshot.storages[storage].bytes == 0;
-    let untrained: Vec<_> =
+    let mut untrained: Vec<_> =
         untrained.filter(|tensor| !is_leaking(tensor.site) && !tensor.storage.is_some_and(is_fake)).collect();
+    // Only a parameter that an optimizer has is meant to learn. Others belong to templates, teachers and copies.
+    if let Some(objects) = subject.objects().filter(|_| !untrained.is_empty()) {
+        let optimizers = objects.optimizers()?;
+        untrained.retain(|tensor| optimizers.parameters.contains_key(&tensor.address));
+    }
     let largest = untrained.iter().max_by_key(|tensor| tensor.element_bytes)?;
     let text = format!(
         "{} took part in the forward pass but never received a gradient; the largest is {}, made{}. \

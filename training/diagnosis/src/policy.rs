@@ -5,13 +5,13 @@ pub mod trend {
     /// Rises that make growth suspect, and that confirm it. Four fit within five periods.
     pub const SUSPECT_RISES: u64 = 3;
     pub const CONFIRM_RISES: u64 = 4;
-    /// Growth is suspected after one part in so many of the span that confirms it.
+    /// Growth is suspected after 1/4 of the span that confirms it.
     pub const SPAN_PER_SUSPICION: u64 = 4;
     /// The gain must be this many times what the floor has wandered by itself.
     pub const NOISE_MARGIN: i64 = 2;
-    /// So many regular rises, over so many teeth, are no accident however noisy the series.
+    /// The noise test is skipped after this many regular rises that span this many sawtooth cycles.
     pub const RISES_BEYOND_CHANCE: u64 = 32;
-    pub const TEETH_BEYOND_CHANCE: u64 = 8;
+    pub const CYCLES_BEYOND_CHANCE: u64 = 8;
     /// Growth has ended once it pauses for this many steps, and this many of its own periods.
     pub const QUIET_STEPS: u64 = 16;
     pub const QUIET_PERIODS: u64 = 2;
@@ -21,16 +21,16 @@ pub mod trend {
     pub const WAIT_RATIO: u64 = 3;
     /// Growth that has slowed to less than this share of its earlier rate is levelling off.
     pub const LEAST_PERSISTENCE: f64 = 0.25;
-    /// Of regular rises, one stretch may have up to twice as many as another of the same length.
+    /// Of regular rises, one interval may have up to twice as many as another of the same length.
     pub const UNEVENNESS: f64 = 2.0;
-    /// The next tooth may be somewhat longer and higher than all before it.
-    pub const TOOTH_STEPS_PERCENT: u64 = 125;
-    pub const TOOTH_HEIGHT_PERCENT: i64 = 150;
+    /// The next sawtooth cycle may be somewhat longer and higher than all before it.
+    pub const CYCLE_STEPS_PERCENT: u64 = 125;
+    pub const CYCLE_HEIGHT_PERCENT: i64 = 150;
 }
 
-/// When growth is looked at, and when it is called.
+/// When growth is examined, and how it is judged.
 pub mod pace {
-    /// Steps between two reviews. Looking more often would cost time and call nothing sooner.
+    /// Steps between two reviews. More frequent ones would cost time and call nothing sooner.
     pub const REVIEW_EVERY: u64 = 4;
     /// Growth is confirmed once it has spanned this many forward passes, which outlasts the warm-up of frameworks.
     pub const CONFIRM_PASSES: u64 = 40;
@@ -38,47 +38,62 @@ pub mod pace {
     pub const FEWEST_CONFIRM_STEPS: u64 = 12;
     /// An object is old once it has outlived the step after its own: a loop's variables are replaced by then.
     pub const OLD_AGE: u64 = 2;
-    /// The first snapshot for notes comes after warm-up. Each later one comes at twice the step.
-    pub const FIRST_NOTES_STEP: u64 = 16;
-    /// A container with a limit is left to fill up if it is already this full. An emptier one is as good as unbounded.
-    pub const SOON_FULL: f64 = 0.02;
-    /// It gets this many times the steps that filling should take, and some more, since its pace may vary.
-    pub const FILLING_MARGIN: f64 = 1.5;
-    pub const FILLING_STEPS: u64 = 32;
-    /// The process's own figures can prove or disprove a pile once it should have added this much. They prove it by
-    /// rising at this share of its rate.
+    /// Growth of less per step, heap included, is too small to matter. No tensor or node takes less.
+    pub const LEAST_RATE: f64 = 128.0;
+    /// The process's own figures can prove or disprove growth once it should have added this much. Memory of this
+    /// size is also worth a note.
     pub const MEASURABLE_BYTES: f64 = 1024.0 * 1024.0;
-    pub const MATCHING_PACE: f64 = 0.5;
-    /// Growth belongs to an evaluation, or to an episode, while backward has run in at most one in so many of its steps.
-    pub const STEPS_PER_BACKWARD: u64 = 4;
-    /// After so many steps of training it no longer does. Growth that had ended would have been dropped by then.
-    pub const RESUMED_STEPS: usize = 24;
-    /// Whatever may become of a pile later, it is called once it is this many times the room that is left.
-    pub const THREAT: u64 = 3;
-    /// A finished graph that is held over costs something if it has saved this much.
-    pub const COSTLY_BYTES: u64 = 1 << 20;
+    /// Growth goes on while it keeps this share of its rate. The share is low since copying on write slows by nature.
+    pub const KEPT_PACE: f64 = 0.1;
+    /// Growth that has lasted n steps must pause for n/8 before it counts as over. A failed proof waits as long.
+    pub const PATIENCE_DIVISOR: u64 = 8;
+    /// Caches of kernels and shapes fill ever more slowly, whereas a leak keeps this share of its pace.
+    pub const PERSISTENCE: f64 = 0.7;
+    /// The latest steps that have run backward are remembered, up to this many.
+    pub const TRAINING_STEPS: usize = 24;
+    /// Whatever may become of growth later, it is a leak once it is this many times the room that is left.
+    pub const THREAT: f64 = 3.0;
     /// About the heap that a node or a tensor takes. It is never shown.
     pub const OBJECT_WEIGHT: f64 = 500.0;
+    /// Older withdrawals and notes are forgotten, so that their lists are no leak themselves.
+    pub const MOST_REMEMBERED: usize = 8;
 }
 
-/// The time that diagnosis may take from training.
-pub mod time {
-    use std::time::Duration;
-
-    /// Its share in the long run.
-    pub const SHARE: f64 = 0.05;
-    /// What it starts with and can save up, so that a short run gets its answer too.
-    pub const MOST_CREDIT: Duration = Duration::from_secs(1);
-    /// The debt that a first finding, the proof of a fix, or large growth of the heap may run up.
-    pub const OVERDRAFT: Duration = Duration::from_secs(2);
-    /// The work that one step may be given. Only work that walks a large heap takes longer.
-    pub const PAUSE: Duration = Duration::from_millis(200);
-    /// A snapshot of this many objects delays the next by one step, since the same growth seldom needs a new look.
+/// The work that the diagnosis may do. It is counted in steps and objects, so that no answer depends on a clock.
+pub mod work {
+    /// A snapshot of this many objects delays the next by one step, since the same growth seldom needs a new one.
     pub const OBJECTS_PER_STEP: usize = 400;
-    /// A proof that has failed is tried again once the growth is older by one part in this many.
-    pub const PROOF_BACKOFF: u64 = 8;
+    /// The program's objects may be walked this many times whenever the steps have doubled, and once in so many steps.
+    pub const WALKS_PER_DOUBLING: u64 = 4;
+    pub const STEPS_PER_WALK: u64 = 2000;
     /// Tracing Python's allocations slows them, so it ends after this many steps.
-    pub const HEAP_LOOK_STEPS: u64 = 16;
+    pub const LINE_SEARCH_STEPS: u64 = 16;
+}
+
+/// Growth that would fill a memory before a trend could show.
+pub mod rapid {
+    /// No fewer rises than this are a pattern. After a death, one fewer will do.
+    pub const FEWEST_RISES: u64 = 3;
+    /// Growth is a threat with room for only this many more rises, or for 1/8 of those so far.
+    pub const THREAT_RISES: f64 = 8.0;
+    /// It is worth showing once it has taken this share of the room.
+    pub const NOTABLE_SHARE: f64 = 0.1;
+    /// A rise of less than 1/64 of a memory is left to the periodic review, which has the time for it.
+    pub const LEAST_RISE_DIVISOR: u64 = 64;
+    /// A rate is taken over this many rises.
+    pub const RECENT_RISES: usize = 4;
+    /// Within a step nothing can be proven, and an unroll may need all the room. So `auto` waits until only this many
+    /// more passes would fit, or 1/32 of those so far.
+    pub const LAST_PASSES: f64 = 1.5;
+    pub const LAST_PASSES_DIVISOR: f64 = 32.0;
+}
+
+/// Device memory that no tensor has.
+pub mod device {
+    /// Kernels, handles and communicators are loaded in the first steps.
+    pub const WARM_UP_STEPS: u64 = 4;
+    /// The driver loads more kernels whenever a new shape comes, which stays below this. Half of it is suspect.
+    pub const LEAK_BYTES: f64 = 64.0 * 1024.0 * 1024.0;
 }
 
 /// Reading a snapshot.
@@ -108,42 +123,34 @@ pub mod objects {
 
 /// Growth of the heap, where caches and logs grow too.
 pub mod heap {
-    /// Growth of less per forward pass than one small record takes is not looked into.
-    pub const LEAST_BYTES_PER_PASS: f64 = 256.0;
-    /// Every program keeps a log. A container is more than that if each pass adds this much of objects, or more
-    /// numbers than a record of some twenty named ones takes.
-    pub const OBJECTS_PER_PASS: f64 = 512.0;
+    /// Every program keeps a log. A container is more than that if each step adds this much of objects, or each pass
+    /// more numbers than a record of some twenty named ones takes.
+    pub const OBJECTS_PER_STEP: f64 = 512.0;
     pub const NUMBERS_PER_PASS: f64 = 1536.0;
     /// A container's size is estimated from a few entries, and so may be off by this factor.
     pub const MOST_OVERCOUNT: f64 = 3.0;
-    /// With no container to show for it, steady growth is a leak at this size. Frameworks' caches level off by 3 MiB.
+    /// The heap wanders by less than this, so smaller growth may be none.
+    pub const WANDER_BYTES: f64 = 256.0 * 1024.0;
+    /// Libraries' caches level off below the first size. With no container to show for it, steady growth beyond that
+    /// is unproven, and a leak from the second size on.
+    pub const CACHE_BYTES: f64 = 4.0 * 1024.0 * 1024.0;
     pub const LARGE_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
     /// A generous bound on the kernels that oneDNN or cuDNN keeps for a new shape, forward and backward.
     pub const KERNEL_BYTES: f64 = 1024.0 * 1024.0;
-    /// Smaller growth is more than the heap wanders, and worth a note, from this size on.
-    pub const NOTED_BYTES: f64 = 256.0 * 1024.0;
     /// A library's own container may have a limit that cannot be seen, so it must grow for this many spans.
     pub const LIBRARY_SPANS: u64 = 4;
     /// After an inventory that has found nothing, the next waits until the growth is this many times as old.
     pub const INVENTORY_BACKOFF: u64 = 4;
-    /// Caches of kernels and shapes fill ever more slowly; a leak keeps this share of its pace.
-    pub const PERSISTENCE: f64 = 0.7;
-    /// Readings are few and noisy, so confirmed growth goes on while it keeps this share of its rate,
-    /// over one part in so many of its age.
-    pub const KEPT_PACE: f64 = 0.25;
-    pub const PACE_WINDOW: u64 = 8;
     /// Where the floors show no trend, the heap that goes with a leak is measured over this many readings.
     pub const SLOPE_READINGS: usize = 32;
-    pub const FEWEST_READINGS: usize = 4;
     /// A generous bound on the heap behind one node or tensor, apart from its storage.
     pub const OBJECT_BYTES: i64 = 2048;
     /// Heap of less than this share of a leak's tensors is within the error of its readings, and is left out of the rate.
-    pub const LEAST_SHARE: f64 = 0.1;
+    pub const LEAST_SHARE: f64 = 0.05;
     /// Modules that pile up take heap as well, which is part of their leak and not a second one.
     pub const MODULE_BYTES_PER_PARAMETER: f64 = 16.0 * 1024.0;
-    /// Memory is fragmenting when it grows this many times faster than what is in use, and by enough to matter.
+    /// Memory is fragmenting when it grows this many times faster than what is in use.
     pub const FRAGMENTATION_RATIO: f64 = 8.0;
-    pub const FRAGMENTATION_BYTES: f64 = 16.0 * 1024.0 * 1024.0;
 }
 
 /// Applying fixes, and judging them.
@@ -160,7 +167,9 @@ pub mod fixes {
     pub const FEWEST_PERIODS: f64 = 3.5;
     /// A trial asks only whether growth goes on, so a short span will do.
     pub const TRIAL_SPAN: u64 = 16;
-    /// Growth below this share of the earlier rate counts as reduced. Rates are not more exact than that.
+    /// A leak has stopped if less than the first share of its memory growth is left, as when a detached loss is still
+    /// kept. Below the second share it counts as reduced: rates are not more exact than that.
+    pub const STOPPED: f64 = 0.25;
     pub const REDUCED: f64 = 0.8;
     /// Older trials that have ended are forgotten, so that the list is no leak itself.
     pub const MOST_TRIALS: usize = 200;
@@ -172,26 +181,16 @@ pub mod light {
     pub const LEARNING_STEPS: u64 = 12;
     /// Then one in so many is. It is a prime, so that it keeps step with no period of the program's.
     pub const SPOT_EVERY: u64 = 199;
-    /// One that has left more alive than any before is repeated this soon. So many in a row start a stretch.
+    /// One that has left more alive than any before is repeated this soon. After three in a row, every step is traced.
     pub const SPOT_AGAIN: u64 = 13;
     pub const SPOT_RECORDS: u32 = 3;
-    /// No tensor or node takes less heap than this, so slower growth is left to the spot checks.
-    pub const LEAST_RATE: f64 = 128.0;
-    /// Explaining the heap's growth takes up to a second, and most programs fill some caches at first. So it waits until
-    /// the growth has this size, or has lasted so many spans.
-    pub const NOTABLE_HEAP: f64 = 2.0 * 1024.0 * 1024.0;
-    pub const NOTABLE_SPANS: u64 = 8;
-    /// Growth that has been looked into is news again once its rate has changed by this factor, or its gain has and
-    /// is large enough to be called by its size.
+    /// Known growth is traced again once its rate or its gain has changed by this factor.
     pub const NEWS_FACTOR: f64 = 2.0;
-    pub const LEAST_GAIN: f64 = super::heap::LARGE_BYTES;
-    /// Otherwise it is looked at after this many times the steps that were traced, and then ever more rarely.
+    /// Otherwise it is traced after this many times the steps that were traced, and then ever more rarely.
     pub const BACKOFF: u64 = 8;
-    /// A memory that rises by one part in this many of its size has the next so many steps traced.
-    pub const LEAP_PARTS: u64 = 64;
+    /// A rapid rise of any memory has this many steps traced.
     pub const LEAP_STEPS: u64 = 8;
-    /// A finding is followed for this many spans. `auto` gets more, in which to prove its fix.
-    pub const FINDING_SPANS: u64 = 1;
+    /// A finding is traced for one span, or for this many if `auto` has a fix to prove.
     pub const PROOF_SPANS: u64 = 4;
     /// After a gap, a case is judged again once it has had this many of its periods to show.
     pub const RESUMING_PERIODS: u64 = 5;

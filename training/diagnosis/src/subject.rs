@@ -1,20 +1,18 @@
 //! What the diagnosis may ask of the process, and what it gets back.
 
-use std::time::Duration;
-
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::event::Counts;
 use leaktop_protocol::site::{Line, Place, Site, SiteId};
 use rustc_hash::FxHashMap;
 
-use crate::holder::{Grower, Holder, Search};
+use crate::holder::{ContainerGrowth, Ownership, Search};
 use crate::snapshot::Snapshot;
 
 /// The process under diagnosis.
 pub trait Subject {
-    /// The time since any fixed moment.
-    fn now(&self) -> Duration;
-    /// The live objects, or `None` if other threads are too busy to allow a look.
+    /// Identifies the lines at which this step has ended, and so the loop that is running. 0 if that is not known.
+    fn running_loop(&self) -> u64;
+    /// The live objects, or `None` if other threads are too busy to allow one.
     fn snapshot(&mut self) -> Option<Snapshot>;
     /// The sites from id `known` on, with their lines.
     fn sites_from(&mut self, known: usize) -> Vec<Site>;
@@ -33,22 +31,22 @@ pub trait Subject {
 /// The objects of a language with a garbage collector.
 pub trait Objects {
     /// Finds what holds each leak's tensors.
-    fn holders(&self, leaks: &[Search]) -> Vec<Holder>;
+    fn holders(&self, leaks: &[Search]) -> Vec<Ownership>;
     /// Counts the entries of the program's containers, and gives those that have grown since the last count.
     /// Only those that have added `least_bytes` are named, and those whose size says nothing.
-    fn inventory(&self, least_bytes: u64) -> Vec<Grower>;
+    fn inventory(&self, least_bytes: u64) -> Vec<ContainerGrowth>;
     /// What trains the program's parameters.
     fn optimizers(&self) -> Option<Optimizers>;
-    /// Starts or continues a look for the line that grows the heap.
+    /// Starts or continues a search for the line that grows the heap.
     /// A line counts only if it adds `least` bytes per step.
-    fn heap_line(&self, least: f64, is_last: bool) -> HeapLook;
+    fn heap_line(&self, least: f64, is_last: bool) -> LineSearch;
 }
 
-/// The progress of a look for the line that grows the heap.
+/// The progress of a search for the line that grows the heap.
 #[derive(Clone, Debug, PartialEq)]
-pub enum HeapLook {
+pub enum LineSearch {
     /// Ask again after the next step.
-    Looking,
+    Running,
     /// It is over, with or without a line.
     Done(Option<Line>),
 }

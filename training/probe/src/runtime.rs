@@ -33,6 +33,8 @@ pub struct StackKey {
 pub trait Stacks: Send + Sync {
     /// Identifies this thread's stack.
     fn key(&self) -> StackKey;
+    /// Identifies the lines of this thread's stack alone, and takes no note of module calls.
+    fn lines_hash(&self) -> u64;
     /// The lines of this thread's stack.
     fn trace(&self) -> Trace;
 }

@@ -18,6 +18,8 @@ use crate::trace::Trace;
 const SYMBOL_PATIENCE: Duration = Duration::from_secs(30);
 /// The last site takes everything once the others are used up.
 const OVERFLOW: SiteId = MAX_SITES as SiteId - 1;
+/// A line may be given new scopes in this many steps, which is enough for training, validation and a test.
+const MOST_RENAMINGS: usize = 4;
 /// About the heap that one site takes, here and in its copies.
 const SITE_BYTES: usize = 2048;
 /// Parts of the names of the operators that apply weights.
@@ -66,7 +68,23 @@ struct Table {
     /// The sites whose lines are known: a prefix of `origins`.
     described: Vec<Site>,
     no_grad: Vec<(FixId, Vec<Place>)>,
+    /// For each operator and stack: its first scopes, and the steps in which it has had new ones.
+    scopes: FxHashMap<(String, Stack), (Vec<String>, Vec<u64>)>,
     is_closed: bool,
+}
+
+impl Table {
+    /// Takes off the scopes that are named anew step after step, as `batch 17` is. Each would make a site of its own,
+    /// so that no site would ever be seen to grow.
+    fn limit_scopes(&mut self, origin: &mut Origin, step: u64) {
+        let key = (origin.op.clone(), origin.stack.clone());
+        let (first, steps) = self.scopes.entry(key).or_insert_with(|| (origin.scopes.clone(), Vec::new()));
+        if steps.len() < MOST_RENAMINGS && !steps.contains(&step) {
+            steps.push(step);
+        } else if !steps.contains(&step) {
+            origin.scopes.retain(|scope| first.contains(scope));
+        }
+    }
 }
 
 pub struct Sites {
@@ -75,6 +93,8 @@ pub struct Sites {
     flags: Box<[Flags]>,
     count: AtomicUsize,
     described: AtomicUsize,
+    /// The steps complete.
+    pub step: AtomicU64,
 }
 
 impl Sites {
@@ -86,6 +106,7 @@ impl Sites {
             flags: std::iter::repeat_with(Flags::default).take(MAX_SITES).collect(),
             count: AtomicUsize::new(0),
             described: AtomicUsize::new(0),
+            step: AtomicU64::new(0),
         });
         let adopted = sites.id(Self::nowhere("before the monitor"));
         debug_assert_eq!(adopted, ADOPTED);
@@ -105,6 +126,9 @@ impl Sites {
 
     pub fn id(&self, mut origin: Origin) -> SiteId {
         let mut table = self.table.lock();
+        if !origin.scopes.is_empty() && !table.ids.contains_key(&origin) {
+            table.limit_scopes(&mut origin, self.step.load(Relaxed));
+        }
         if table.origins.len() >= OVERFLOW as usize && !table.ids.contains_key(&origin) {
             origin = Self::nowhere("all further sites");
         }

@@ -116,7 +116,7 @@ impl Watch {
             self.engine.with(|engine| {
                 let Some(engine) = engine.as_mut().filter(|_| !self.has_failed.swap(true, Relaxed)) else { return };
                 callbacks::uninstall(&self.observer);
-                engine.warn("leaktop has failed and stopped watching, and its fixes are off. Training goes on.".into());
+                engine.give_up();
             });
         }
     }

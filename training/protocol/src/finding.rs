@@ -13,8 +13,10 @@ named_enum! {
         /// Too few steps have run to say.
         #[default]
         TooEarly = "too-early",
-        /// Nothing has grown for long enough to be called a leak.
+        /// Nothing grows, or what grows has been measured to be harmless.
         Healthy = "healthy",
+        /// Something grows that has been shown neither to leak nor to be harmless.
+        Growing = "growing",
         /// There is a confirmed finding, even if a fix has stopped it.
         Leak = "leak",
     }
@@ -51,7 +53,7 @@ impl Kind {
 named_enum! {
     /// Where a finding stands.
     Status {
-        /// It has grown for a short while only.
+        /// It has grown for a short while only, or there is a sign of a limit or a use.
         #[default]
         Suspected = "suspected",
         /// Confirmed, and growing.
@@ -121,6 +123,16 @@ pub struct Growth {
     pub nodes: f64,
 }
 
+impl std::iter::Sum for Growth {
+    fn sum<All: Iterator<Item = Self>>(all: All) -> Self {
+        all.fold(Self::default(), |sum, more| Self {
+            bytes: sum.bytes + more.bytes,
+            tensors: sum.tensors + more.tensors,
+            nodes: sum.nodes + more.nodes,
+        })
+    }
+}
+
 /// A line of source as it stood during the run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -171,13 +183,18 @@ pub struct Finding {
     pub per_pass: bool,
     /// The step at which the growth began.
     pub since_step: u64,
+    /// The last step in which it grew, if it has stopped in a way that does not clear it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until_step: Option<u64>,
+    /// The usual number of steps between two rises, or 0 if that is not known.
+    pub period: u64,
     /// The step at which it was confirmed.
     pub confirmed_step: Option<u64>,
     /// The safe toggles that should stop it, the best first.
     pub fixes: Vec<FixKind>,
-    /// What happens, in two or three sentences, and then the permanent change.
-    pub advice: String,
-    /// The permanent change alone: the end of `advice`.
+    /// What happens, in a few sentences.
+    pub explanation: String,
+    /// The permanent change to make.
     pub change: String,
     /// That change, where it is the edit of one line.
     pub edit: Option<Edit>,
@@ -185,6 +202,13 @@ pub struct Finding {
     pub evidence: Vec<String>,
     /// The sites whose objects pile up because of it, innocent ones included.
     pub members: Vec<SiteId>,
+}
+
+impl Finding {
+    /// Whether it is a leak that goes on.
+    pub fn is_growing(&self) -> bool {
+        self.status == Status::Growing && self.until_step.is_none()
+    }
 }
 
 /// A remark that does not affect the verdict.
@@ -195,7 +219,7 @@ pub struct Note {
     pub kind: NoteKind,
     /// The remark.
     pub text: String,
-    /// It costs next to nothing, so it is left out where room is short.
+    /// There is nothing to act on, so it is left out of the summary.
     pub is_minor: bool,
 }
 
@@ -268,13 +292,13 @@ pub struct Diagnosis {
     pub step: u64,
     /// Whether it leaks.
     pub verdict: Verdict,
-    /// What the confirmed findings add per step now, with the fixes that are on.
+    /// What the findings, or else the suspects, add per step now, with the fixes that are on.
     pub growth_per_step: Growth,
     /// When that fills the device or the host.
     pub full_in: Option<Forecast>,
     /// Confirmed leaks, the most important first.
     pub findings: Vec<Finding>,
-    /// Growth that has not yet lasted long enough.
+    /// Growth that has been shown neither to leak nor to be harmless.
     pub suspects: Vec<Finding>,
     /// Growth that the user has marked as intended. It does not affect the verdict.
     pub ignored: Vec<Finding>,

@@ -94,6 +94,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// Every site that has this line in its stack.
+    pub fn at(Line { file, line }: Line) -> Self {
+        Self { file: Some(file), line: Some(line), ..Self::default() }
+    }
+
     /// Reads `train.py:37` and a notebook's `In[3]:5` as lines, `aten::add` as an operator and anything else as a scope.
     pub fn parse(text: &str) -> Self {
         match text.rsplit_once(':').map(|(file, line)| (file, line.parse())) {

@@ -30,11 +30,15 @@ class Setting(NamedTuple):
 
 _is_block = False
 _watches_forks = False
+# Whether `leaktop run` watches the whole program, so that watching goes on after a block.
+_watches_program = False
 
 
 def attach_to_program() -> None:
     """Watches the whole of a program that `leaktop run` has started."""
+    global _watches_program
     if "LEAKTOP_SOCKET" in os.environ and _state.session is None:
+        _watches_program = True
         _start(embedded=False)
         # multiprocessing has started this process, or is just doing so.
         if multiprocessing.parent_process() or hasattr(multiprocessing.current_process(), "_inheriting"):
@@ -52,6 +56,22 @@ def start_embedded(origin: Origin) -> _native.Session:
     session = _start(embedded=True, origin=origin)
     _is_block = True
     return session
+
+
+def end_block(error: BaseException | None) -> tuple[str, str] | None:
+    """Ends the session of a `watch` block. Under `leaktop run`, a new one takes over for the rest of the program."""
+    try:
+        return finish(error)
+    finally:
+        if _watches_program:
+            _resume()
+
+
+def _resume() -> None:
+    try:
+        _start(embedded=True)
+    except RuntimeError as error:
+        print(f"leaktop: the rest of the program runs unwatched: {error}", file=sys.stderr)
 
 
 def watch_kernel() -> _native.Session:

@@ -70,7 +70,7 @@ class Run:
 
     @property
     def verdict(self) -> str:
-        """`leak`, `healthy` or `too-early`."""
+        """`leak`, `growing`, `healthy` or `too-early`."""
         return str(self.report["verdict"])
 
     @property
@@ -95,7 +95,10 @@ class Run:
                 raise AssertionError(f"a fix has changed training: {trial['reason']}")
         if self.verdict == "too-early":
             raise AssertionError(f"{self.report['steps']} steps are too few to rule out a leak; run about 100")
-        if self.verdict == "leak":
+        if self.verdict == "growing":
+            suspects = [_describe(suspect) for suspect in self.report["suspects"]]
+            raise AssertionError("\n".join(["memory grows, and has not been shown to be healthy", *suspects]))
+        if self.verdict != "healthy":
             raise AssertionError("\n".join(_describe(finding) for finding in self.findings))
 
 
@@ -131,4 +134,4 @@ def watch() -> Iterator[Run]:
         if notebook:
             notebook.end_block(run, error)
         else:
-            run._take(_agent.finish(error))
+            run._take(_agent.end_block(error))

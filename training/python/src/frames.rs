@@ -217,6 +217,10 @@ impl Stacks for Frames {
         Python::try_attach(key).unwrap_or_default()
     }
 
+    fn lines_hash(&self) -> u64 {
+        Python::try_attach(|py| self.hash(py)).unwrap_or_default()
+    }
+
     fn trace(&self) -> Trace {
         Python::try_attach(|py| self.stack(py).unwrap_or_default().trace()).unwrap_or_default()
     }

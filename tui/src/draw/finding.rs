@@ -36,7 +36,7 @@ impl FindingText {
         Self {
             edit: finding.edit.as_ref().map(|edit| before_and_after(edit, source_width)).unwrap_or_default(),
             source: source.concat(),
-            explanation: lines::prose(finding.explanation(), PLAIN, width),
+            explanation: lines::prose(&finding.explanation, PLAIN, width),
             change: lines::paragraph(lines::span("→ ", GOOD), &finding.change, GOOD, width),
             evidence: evidence.collect(),
         }

@@ -11,7 +11,7 @@ use ratatui::text::Line;
 
 use super::chart::{self, GUTTER};
 use super::scene::Scene;
-use super::style::{self, ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN};
+use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
 use super::{areas, lines, paint, sites};
 
@@ -101,6 +101,7 @@ impl Scene<'_> {
             (None, Some(state)) => sites::fix_line(&state, &state.label()),
             (None, None) if run.last.is_none() => lines::line("waiting", FAINT),
             (None, None) if run.diagnosis.verdict == Verdict::Leak => lines::line("LEAK", BAD),
+            (None, None) if run.diagnosis.verdict == Verdict::Growing => lines::line("GROWING", DOUBTFUL),
             (None, None) => Line::default(),
         };
         title.spans.insert(0, name);

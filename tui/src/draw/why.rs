@@ -71,6 +71,7 @@ fn plain_row(run: &Run, row: Option<&Row>) -> String {
         _ if run.leaks().next().is_some() || run.has_died_of_memory() => "",
         Verdict::Healthy if !run.diagnosis.ignored.is_empty() => "Nothing grows but what is marked as intended. ",
         Verdict::TooEarly => "Too few steps have run to tell a leak from warm-up. ",
+        Verdict::Growing => "Something grows that has yet to be explained. ",
         _ => "Nothing has grown for long enough to be a leak. ",
     };
     match row {

@@ -33,7 +33,7 @@ fn hostile() -> Driver {
     script::refuse(run, FixKind::Detach, vec![Place::parse(HOSTILE)]);
     script::diagnose(run, |diagnosis| {
         let finding = &mut diagnosis.findings[0];
-        (finding.holder, finding.advice, finding.change, finding.evidence) =
+        (finding.holder, finding.explanation, finding.change, finding.evidence) =
             (Some(text()), text(), text(), vec![text()]);
         finding.source = vec![Excerpt { file: text(), line: 1, text: text() }];
         finding.edit = Some(Edit { file: text(), line: 1, before: text(), after: text() });

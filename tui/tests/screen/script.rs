@@ -93,7 +93,7 @@ pub fn finding(status: Status) -> Finding {
         growth_per_step: LEAK,
         since_step: 1,
         fixes: vec![FixKind::Detach, FixKind::NoGrad],
-        advice: format!("A tensor made here is kept after its step, and keeps its whole graph alive. {change}"),
+        explanation: "A tensor made here is kept after its step, and keeps its whole graph alive.".to_owned(),
         change: change.into(),
         evidence: vec!["each kept graph: AddmmBackward0 ← ReluBackward0 ← ConvolutionBackward0".into()],
         members: vec![2],

@@ -145,6 +145,7 @@ fn result(run: &Run) -> String {
         (Some(trial), Verdict::Leak) if trial.outcome == Outcome::Reduced => "reduced",
         (Some(_), Verdict::Leak) => "no effect",
         (_, Verdict::Leak) => "leaking",
+        (_, Verdict::Growing) => "growing",
         (_, Verdict::Healthy) => "healthy",
         (_, Verdict::TooEarly) if run.last.is_none() && run.end.is_none() => "waiting",
         (_, Verdict::TooEarly) => "too early",
@@ -198,6 +199,9 @@ fn recommend_nothing(unfixed: &Run, fixed: &[Run], lanes: &[Lane]) -> String {
                 format!("The unfixed lane died after {steps} with no leak found: nothing to fix.")
             }
             Verdict::Healthy => format!("The unfixed lane does not leak in {steps}, so no fix is needed."),
+            Verdict::Growing => {
+                format!("The unfixed lane grows, but {steps} have not shown a leak. Run it for longer.")
+            }
             _ => format!("The unfixed lane ran {steps}, too few to tell whether it leaks. Run it for longer."),
         };
     };

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use leaktop_protocol::codec::FORMAT;
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::event::{DeviceSample, End, Ending, Sample};
 use leaktop_protocol::finding::{
@@ -17,6 +16,9 @@ use super::merge::{is_same_trial, is_same_withdrawal, merge, merge_findings};
 use crate::board::Board;
 use crate::comparison::Lane;
 use crate::run::Run;
+
+/// Keys and values may be added within a format.
+const FORMAT: u64 = 1;
 
 #[derive(Serialize)]
 struct Report<'a, Body> {
@@ -141,9 +143,11 @@ struct FindingEntry<'a> {
     growth_per_step: Growth,
     per_pass: bool,
     since_step: u64,
+    until_step: Option<u64>,
+    period: Option<u64>,
     confirmed_step: Option<u64>,
     fixes: &'a [FixKind],
-    advice: &'a str,
+    advice: String,
     edit: Option<&'a Edit>,
     evidence: &'a [String],
 }
@@ -160,9 +164,11 @@ impl<'a> FindingEntry<'a> {
             growth_per_step: finding.growth_per_step,
             per_pass: finding.per_pass,
             since_step: finding.since_step,
+            until_step: finding.until_step,
+            period: Some(finding.period).filter(|&period| period > 0),
             confirmed_step: finding.confirmed_step,
             fixes: &finding.fixes,
-            advice: &finding.advice,
+            advice: finding.advice(),
             edit: finding.edit.as_ref(),
             evidence: &finding.evidence,
         }

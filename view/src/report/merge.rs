@@ -1,6 +1,6 @@
 //! Makes one account of the several runs of a job.
 
-use leaktop_protocol::finding::{Finding, Trial, Verdict, Withdrawal};
+use leaktop_protocol::finding::{Diagnosis, Finding, Trial, Verdict, Withdrawal};
 use leaktop_protocol::job::Job;
 use leaktop_protocol::site::Place;
 
@@ -22,9 +22,12 @@ impl Board {
         self.in_order().into_iter().take(if self.comparison.is_some() { 1 } else { self.runs.len() })
     }
 
-    /// The run that speaks for all: the unfixed lane, or else one that leaks, or else the one that got furthest.
+    /// The run that speaks for all: the unfixed lane, or else one that leaks or grows, or else the one that got furthest.
     pub fn leading_run(&self) -> Option<&Run> {
-        self.speakers().rev().max_by_key(|run| (run.diagnosis.verdict == Verdict::Leak, run.steps()))
+        self.speakers().rev().max_by_key(|run| {
+            let Diagnosis { verdict, suspects, .. } = &run.diagnosis;
+            (*verdict == Verdict::Leak, *verdict == Verdict::Growing, !suspects.is_empty(), run.steps())
+        })
     }
 
     /// The run whose peak speaks for all: the unfixed lane, or else one that died of memory, or else the highest.

@@ -88,7 +88,7 @@ fn finding_lines(finding: &Finding, owners: &str) -> Vec<String> {
         lines.push(format!("{} | {}", Line { file: excerpt.file.clone(), line: excerpt.line }, excerpt.text));
     }
     lines.extend(finding.holder.iter().map(|holder| format!("holder: {holder}")));
-    lines.push(finding.explanation().to_owned());
+    lines.push(finding.explanation.clone());
     lines.extend(finding.evidence.iter().map(|line| format!("- {line}")));
     lines.push(format!("change: {}", finding.change));
     lines.extend(edit_lines(finding).iter().map(|line| format!("  {line}")));
@@ -140,7 +140,9 @@ pub fn summary(board: &Board) -> Vec<String> {
         (None, [] | [_]) => {}
         (None, _) => lines.extend(table(Run::RANK_HEADINGS, runs.iter().map(|run| run.rank_cells()))),
     }
-    lines.extend(board.job().and_then(|job| job.sum_in_words()).map(|sum| format!("  job at its largest: {sum}")));
+    lines.extend(
+        board.job().and_then(|job| job.sum_in_words()).map(|sum| format!("  peak host memory, all processes: {sum}")),
+    );
     if let Some(run) = board.peak_run() {
         lines.extend(peak_lines(run, &whose(&[run])));
     }
@@ -154,7 +156,7 @@ pub fn summary(board: &Board) -> Vec<String> {
     lines.extend(section("intended growth", intended.map(|(finding, runs)| whose(&runs) + &intended_line(finding))));
     let withdrawn = merge(diagnosed, |run| &run.diagnosis.withdrawn, is_same_withdrawal).into_iter();
     lines.extend(section("withdrawn", withdrawn.map(|(withdrawal, runs)| whose(&runs) + &withdrawal_line(withdrawal))));
-    let notes = merge(diagnosed, |run| &run.diagnosis.notes, Note::eq).into_iter();
+    let notes = merge(diagnosed, |run| &run.diagnosis.notes, Note::eq).into_iter().filter(|(note, _)| !note.is_minor);
     lines.extend(section("notes", notes.map(|(note, runs)| format!("{}{}: {}", whose(&runs), note.kind, note.text))));
     let trials = merge(&runs, |run| &run.diagnosis.fixes, is_same_trial).into_iter();
     lines.extend(section(

@@ -1,29 +1,35 @@
-//! A leak followed over time: its finding, and what is needed to keep that up to date.
-
-use std::collections::BTreeSet;
+//! Some growth followed over time, and the finding that is published of it.
 
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::event::Counts;
 use leaktop_protocol::finding::{Finding, Growth, Kind, Status};
 use leaktop_protocol::site::{Place, SiteId};
-use leaktop_protocol::text::signed_bytes;
 
-use super::corroboration::{Corroboration, Outcome};
-use super::level::Level;
-use super::sources::Sources;
-use super::stage::{Fixing, Input, Stage};
-use super::waiting::{Setting, Wait};
-use crate::detectors::{Answer, DetectorId};
-use crate::growth::{Counter, Measurements};
-use crate::holder::{Holder, Keeper, Keeping};
-use crate::leak::{Leak, Mechanism};
-use crate::policy::heap::LEAST_SHARE;
-use crate::policy::pace::{FILLING_MARGIN, FILLING_STEPS, OBJECT_WEIGHT, REVIEW_EVERY, SOON_FULL};
-use crate::policy::time::PROOF_BACKOFF;
-use crate::safety::Doubt;
+use super::assessment::Program;
+use super::course::{Course, Ending, Moment};
+use super::replacement::Replacement;
+use super::stage::{Acquittal, Fixing, Review, Sign, Stage};
+use crate::explain::{Leak, Mechanism};
+use crate::fixes::Doubt;
+use crate::holder::{Holder, HolderKind, LimitBasis, Ownership};
+use crate::policy::pace::{PATIENCE_DIVISOR, REVIEW_EVERY};
+use crate::series::{Measurements, Pace, RapidGrowth, weight};
+use crate::sources::Sources;
 
 /// Of a leak over very many lines, only so many are quoted.
 const MOST_EXCERPTS: usize = 8;
+
+/// What a case measures.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Series {
+    /// The tensors and nodes of some sites.
+    #[default]
+    Sites,
+    /// The heap, as far as one container accounts for it.
+    Container,
+    /// A figure that needs no search for a holder, and that comes with its own words. This is its name.
+    Described(String),
+}
 
 /// Whether it is known that no backward will use a case's graphs.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,51 +46,52 @@ pub enum Proof {
 #[derive(Debug, Default)]
 pub struct Case {
     pub finding: Finding,
-    /// It means nothing for a case of the heap.
-    pub detector: DetectorId,
+    pub series: Series,
     pub stage: Stage,
-    pub mechanism: Mechanism,
-    /// Empty for a case of the heap.
-    pub counters: BTreeSet<Counter>,
-    /// The sites that made what is kept, and their lines.
-    pub culprits: Vec<SiteId>,
-    pub made: Vec<Place>,
-    /// What the detector said, before the holder was known.
-    pub(super) detected: Detected,
-    pub holder: Holder,
-    /// The holder that an inventory has found, so that no search is needed.
-    pub searched: Option<Holder>,
-    /// Whether several leaks with one holder have become this case.
-    pub(super) is_merged: bool,
-    /// The steps between two rises.
-    pub period: u64,
-    /// What it adds per step now, whereas the finding keeps the rate from before any fix.
-    pub present_growth: Growth,
+    /// The stage, the explanation and the change that the explainer of a described series has given it.
+    pub described: (Stage, String, String),
+    /// The memory that it fills, unless that is wherever its tensors are.
+    pub memory: Option<String>,
+
+    /// The latest known pace, and whether the latest review still saw it.
+    pub pace: Pace,
+    pub has_trend: bool,
+    /// What it adds per step, with the heap that goes with it. The finding keeps the rate from before any fix.
+    pub rate: Growth,
     /// The heap that its holder was measured to gain per step.
     pub own_heap: Option<f64>,
-    /// For a case of the heap, the heap's level when the growth began.
-    heap_before: Option<f64>,
-    pub has_had_look: bool,
-    pub level: Level,
-    pub corroboration: Corroboration,
-    /// Without one, growth is confirmed whatever may become of it.
-    pub setting: Option<Setting>,
-    pub wait: Option<Wait>,
+    /// Growth so fast that one snapshot had to explain it, for as long as no trend has taken over.
+    pub rapid: Option<RapidGrowth>,
+    pub is_threat: bool,
+    pub course: Course,
+    /// The most that its sites have had alive before any fix.
+    pub most: Counts,
+    pub replacement: Replacement,
+
+    /// What the latest snapshot showed, the lines that made it, and the mechanism given the holder too.
+    pub leak: Leak,
+    pub made: Vec<Place>,
+    pub mechanism: Mechanism,
+    pub ownership: Ownership,
+    pub searched_at: Option<u64>,
+    /// Whether several leaks with one holder have become this case.
+    pub is_merged: bool,
     pub is_ignored: bool,
+
+    /// Whether backward has ever run through its lines, and whether it runs through all that is kept, again and again.
+    pub is_differentiated: bool,
+    pub outlives_backward: bool,
     /// When a fix on it was last switched.
     pub switched_at: Option<u64>,
     /// The fixes that could stop it, and that no backward so far speaks against. The best comes first.
     pub candidates: Vec<FixKind>,
     pub proof: Proof,
     /// A fix on the line that stores the tensors would reach graphs that backward needs, so that line is only quoted.
-    pub(super) spares_store: bool,
+    pub spares_store: bool,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Detected {
-    pub mechanism: Mechanism,
-    pub evidence: Vec<String>,
-    pub are_casts: bool,
+pub fn weight_of(Counts { tensors, bytes, nodes }: Counts) -> f64 {
+    weight(Growth { bytes: bytes as f64, tensors: tensors as f64, nodes: nodes as f64 })
 }
 
 impl Case {
@@ -92,167 +99,150 @@ impl Case {
         self.stage.status() != Status::Suspected
     }
 
-    /// Whether it is a leak that goes on, and that the user has not marked as intended.
-    pub fn is_growing(&self) -> bool {
-        self.stage == Stage::Growing && !self.is_ignored
+    /// Whether its memory rises now, and nothing has excused that.
+    pub fn is_rising(&self) -> bool {
+        !self.stage.is_harmless()
+            && self.stage != Stage::Stopped
+            && !self.is_ignored
+            && self.finding.until_step.is_none()
     }
 
-    /// Whether it waits for the second reading of its holder's length.
-    pub fn awaits_length(&self, step: u64) -> bool {
-        self.corroboration.has_read_length()
-            && matches!(self.stage, Stage::Filling { until } if until <= step + self.period)
+    pub fn holder(&self) -> Option<&Holder> {
+        if let Ownership::Held(holder) = &self.ownership { Some(holder) } else { None }
     }
 
-    pub fn is_left_to_fill(&self) -> bool {
-        matches!(self.stage, Stage::Filling { .. })
-    }
-
-    /// Whether it is garbage that the collector will free.
-    pub fn is_uncollected(&self) -> bool {
-        self.keeper().is_some_and(|keeper| keeper.keeping == Keeping::Uncollected)
-    }
-
-    pub fn is_on_heap(&self) -> bool {
-        self.mechanism == Mechanism::Host
-    }
-
-    pub fn keeper(&self) -> Option<&Keeper> {
-        if let Holder::Found(keeper) = &self.holder { Some(keeper) } else { None }
-    }
-
-    pub fn is_held_by(&self, keeper: &Keeper) -> bool {
-        self.keeper().is_some_and(|own| own.is(keeper))
+    pub fn is_held_by(&self, holder: &Holder) -> bool {
+        self.holder().is_some_and(|own| own.is(holder))
     }
 
     /// Whether it may keep any amount of heap that no inventory can see.
     pub fn hides_heap(&self) -> bool {
-        let is_unreachable =
-            |keeper: &Keeper| matches!(keeper.keeping, Keeping::Garbage | Keeping::Uncollected | Keeping::Threads);
-        let hides = self.mechanism == Mechanism::HiddenCycle || self.keeper().is_some_and(is_unreachable);
-        hides && !self.is_on_heap() && self.is_growing()
+        let hides = self.mechanism == Mechanism::HiddenCycle || self.holder().is_some_and(|it| it.kind.hides_heap());
+        hides && self.series == Series::Sites && self.is_rising()
     }
 
-    /// Gives false if the case is withdrawn.
-    pub fn advance(&mut self, input: Input, step: u64) -> bool {
-        let Some(stage) = self.stage.after(input) else { return false };
-        (self.stage, self.finding.status) = (stage, stage.status());
-        if self.is_confirmed() {
-            self.finding.confirmed_step.get_or_insert(step);
-        }
-        true
+    pub fn doubt(&self) -> Option<Doubt> {
+        if let Proof::Failed { doubt, .. } = self.proof { Some(doubt) } else { None }
     }
 
-    /// Takes in its detector's answer. Gives false if the case is withdrawn.
-    pub fn review(&mut self, step: u64, answer: Answer, fixing: Fixing) -> bool {
-        if let Some(pace) = answer.pace().filter(|_| self.switched_at.is_none()) {
-            let since = if self.is_confirmed() { pace.since.min(self.finding.since_step) } else { pace.since };
-            (self.finding.growth_per_step, self.finding.since_step, self.period) = (pace.per_step, since, pace.period);
-        }
-        self.present_growth = answer.pace().map_or(self.finding.growth_per_step, |pace| pace.per_step);
-        self.advance(Input::Reviewed { step, answer, fixing }, step)
+    pub fn proof_from(&self, attempt: Result<(), Doubt>, step: u64) -> Proof {
+        let retry_at = step + REVIEW_EVERY.max(step.saturating_sub(self.finding.since_step) / PATIENCE_DIVISOR);
+        attempt.map_or_else(|doubt| Proof::Failed { doubt, retry_at }, |()| Proof::Holds)
     }
 
-    /// Takes in how much it holds now.
-    pub fn measure(&mut self, measured: &Measurements) {
-        if self.is_on_heap() {
-            let age = measured.step.saturating_sub(self.finding.since_step);
-            let (level, gain) = (measured.heap.level() as f64, self.present_growth.bytes * age as f64);
-            let before = *self.heap_before.get_or_insert(level - gain);
-            self.level.set(Counts { bytes: (level - before).min(gain) as u64, ..Counts::default() });
-        } else {
-            self.level.set(measured.sites.sum(&self.finding.members));
+    /// Starts to follow growth that is at `level`.
+    pub(super) fn begin(&mut self, level: f64, pace: Pace, measured: &Measurements, now: Moment) {
+        let trained_steps = measured.training.steps_after(pace.since) as u64;
+        self.course = Course::new(level, pace, trained_steps, now);
+        self.finding.since_step = pace.since;
+        self.set_pace(Some(pace));
+    }
+
+    /// Takes in the trend that its series has now, if it has one.
+    pub fn set_pace(&mut self, pace: Option<Pace>) {
+        self.has_trend = pace.is_some();
+        if let Some(pace) = pace {
+            // A trend starts anew after each interruption, but the growth is as old as it ever was.
+            let is_known = self.searched_at.is_some() || self.is_confirmed();
+            let since = if is_known { pace.since.min(self.finding.since_step) } else { pace.since };
+            (self.pace, self.rate) = (Pace { since, ..pace }, pace.per_step);
         }
     }
 
-    /// Adds the heap that goes with its tensors and nodes to the rate of the last review.
-    pub fn add_heap(&mut self, heap: f64) {
-        if self.switched_at.is_some() {
-            return;
-        }
-        let storages = self.present_growth.bytes;
-        self.finding.evidence.clone_from(&self.detected.evidence);
-        if heap >= 1.0 && heap >= storages * LEAST_SHARE {
-            self.present_growth.bytes += heap;
-            self.finding.growth_per_step = self.present_growth;
-            let (storages, heap) = (signed_bytes(storages), signed_bytes(heap));
-            self.finding.evidence.push(format!("per step, {storages} of tensor data and {heap} of heap"));
-        }
-    }
-
-    /// Makes it the case of a container on the heap, ready to be confirmed.
-    pub fn found_in(&mut self, keeper: Keeper, rate: f64, evidence: Option<String>) {
-        self.finding.evidence = evidence.into_iter().collect();
-        (self.own_heap, self.searched) = (Some(rate), Some(Holder::Found(Box::new(keeper))));
-        self.stage = Stage::Searching;
-    }
-
-    /// Confirms it, unless it is garbage, or its holder will soon be full or let go of it.
-    pub fn confirm(&mut self, step: u64, holder: Holder, sources: &mut Sources) {
-        self.set_holder(holder, sources);
-        let since = self.finding.since_step;
-        self.wait = self.setting.and_then(|setting| setting.wait(self));
-        let outcome = self.corroboration.judge(&self.holder);
-        let input = match self.keeper().and_then(|keeper| keeper.filled) {
-            // A leak may begin at the same line later, so garbage is looked at again.
-            _ if self.is_uncollected() && self.setting.is_some_and(Setting::has_room) => {
-                Input::FoundBounded { until: step + step.saturating_sub(since) / 2 }
-            }
-            Some(filled) if (SOON_FULL..1.0).contains(&filled) && self.mechanism != Mechanism::Chain => {
-                let steps = step.saturating_sub(since) as f64 / filled * FILLING_MARGIN;
-                Input::FoundBounded { until: since + steps as u64 + FILLING_STEPS }
-            }
-            _ if outcome == Outcome::Undecided => Input::FoundBounded { until: step + self.period },
-            _ if outcome == Outcome::Refills => {
-                Input::FoundBounded { until: step + FILLING_STEPS + step.saturating_sub(since) }
-            }
-            _ if self.wait.is_some() => Input::FoundPurpose,
-            _ => Input::Confirmed,
+    /// Whether a search for its holder would tell something new.
+    pub fn wants_search(&self, step: u64) -> bool {
+        let is_open = match self.stage {
+            Stage::Leak | Stage::Stopped => false,
+            Stage::Harmless(Acquittal::TooSmall) => false,
+            _ => self.mechanism != Mechanism::Gradients,
         };
-        self.advance(input, step);
+        let is_due = self.searched_at.is_none_or(|at| {
+            // The holder may change, fill up or pass its limit, so it is read again whenever the growth is older by half.
+            step >= at + if self.awaits_length() { self.pace.period } else { at.saturating_sub(self.pace.since) / 2 }
+        });
+        self.series == Series::Sites && is_open && self.has_trend && self.pace.is_lasting && is_due
     }
 
-    /// Confirms it if the reason to wait has lapsed.
-    pub fn reconsider(&mut self, step: u64) {
-        if self.stage == Stage::Waiting && self.setting.and_then(|setting| setting.wait(self)).is_none() {
-            (self.wait, self.finding.advice) = (None, String::new());
-            self.advance(Input::Confirmed, step);
+    /// Whether a second reading of its holder's length would settle it.
+    pub fn awaits_length(&self) -> bool {
+        match self.stage {
+            Stage::Unproven(Sign::Limit(limit)) => {
+                limit.basis == LimitBasis::Slots && self.replacement.has_same_length().is_none()
+            }
+            stage => stage == Stage::Unproven(Sign::Replacing),
         }
+    }
+
+    /// Moves on to the stage that the evidence points to. Gives how it has ended, if that closes the case.
+    pub(super) fn advance(&mut self, program: Program, fixing: Fixing, step: u64) -> Result<(), Option<Ending>> {
+        let ending = (!self.has_trend).then(|| self.course.ending(self.pace)).flatten();
+        let assessed = self.has_trend.then(|| match self.replacement.has_ended() && !self.is_waste() {
+            true => Stage::Harmless(Acquittal::Replaces),
+            false => self.assess(program),
+        });
+        // The limit that a confirmed leak has passed does not come back, and only a gap in tracing can refute it.
+        let assessed =
+            assessed.map(|it| if self.is_confirmed() && !self.replacement.has_ended() { Stage::Leak } else { it });
+        let stage = self.stage.after(Review { assessed, ending, fixing, is_waste: self.is_waste() }).ok_or(ending)?;
+        let until_step = ending.filter(|_| fixing == Fixing::Untouched).map(|_| self.course.rose_at);
+        if (stage, until_step) != (self.stage, self.finding.until_step) {
+            self.forget_advice();
+        }
+        (self.stage, self.finding.status, self.finding.until_step) = (stage, stage.status(), until_step);
+        self.finding.confirmed_step = self.is_confirmed().then(|| self.finding.confirmed_step.unwrap_or(step));
+        if self.switched_at.is_none() {
+            (self.finding.growth_per_step, self.finding.since_step) = (self.rate, self.pace.since);
+            // Other series are read only now and then, so their period is that of the readings.
+            self.finding.period = if self.series == Series::Sites { self.pace.period } else { 0 };
+        }
+        Ok(())
+    }
+
+    /// Has its advice written anew.
+    pub fn forget_advice(&mut self) {
+        self.finding.change.clear();
     }
 
     /// Whether `leak` is this case seen again, or a part of it.
-    pub(super) fn is(&self, detector: DetectorId, leak: &Leak, places: &[Place]) -> bool {
+    pub(super) fn is(&self, leak: &Leak, places: &[Place]) -> bool {
         // Under a fix, what still grows at other lines is a further leak.
-        let same_objects = self.switched_at.is_none() && !self.counters.is_disjoint(&leak.counters);
+        let same_objects = self.switched_at.is_none() && !self.leak.counters.is_disjoint(&leak.counters);
         let same_line = || self.made.iter().any(|place| places.contains(place));
-        match self.detector == detector {
-            _ if self.is_on_heap() => false,
+        match self.leak.is_graph() == leak.is_graph() {
+            _ if self.series != Series::Sites => false,
             true => same_objects || same_line(),
             false => same_objects && self.is_merged,
         }
     }
 
     /// Takes over what the latest snapshot shows.
-    pub(super) fn update(&mut self, leak: &Leak, places: Vec<Place>, sources: &mut Sources) {
-        self.counters.clone_from(&leak.counters);
-        self.culprits.clone_from(&leak.culprits);
-        self.finding.members =
-            leak.counters.iter().map(|counter| counter.1).collect::<BTreeSet<_>>().into_iter().collect();
+    pub(super) fn update(&mut self, mut leak: Leak, places: Vec<Place>, sources: &mut Sources) {
         let has_moved = self.made.len() != places.len() || places.iter().any(|place| !self.made.contains(place));
-        if has_moved || self.detected.mechanism == leak.mechanism || !self.is_confirmed() {
-            let Leak { mechanism, evidence, are_casts, .. } = leak;
-            self.detected = Detected { mechanism: *mechanism, evidence: evidence.clone(), are_casts: *are_casts };
-            self.finding.evidence.clone_from(evidence);
-            self.find_mechanism();
+        // A confirmed leak keeps its mechanism, although a fix may make it look different.
+        if !has_moved && self.is_confirmed() && self.leak.mechanism != leak.mechanism {
+            (leak.mechanism, leak.evidence) = (self.leak.mechanism, std::mem::take(&mut self.leak.evidence));
         }
+        self.finding.evidence.clone_from(&leak.evidence);
+        self.leak = leak;
+        self.list_members();
+        self.find_mechanism();
+        self.forget_advice();
         if has_moved {
             self.made = places;
             self.list_lines(sources);
         }
     }
 
+    pub(super) fn list_members(&mut self) {
+        let mut members: Vec<SiteId> = self.leak.counters.iter().map(|counter| counter.1).collect();
+        members.sort_unstable();
+        members.dedup();
+        self.finding.members = members;
+    }
+
     /// Lists the line that keeps the memory, and then those that made it.
-    pub(super) fn list_lines(&mut self, sources: &mut Sources) {
-        let store = self.keeper().and_then(|keeper| keeper.store.as_ref()).map(|store| store.line.clone());
+    pub fn list_lines(&mut self, sources: &mut Sources) {
+        let store = self.holder().and_then(|holder| holder.store.as_ref()).map(|store| store.line.clone());
         let mut places = self.made.clone();
         places.sort_by_key(|place| store.is_some() && place.user_line() != store);
         let store = store.filter(|store| places.first().and_then(Place::user_line).as_ref() != Some(store));
@@ -261,53 +251,44 @@ impl Case {
         self.finding.source = lines.filter_map(|line| sources.excerpt(&line)).collect();
         self.finding.source.dedup();
         if let Some(line) = store.filter(|_| !self.spares_store) {
-            places.insert(0, Place { file: Some(line.file), line: Some(line.line), ..Place::default() });
+            places.insert(0, Place::at(line));
         }
         if self.finding.sites != places {
             (self.finding.sites, self.proof) = (places, Proof::Untried);
         }
-        self.finding.advice.clear();
+        self.forget_advice();
     }
 
-    /// What the search of the program's variables found may correct the detector.
+    /// What the search of the program's variables found may correct what the snapshot showed.
     pub(super) fn find_mechanism(&mut self) {
-        self.mechanism = match (self.detected.mechanism, &self.holder) {
-            (Mechanism::KeptGraphs, Holder::Nobody) => Mechanism::HiddenCycle,
-            (Mechanism::KeptTensors, Holder::Found(keeper)) if keeper.holds_parameters => Mechanism::Parameters,
-            (Mechanism::Parameters, Holder::Found(keeper)) if !keeper.holds_parameters => Mechanism::KeptTensors,
+        self.mechanism = match (self.leak.mechanism, &self.ownership) {
+            // The compiler's tensors are fakes, and what it really takes is heap.
+            (_, Ownership::Held(holder)) if holder.kind == HolderKind::CompiledGraphs => Mechanism::Host,
+            (Mechanism::KeptGraphs, Ownership::Nobody) => Mechanism::HiddenCycle,
+            (Mechanism::KeptTensors, Ownership::Held(holder)) if holder.holds_parameters => Mechanism::Parameters,
+            (Mechanism::Parameters, Ownership::Held(holder)) if !holder.holds_parameters => Mechanism::KeptTensors,
             (mechanism, _) => mechanism,
         };
         self.finding.kind = self.mechanism.kind();
     }
 
-    fn set_holder(&mut self, holder: Holder, sources: &mut Sources) {
-        self.holder = match holder {
+    /// Takes in the result of a search for its holder.
+    pub(super) fn searched(&mut self, ownership: Ownership, step: u64, sources: &mut Sources) {
+        self.replacement.searched(&ownership);
+        self.searched_at = Some(step);
+        self.ownership = match ownership {
             // No collector could free what owns itself through a node.
-            Holder::Found(keeper)
-                if matches!(keeper.keeping, Keeping::Garbage | Keeping::Uncollected)
-                    && self.finding.kind == Kind::GraphCycle =>
-            {
-                Holder::Nobody
+            Ownership::Held(holder) if holder.kind.is_garbage() && self.finding.kind == Kind::GraphCycle => {
+                Ownership::Nobody
             }
-            Holder::Unknown => std::mem::take(&mut self.holder),
-            holder => holder,
+            Ownership::Unknown => std::mem::take(&mut self.ownership),
+            ownership => ownership,
         };
         self.find_mechanism();
-        self.finding.holder = match &self.holder {
-            Holder::Nobody if self.finding.kind == Kind::GraphCycle => Some("no variable holds this".to_owned()),
-            _ => self.keeper().map(|keeper| keeper.path.clone()),
+        self.finding.holder = match &self.ownership {
+            Ownership::Nobody if self.finding.kind == Kind::GraphCycle => Some("no variable holds this".to_owned()),
+            _ => self.holder().map(|holder| holder.path.clone()),
         };
         self.list_lines(sources);
-    }
-
-    pub fn proof_from(&self, attempt: Result<(), Doubt>, step: u64) -> Proof {
-        let retry_at = step + REVIEW_EVERY.max(step.saturating_sub(self.finding.since_step) / PROOF_BACKOFF);
-        attempt.map_or_else(|doubt| Proof::Failed { doubt, retry_at }, |()| Proof::Holds)
-    }
-
-    /// How much it matters, for the order of findings.
-    pub fn weight(&self) -> f64 {
-        let growth = self.finding.growth_per_step;
-        growth.bytes + (growth.nodes + growth.tensors) * OBJECT_WEIGHT
     }
 }

@@ -1,180 +1,179 @@
-//! Follows each leak over time, and makes its finding.
+//! The one store of cases. It follows all growth, whatever the series, from suspicion to its end.
 
-mod advice;
-mod blame;
+mod assessment;
 mod case;
-mod corroboration;
-mod counsel;
-mod level;
+mod course;
+mod matching;
 mod merging;
-mod remedy;
-mod sources;
+mod outcomes;
+mod replacement;
+mod shares;
 mod stage;
-mod waiting;
 
-use leaktop_protocol::finding::Growth;
-use leaktop_protocol::site::{Line, Place, Site, SiteId};
+use leaktop_protocol::event::Counts;
+use leaktop_protocol::finding::{Finding, Growth};
+use leaktop_protocol::site::{Place, SiteId};
 
-use self::blame::Blame;
-pub use self::case::{Case, Proof};
-pub use self::counsel::Inquiry;
-use self::merging::Found;
-pub use self::sources::{Sources, remember_source};
-pub use self::stage::{Fixing, Input, Stage};
-pub use self::waiting::Setting;
-use crate::detectors::DetectorId;
-use crate::holder::{Holder, Kept, Search};
-use crate::leak::{Leak, Mechanism};
-use crate::snapshot::Snapshot;
+pub use self::assessment::Program;
+use self::case::weight_of;
+pub use self::case::{Case, Proof, Series};
+pub use self::course::{Course, Loop, Moment};
+pub use self::outcomes::{Outcomes, garbage_note};
+pub use self::stage::{Acquittal, Fixing, Sign, Stage};
+use crate::explain::Mechanism;
+use crate::holder::{Holder, Ownership};
+use crate::policy::pace::{REVIEW_EVERY, TRAINING_STEPS};
+use crate::series::{Level, Measurements, Pace, weight};
+use crate::sources::Sources;
 use crate::subject::Subject;
 
-/// The search for the line that stores a leak starts from at most so many of those that made it.
-const MOST_LINES: usize = 8;
+/// The state of a series whose explainer measures it and puts it into words, such as another process's memory.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Described {
+    /// Tells it from the other series.
+    pub(crate) name: String,
+    pub(crate) level: Level,
+    pub(crate) growth: Option<Description>,
+}
+
+/// Growth of such a series that is worth showing.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Description {
+    pub pace: Pace,
+    pub stage: Stage,
+    /// The memory that it fills. Growth that must end before that is full has the empty name.
+    pub memory: String,
+    /// The part of a finding that says where and why.
+    pub words: Finding,
+}
 
 /// The open cases, the most important first.
 #[derive(Debug, Default)]
 pub struct Cases {
     pub all: Vec<Case>,
-    /// Those that the latest snapshot no longer showed.
-    pub vanished: Vec<Case>,
+    pub outcomes: Outcomes,
+    pub sources: Sources,
+    /// The sites whose tensors have a holder of their own, although they share graphs with another leak.
+    separate: Vec<SiteId>,
+    /// The latest level of each described series.
+    levels: Vec<(String, Level)>,
     last_id: u32,
-    sources: Sources,
+    now: Moment,
 }
 
 impl Cases {
-    /// Cases whose ids follow `last_id`, so that they can be listed beside others.
-    pub fn numbered_after(last_id: u32) -> Self {
-        Self { last_id, ..Self::default() }
+    /// A store whose ids follow this one's, for a finding that may never be published.
+    pub fn scratch(&mut self) -> Self {
+        self.last_id += 1;
+        Self { last_id: self.last_id - 1, now: self.now, ..Self::default() }
     }
 
-    pub fn open(&mut self, detector: DetectorId, mechanism: Mechanism) -> usize {
+    fn open(&mut self, series: Series, mechanism: Mechanism) -> &mut Case {
         self.last_id += 1;
-        let mut case = Case::default();
-        (case.detector, case.finding.id, case.detected.mechanism) = (detector, self.last_id, mechanism);
+        let mut case = Case { series, ..Case::default() };
+        (case.finding.id, case.leak.mechanism) = (self.last_id, mechanism);
         case.find_mechanism();
         self.all.push(case);
-        self.all.len() - 1
+        let last = self.all.len() - 1;
+        &mut self.all[last]
     }
 
-    pub fn open_on_heap(&mut self, since: u64) -> &mut Case {
-        let index = self.open(DetectorId::default(), Mechanism::Host);
-        self.all[index].finding.since_step = since;
-        &mut self.all[index]
-    }
-
-    /// Whether a case is in this stage. Intended growth does not count as growing.
-    pub fn any_in(&self, stage: Stage) -> bool {
-        self.all.iter().any(|case| if stage == Stage::Growing { case.is_growing() } else { case.stage == stage })
-    }
-
-    /// Matches the leaks of a snapshot to cases, opens cases for the rest, and withdraws those that it no longer shows.
-    /// Gives what the leak of each case keeps, by the finding's id.
-    pub fn take_leaks(
-        &mut self,
-        found: Vec<(DetectorId, Leak)>,
-        snapshot: &Snapshot,
-        sites: &[Site],
-    ) -> Vec<(u32, Vec<Kept>)> {
-        let blame = Blame::new(sites, snapshot);
-        let found = found.into_iter().map(|(detector, leak)| {
-            let places = blame.places(&leak.culprits, &mut self.sources);
-            Found { detector, leak, places }
-        });
-        let mut shown: Vec<Option<Found>> = self.all.iter().map(|_| None).collect();
-        for found in merging::join_by_line(found) {
-            let is_it = |(case, shown): (&Case, &Option<Found>)| {
-                (shown.is_none() || case.is_merged) && case.is(found.detector, &found.leak, &found.places)
-            };
-            match self.all.iter().zip(&shown).position(is_it).map(|index| &mut shown[index]) {
-                Some(Some(first)) => first.join(found),
-                Some(empty) => *empty = Some(found),
-                None => {
-                    self.open(found.detector, found.leak.mechanism);
-                    shown.push(Some(found));
+    /// Takes in the end of a step. One that was not traced tells nothing of the sites' counts.
+    pub fn observe(&mut self, measured: &Measurements, is_traced: bool, subject: &dyn Subject) {
+        let (step, last_trained) = (measured.step, measured.training.latest());
+        // Whether backward runs is not seen in a step that is not traced, so it is taken to go on as it did.
+        let trains = if is_traced { last_trained == Some(step) } else { self.now.running.trains };
+        let is_needed = !self.all.is_empty() || step.is_multiple_of(REVIEW_EVERY);
+        let stack = if is_needed { subject.running_loop() } else { 0 };
+        self.now = Moment { step, running: Loop { stack, trains }, last_trained };
+        for case in &mut self.all {
+            let reading = match &case.series {
+                Series::Described(name) => self.levels.iter().find(|(known, _)| known == name).map(|known| known.1),
+                _ if !is_traced => {
+                    case.course.skip_to(step);
+                    None
                 }
+                Series::Container => Some(measured.heap.level()),
+                Series::Sites => Some(Level { step, bytes: case.count(measured.sites.sum(&case.finding.members)) }),
+            };
+            if let Some(Level { step, bytes }) = reading {
+                // Once its container is seen to be level, whatever else grows on the heap is not this case's.
+                let bytes = if case.own_heap == Some(0.0) { bytes.min(case.course.risen_to()) } else { bytes };
+                case.course.observe(bytes, case.pace, case.has_trend, Moment { step, ..self.now });
             }
         }
-        let mut kept = Vec::new();
-        self.vanished.clear();
-        for (mut case, found) in std::mem::take(&mut self.all).into_iter().zip(shown) {
-            if let Some(Found { detector, leak, places }) = found {
-                case.detector = detector;
-                case.update(&leak, places, &mut self.sources);
-                kept.push((case.finding.id, leak.kept));
-            } else if case.switched_at.is_none() && !case.is_on_heap() {
-                self.vanished.push(case);
-                continue;
-            }
-            self.all.push(case);
-        }
-        kept
     }
 
-    /// Settles the cases that await a snapshot, by one search for all their holders.
-    /// Gives the detectors of those that it has confirmed.
-    pub fn confirm(&mut self, step: u64, kept: &[(u32, Vec<Kept>)], subject: &dyn Subject) -> Vec<DetectorId> {
-        let cases: Vec<_> = self.all.iter_mut().filter(|case| case.stage.awaits_snapshot()).collect();
-        let search = |case: &&mut Case| {
-            let own = kept.iter().find(|(id, _)| *id == case.finding.id && case.searched.is_none());
-            Search {
-                kept: own.map_or(&[][..], |(_, kept)| kept),
-                lines: case.made.iter().filter_map(Place::user_line).take(MOST_LINES).collect(),
-                is_pile: case.mechanism.is_pile(),
-                are_casts: case.detected.are_casts,
+    /// Takes in the state of a described series, and opens a case if it grows.
+    pub fn take_described(&mut self, described: Described, measured: &Measurements) {
+        let Described { name, level, growth } = described;
+        self.levels.retain(|(known, _)| *known != name);
+        self.levels.push((name.clone(), level));
+        let (series, now) = (Series::Described(name), self.now);
+        let case = match (self.all.iter().position(|case| case.series == series), &growth) {
+            (Some(index), _) => &mut self.all[index],
+            (None, Some(growth)) => {
+                let case = self.open(series, Mechanism::Host);
+                case.begin(level.bytes, growth.pace, measured, now);
+                case
             }
+            (None, None) => return,
         };
-        let searches: Vec<_> = cases.iter().map(search).collect();
-        let objects = subject.objects().filter(|_| searches.iter().any(|search| !search.kept.is_empty()));
-        let holders = objects.map(|objects| objects.holders(&searches));
-        let mut holders = holders.into_iter().flatten();
-        let confirmed = cases.into_iter().filter_map(|case| {
-            let found = holders.next().unwrap_or(Holder::Unknown);
-            let holder = case.searched.take().unwrap_or(found);
-            case.confirm(step, holder, &mut self.sources);
-            case.is_confirmed().then_some(case.detector)
+        case.set_pace(growth.as_ref().map(|growth| growth.pace));
+        if let Some(Description { stage, memory, words, .. }) = growth {
+            let Finding { id, status, since_step, confirmed_step, growth_per_step, .. } = case.finding;
+            case.leak.evidence.clone_from(&words.evidence);
+            case.described = (stage, words.explanation.clone(), words.change.clone());
+            case.finding = Finding { id, status, since_step, confirmed_step, growth_per_step, ..words };
+            case.memory = Some(memory);
+            case.forget_advice();
+        }
+    }
+
+    /// Takes in a container that an inventory has seen to grow by `pace`.
+    pub fn take_container(&mut self, holder: Holder, pace: Pace, evidence: Option<String>, measured: &Measurements) {
+        let now = self.now;
+        let index = self.all.iter().position(|case| case.is_held_by(&holder)).unwrap_or_else(|| {
+            self.open(Series::Container, Mechanism::Host).begin(measured.heap.level().bytes, pace, measured, now);
+            self.all.len() - 1
         });
-        let confirmed = confirmed.collect();
-        self.merge();
-        confirmed
+        let case = &mut self.all[index];
+        case.own_heap = Some(pace.per_step.bytes);
+        if case.series == Series::Container {
+            case.course.rebase();
+            case.memory = Some("host".to_owned());
+            case.leak.evidence = evidence.into_iter().collect();
+            case.finding.evidence.clone_from(&case.leak.evidence);
+            case.searched(Ownership::Held(Box::new(holder)), measured.step, &mut self.sources);
+        }
     }
 
-    /// Settles the cases that an inventory has opened.
-    pub fn confirm_on_heap(&mut self, step: u64) {
-        for case in self.all.iter_mut().filter(|case| case.is_on_heap()) {
-            if let Some(holder) = case.searched.take() {
-                case.confirm(step, holder, &mut self.sources);
+    /// Brings the paces of the sites' and the containers' cases up to date.
+    pub fn measure(&mut self, measured: &Measurements) {
+        for case in &mut self.all {
+            match case.series {
+                Series::Sites => case.measure_sites(measured),
+                Series::Container => case.set_pace(shares::pace_of_container(case, measured)),
+                Series::Described(_) => {}
             }
         }
-        self.merge();
+        shares::share_out(&mut self.all, measured);
     }
 
-    /// Confirms the waiting cases whose reason to wait has lapsed. Gives whether there were any.
-    pub fn reconsider(&mut self, step: u64) -> bool {
-        let waiting = |cases: &[Case]| cases.iter().filter(|case| case.stage == Stage::Waiting).count();
-        let before = waiting(&self.all);
-        self.all.iter_mut().for_each(|case| case.reconsider(step));
-        let has_confirmed = waiting(&self.all) < before;
-        if has_confirmed {
-            self.merge();
-        }
-        has_confirmed
-    }
-
-    fn merge(&mut self) {
+    /// Moves each case that `is_due` on to its next stage, and closes those that have been acquitted.
+    pub fn advance(&mut self, program: Program, is_due: impl Fn(&Case) -> bool, fixing: impl Fn(&Case) -> Fixing) {
+        let (step, outcomes) = (program.measured.step, &mut self.outcomes);
+        self.all.retain_mut(|case| {
+            if !is_due(case) {
+                return true;
+            }
+            let confirmed = case.is_confirmed().then(|| case.finding.clone());
+            let result = case.advance(program, fixing(case), step);
+            outcomes.take(case, confirmed, result.err(), step);
+            result.is_ok()
+        });
         merging::join_by_holder(&mut self.all, &mut self.sources);
-    }
-
-    /// Gives the leaks of the heap that have no line the one that a look has found.
-    pub fn set_heap_line(&mut self, line: Line) {
-        let place = Place { file: Some(line.file), line: Some(line.line), ..Place::default() };
-        // The look finds the line of whatever grows most, which may be another case's.
-        if self.all.iter().all(|case| !case.is_on_heap() || !case.finding.sites.contains(&place)) {
-            let lacks_line = |case: &&mut Case| case.has_had_look && case.finding.sites.is_empty();
-            if let Some(case) = self.all.iter_mut().find(lacks_line) {
-                case.made = vec![place];
-                case.list_lines(&mut self.sources);
-            }
-        }
+        self.all.sort_by(|a, b| weight(b.finding.growth_per_step).total_cmp(&weight(a.finding.growth_per_step)));
     }
 
     /// The case that a fix on `places` is aimed at: the one that blames them, or else the largest that they touch.
@@ -187,17 +186,47 @@ impl Cases {
             .map(|found| found.0)
     }
 
-    /// What the confirmed leaks add per step now.
-    pub fn growth(&self) -> Growth {
-        let growing = self.all.iter().filter(|case| case.is_growing()).map(|case| case.present_growth);
-        growing.fold(Growth::default(), |sum, more| Growth {
-            bytes: sum.bytes + more.bytes,
-            tensors: sum.tensors + more.tensors,
-            nodes: sum.nodes + more.nodes,
-        })
+    /// The cases that the verdict rests on and that still grow: the leaks, or else the suspects.
+    pub fn rising(&self) -> Vec<&Case> {
+        let has_leaks = self.all.iter().any(|case| case.is_confirmed() && !case.is_ignored);
+        self.all.iter().filter(|case| case.is_rising() && case.is_confirmed() == has_leaks).collect()
     }
 
-    pub fn sort(&mut self) {
-        self.all.sort_by(|a, b| b.weight().total_cmp(&a.weight()));
+    /// What those add per step now. Growth within a step adds nothing to that.
+    pub fn growth(&self) -> Growth {
+        self.rising().into_iter().filter(|case| !case.finding.per_pass).map(|case| case.rate).sum()
+    }
+}
+
+impl Case {
+    /// Takes in what its sites have alive, and gives that as a level.
+    pub fn count(&mut self, counts: Counts) -> f64 {
+        if self.switched_at.is_none() && weight_of(counts) > weight_of(self.most) {
+            self.most = counts;
+        }
+        weight_of(counts)
+    }
+
+    fn measure_sites(&mut self, measured: &Measurements) {
+        let pace = Pace::of_counters(&self.leak.counters, self.leak.is_graph(), &measured.trends);
+        if self.switched_at.is_none() && pace.is_some_and(|pace| pace.is_lasting) {
+            (self.rapid, self.finding.per_pass) = (None, false);
+        }
+        if self.rapid.is_none() || self.switched_at.is_some() {
+            self.set_pace(pace.filter(|_| !self.finding.per_pass));
+        }
+        if let Some(pace) = pace.filter(|_| self.switched_at.is_none() && self.mechanism.is_pile()) {
+            self.replacement.review(pace, self.is_confirmed(), measured);
+        }
+    }
+
+    /// Takes in how backward has used its lines.
+    pub fn note_backward(&mut self, measured: &Measurements, subject: &dyn Subject) {
+        let lag = self.leak.culprits.iter().filter_map(|&site| subject.backward_lag(site)).max();
+        self.is_differentiated = lag.is_some();
+        // An episode's backward also goes through all of it, but only once.
+        let runs_often = measured.training.steps_after(self.pace.since) >= TRAINING_STEPS;
+        self.outlives_backward |=
+            runs_often && lag.is_some_and(|lag| self.pace.since + lag + REVIEW_EVERY >= measured.step);
     }
 }

@@ -1,34 +1,68 @@
-//! The life of a case, as a state machine.
+//! The life of a case, as a state machine. Every kind of growth goes through this one.
 //!
 //! ```text
-//!  Suspected ──lasts──▶ Due ──there is time──▶ Searching ──a review later──▶ Growing ◀──▶ Stopped
-//!      ▲                                           │
-//!      └── Filling ◀──it has a limit, or is garbage┴──it has a purpose──▶ Waiting ──lapses──▶ Growing
+//!  Suspected ──lasts, and is explained──▶ Unproven ◀──▶ Harmless
+//!      │                                     │             │
+//!      └────────────────────────────────────▶ Leak ◀───────┘        Leak ◀──a fix──▶ Stopped
 //! ```
 //!
-//! From any stage, a fix that works leads to `Stopped`, and growth that ends by itself withdraws the case.
+//! A case is closed only by a measurement: its memory was given back, or it levelled off while its loop went on.
 
 use leaktop_protocol::finding::Status;
 
-use crate::detectors::Answer;
+use super::course::Ending;
+use crate::holder::{Limit, Upkeep};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Stage {
-    /// It grows, but has not for long enough.
+    /// It grows, but has not for long enough, or has yet to be explained.
     #[default]
     Suspected,
-    /// It has, and waits for the time that a search takes.
-    Due,
-    /// The next review looks for its holder.
-    Searching,
-    /// It is kept in a container that should be full by this step, or is garbage that is looked at again then.
-    Filling { until: u64 },
-    /// It is gathered for a purpose, and should be given back.
-    Waiting,
-    /// Confirmed.
-    Growing,
-    /// Confirmed, and a fix has stopped it.
+    /// It grows, and there is a sign of a limit or a use.
+    Unproven(Sign),
+    /// It grows, and has been measured to do no harm.
+    Harmless(Acquittal),
+    Leak,
+    /// A leak that a fix has stopped.
     Stopped,
+}
+
+/// A reason to think that growth will end, which is no proof.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sign {
+    /// The holder seems to have this limit.
+    Limit(Limit),
+    Upkeep(Upkeep),
+    /// One tensor is replaced by a larger one.
+    Resized,
+    /// The new tensors may only be taking the place of older ones.
+    Replacing,
+    /// Nothing is trained meanwhile, and the program reads what is kept.
+    Gathered,
+    /// A backward may yet use the graphs.
+    AwaitsBackward,
+    /// A library's own container may have a limit that cannot be seen.
+    Library,
+    /// The growth is of a size that caches reach too.
+    Small,
+    /// Inputs keep coming in new shapes, and libtorch keeps kernels for each.
+    Kernels,
+    /// The pace is falling.
+    Slowing,
+}
+
+/// A measurement that shows growth to be harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acquittal {
+    /// The live object has a limit, and fits when full.
+    Bounded,
+    /// Its holder is as long as before, and memory has not risen.
+    Replaces,
+    /// These are the results of one evaluation.
+    Evaluation,
+    /// It is garbage, and the collector is on.
+    Garbage,
+    TooSmall,
 }
 
 /// What fixes mean for a case at the moment.
@@ -44,54 +78,47 @@ pub enum Fixing {
     Works,
 }
 
-/// What can happen to a case.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Input {
-    Reviewed { step: u64, answer: Answer, fixing: Fixing },
-    SearchPlanned,
-    FoundBounded { until: u64 },
-    FoundPurpose,
-    Confirmed,
+/// What a review has found out about a case.
+#[derive(Clone, Copy, Debug)]
+pub struct Review {
+    /// The stage that the evidence points to, if the growth has a trend.
+    pub assessed: Option<Stage>,
+    /// Otherwise, how it has ended.
+    pub ending: Option<Ending>,
+    pub fixing: Fixing,
+    /// Whether what it keeps is of no use to any program.
+    pub is_waste: bool,
 }
 
 impl Stage {
-    /// The next stage, or `None` if the case is withdrawn.
-    pub fn after(self, input: Input) -> Option<Self> {
-        Some(match (self, input) {
-            (_, Input::Reviewed { step, answer, fixing }) => return self.after_review(step, answer, fixing),
-            (Self::Due, Input::SearchPlanned) => Self::Searching,
-            (Self::Searching, Input::FoundBounded { until }) => Self::Filling { until },
-            (Self::Searching, Input::FoundPurpose) => Self::Waiting,
-            (Self::Searching | Self::Waiting, Input::Confirmed) => Self::Growing,
-            (stage, _) => stage,
-        })
-    }
-
-    fn after_review(self, step: u64, answer: Answer, fixing: Fixing) -> Option<Self> {
-        Some(match (self, answer, fixing) {
+    /// The next stage, or `None` if the case is closed.
+    pub fn after(self, Review { assessed, ending, fixing, is_waste }: Review) -> Option<Self> {
+        let is_confirmed = self.status() != Status::Suspected;
+        let is_acquitted = match ending {
+            None | Some(Ending::Interrupted) => false,
+            Some(Ending::FreedAfterLoop) => !is_confirmed,
+            Some(Ending::Freed | Ending::LevelledOff) => !(is_confirmed && is_waste),
+        };
+        match (fixing, assessed) {
             // That a fix stopped it is proof enough of a suspect.
-            (_, _, Fixing::Works) => Self::Stopped,
-            (Self::Growing | Self::Stopped, Answer::No, Fixing::Settled) => Self::Stopped,
-            (_, Answer::No, Fixing::Untouched | Fixing::Settled) => return None,
-            (Self::Growing | Self::Stopped, ..) => Self::Growing,
-            (Self::Waiting, ..) => self,
-            (Self::Filling { until }, ..) if step < until => self,
-            (Self::Searching, Answer::Yes(_), _) => self,
-            (_, Answer::Yes(_), _) => Self::Due,
-            _ => Self::Suspected,
-        })
-    }
-
-    /// Whether the next snapshot is to settle it.
-    pub fn awaits_snapshot(self) -> bool {
-        self == Self::Searching
+            (Fixing::Works, _) => Some(Self::Stopped),
+            (Fixing::Settled, None) => is_confirmed.then_some(Self::Stopped),
+            (Fixing::Untouched, None) if is_acquitted => None,
+            (_, Some(harmless @ Self::Harmless(Acquittal::Replaces))) => Some(harmless),
+            _ if is_confirmed => Some(Self::Leak),
+            _ => Some(assessed.unwrap_or(self)),
+        }
     }
 
     pub fn status(self) -> Status {
         match self {
-            Self::Growing => Status::Growing,
+            Self::Leak => Status::Growing,
             Self::Stopped => Status::Stopped,
             _ => Status::Suspected,
         }
+    }
+
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::Harmless(_))
     }
 }

@@ -2,26 +2,29 @@
 
 mod deaths;
 mod light;
-mod urgency;
+mod rapid;
+mod review;
 
 use leaktop_protocol::command::{FixKind, FixPlan};
 use leaktop_protocol::event::{Language, Sample};
-use leaktop_protocol::finding::{Diagnosis, Finding, Forecast};
-use leaktop_protocol::site::Place;
+use leaktop_protocol::finding::{Diagnosis, Finding, Forecast, Verdict};
+use leaktop_protocol::site::{Place, Site};
 use leaktop_protocol::text::counted;
 
-use crate::cases::{Sources, Stage};
-use crate::conclusions::Conclusions;
-use crate::fixes::{Authority, Fixes, Plans};
-use crate::forecast::steadied;
-use crate::growth::{StepExtras, totals_of};
-use crate::lookout::Lookout;
-use crate::outside::Outside;
+use self::rapid::RapidState;
+use crate::cases::{Case, Cases, Series};
+use crate::explain::{DeviceSeries, HeapExplainer};
+use crate::fixes::{Authority, Context, Fixes, Plans, Request};
+use crate::forecast;
+use crate::ignores::Ignores;
+use crate::job::JobReport;
+use crate::light::TracingPlan;
+use crate::notes::Notes;
 use crate::policy::fixes::EMERGENCY_STEPS;
 use crate::policy::pace::REVIEW_EVERY;
-use crate::review::Reviewer;
+use crate::schedule::Schedule;
+use crate::series::{Measurements, StepExtras, totals_of};
 use crate::subject::{FixId, Subject};
-use crate::urgent::{Urgent, are_twins};
 
 /// How much a step has changed the diagnosis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,108 +38,146 @@ pub enum Change {
 }
 
 /// The diagnosis of one process, kept up to date step by step.
+#[derive(Default)]
 pub struct Diagnoser {
     language: Language,
-    reviewer: Reviewer,
-    urgent: Urgent,
-    outside: Outside,
-    /// Only in light mode.
-    lookout: Option<Lookout>,
+    sites: Vec<Site>,
+    measured: Measurements,
+    cases: Cases,
+    ignores: Ignores,
+    schedule: Schedule,
+    notes: Notes,
+
+    heap: HeapExplainer,
+    devices: DeviceSeries,
+    job: JobReport,
+    rapid: RapidState,
+
     fixes: Fixes,
     plans: Plans,
+    /// Only in light mode.
+    tracing: Option<TracingPlan>,
+    /// The sites' counts are not judged before this step. Steps that were not traced are unknown, and not flat.
+    resumes_at: u64,
+    /// Whether enough steps have run for a verdict. A run never goes back to having too few.
+    has_warmed_up: bool,
+    has_given_up: bool,
+    has_optimizer: bool,
     /// As of the last review.
     forecast: Option<Forecast>,
     /// The leak that the job has died of.
     killer: Option<Finding>,
-    sources: Sources,
 }
 
 impl Diagnoser {
     /// Its advice is in `language`. It carries out `plans`, with `insist` even where they would change training.
     pub fn new(language: Language, plans: Vec<FixPlan>, insist: bool) -> Self {
-        Self {
-            reviewer: Reviewer::new(language),
-            language,
-            urgent: Urgent::new(language),
-            outside: Outside::default(),
-            lookout: None,
-            killer: None,
-            sources: Sources::default(),
-            fixes: Fixes::default(),
-            plans: Plans::new(plans, insist),
-            forecast: None,
-        }
+        Self { language, plans: Plans::new(plans, insist), ..Self::default() }
     }
 
     /// Takes the `--ignore` options: holders, scopes and lines whose growth is intended.
     pub fn ignoring(mut self, names: Vec<String>) -> Self {
-        self.reviewer.ignores.names = names;
+        self.ignores.names = names;
         self
     }
 
     /// Marks a finding's growth as intended, or takes the mark away.
     pub fn ignore(&mut self, finding: u32, on: bool) {
-        self.reviewer.ignores.mark(finding, on);
+        self.ignores.mark(finding, on);
+        self.mark_ignored();
+    }
+
+    fn mark_ignored(&mut self) {
+        self.cases.all.iter_mut().for_each(|case| case.is_ignored = self.ignores.covers_case(case, &self.sites));
+    }
+
+    /// Takes in the latest state of the job's other processes, which the next review judges.
+    pub fn observe_job(&mut self, report: JobReport) {
+        self.job = report;
     }
 
     /// Takes in a step whose `sites` are all those that changed.
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
-        let change = self.follow(sample, extras, subject);
-        self.look_out(sample, extras.program_heap.filter(|_| !self.reviewer.disturbs_heap()));
+        // A search for the line that grows the heap takes heap itself.
+        let program_heap = extras.program_heap.filter(|_| !self.heap.is_searching());
+        self.measured.observe(sample, StepExtras { program_heap, ..extras });
+        self.devices.observe(sample);
+        self.fixes.observe(&self.measured, totals_of(sample));
+        self.cases.observe(&self.measured, sample.is_counted(), subject);
+
+        let mut change = Change::None;
+        if sample.step.is_multiple_of(REVIEW_EVERY) {
+            self.review(subject);
+            let cases: Vec<_> = self.cases.rising().into_iter().filter(|case| case.rapid.is_none()).collect();
+            let estimate = forecast::of_cases(&cases, sample, &self.measured);
+            self.forecast = estimate.map(|estimate| forecast::smoothed(self.forecast.take(), estimate));
+            change = Change::Reviewed;
+        }
+        change = change.max(self.continue_line_search(subject));
+        if sample.is_counted() {
+            let emergency = self.forecast.as_ref().and_then(emergency);
+            let mut requests = self.plans.due(sample.step);
+            requests.extend(self.automatic(|case| !case.finding.per_pass, emergency));
+            change = change.max(self.carry_out(requests, subject)).max(self.observe_rapid(sample, subject));
+        }
+        self.plan_tracing(sample, program_heap);
+        self.has_warmed_up |= sample.step >= self.first_verdict_step();
         change
     }
 
-    fn follow(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
-        let Self { reviewer, fixes, plans, forecast, outside, .. } = self;
-        reviewer.observe(sample, extras);
-        fixes.observe(&reviewer.measured, totals_of(sample));
-        outside.observe(sample);
-        let is_review_due = sample.step.is_multiple_of(REVIEW_EVERY);
-        if is_review_due {
-            fixes.judge(sample.step);
-            reviewer.review(fixes, subject);
-            let Reviewer { measured, cases, .. } = &*reviewer;
-            let is_growing = cases.any_in(Stage::Growing);
-            let estimate = is_growing.then(|| measured.memory.forecast(sample, cases.growth().bytes, measured.span()));
-            *forecast = estimate.flatten().map(|estimate| steadied(forecast.take(), estimate, REVIEW_EVERY));
-            outside.review(sample, measured.span(), measured.memory.seconds_per_step());
-        }
-        let has_new_line = reviewer.continue_looks(subject);
+    /// What `auto` would do now about the cases that pass `test`.
+    fn automatic(&self, test: impl Fn(&Case) -> bool, emergency: Option<String>) -> Vec<Request> {
+        let cases: Vec<_> = self.cases.all.iter().filter(|case| !case.is_ignored && test(case)).collect();
+        self.plans.automatic(&cases, &self.fixes, emergency.as_deref())
+    }
 
-        let mut change = if is_review_due || has_new_line { Change::Reviewed } else { Change::None };
-        if !sample.is_counted() {
-            return change;
+    fn carry_out(&mut self, requests: Vec<Request>, subject: &mut dyn Subject) -> Change {
+        let change = if requests.is_empty() { Change::None } else { Change::Switched };
+        for request in requests {
+            let (fixes, mut context) = self.fixing(subject);
+            request.carry_out(fixes, &mut context);
         }
-        let cases: Vec<_> = reviewer.cases.all.iter().filter(|case| !reviewer.ignores.covers(&case.finding)).collect();
-        let emergency = forecast.as_ref().and_then(emergency);
-        let automatic = plans.automatic(&cases, fixes, emergency.as_deref());
-        for request in plans.due(sample.step).into_iter().chain(automatic) {
-            request.carry_out(fixes, &mut reviewer.context(subject));
-            change = Change::Switched;
-        }
-        change.max(self.observe_climb(sample, subject))
+        change
+    }
+
+    /// The fixes, and what switching one needs.
+    fn fixing<'a>(&'a mut self, subject: &'a mut dyn Subject) -> (&'a mut Fixes, Context<'a>) {
+        self.catch_up_on_sites(subject);
+        let Self { fixes, sites, cases, measured, .. } = self;
+        (fixes, Context { sites, cases, measured, subject })
+    }
+
+    fn catch_up_on_sites(&mut self, subject: &mut dyn Subject) {
+        self.sites.extend(subject.sites_from(self.sites.len()));
     }
 
     /// Switches a fix on at the user's word, or records why not.
     pub fn switch_on(&mut self, kind: FixKind, places: &[Place], insist: bool, subject: &mut dyn Subject) {
-        let authority = if insist { Authority::Insisted } else { Authority::Key };
-        if self.is_urgent(places) {
-            self.switch_on_urgently(kind, places, authority, subject);
-        } else {
-            self.fixes.switch_on(kind, places, authority, &mut self.reviewer.context(subject));
+        // A key needs no proof where the job would die waiting for one.
+        let is_pressing =
+            self.rapid_case_at(places).is_some_and(|case| case.is_confirmed() || !case.finding.fixes.is_empty());
+        let (fixes, mut context) = self.fixing(subject);
+        match (insist, is_pressing) {
+            (true, _) => fixes.switch_on(kind, places, Authority::Insisted, &mut context),
+            (false, true) => {
+                Request::by_key(kind, places, "memory is running out".to_owned()).carry_out(fixes, &mut context)
+            }
+            (false, false) => fixes.switch_on(kind, places, Authority::Key, &mut context),
         }
         self.trace_if_fixing();
     }
 
     /// Switches a fix off, if it is on.
     pub fn switch_off(&mut self, kind: FixKind, places: &[Place], subject: &mut dyn Subject) {
-        self.fixes.switch_off(kind, places, &mut self.reviewer.context(subject));
+        let (fixes, mut context) = self.fixing(subject);
+        fixes.switch_off(kind, places, &mut context);
     }
 
     /// Takes on further options while training runs. Its fixes are due at the next step.
     pub fn plan(&mut self, plans: Vec<FixPlan>, insist: bool, ignore: Vec<String>) {
         self.plans.add(plans, insist, &mut self.fixes);
-        self.reviewer.ignores.add(ignore);
+        self.ignores.add(ignore);
+        self.mark_ignored();
     }
 
     /// Switches every fix off, and forgets the plans.
@@ -153,14 +194,22 @@ impl Diagnoser {
 
     /// Takes note that a fix has cost a gradient in the step that is under way.
     pub fn fix_harmed(&mut self, fix: FixId, subject: &mut dyn Subject) {
-        self.fixes.harmed(fix, &mut self.reviewer.context(subject));
+        let (fixes, mut context) = self.fixing(subject);
+        fixes.harmed(fix, &mut context);
     }
 
-    /// Training has ended.
+    /// Training has ended. What is freed from now on proves nothing, so only the job's last reading is taken in.
     pub fn close(&mut self, subject: &mut dyn Subject) {
-        self.reviewer.close(subject);
-        self.fixes.warnings.extend(self.reviewer.ignores.unused());
-        self.plans.close(&mut self.fixes, self.reviewer.context(subject).sites);
+        self.catch_up_on_sites(subject);
+        self.take_job();
+        self.settle(|case| matches!(case.series, Series::Described(_)), subject);
+        self.fixes.warnings.extend(self.ignores.unused());
+        self.plans.close(&mut self.fixes, &self.sites);
+    }
+
+    /// The monitor has failed, so the rest of the run goes unwatched.
+    pub fn give_up(&mut self) {
+        self.has_given_up = true;
     }
 
     /// Whether the user must be told something.
@@ -175,34 +224,59 @@ impl Diagnoser {
 
     /// The present conclusions.
     pub fn diagnosis(&self, subject: &dyn Subject) -> Diagnosis {
-        let mut diagnosis = Diagnosis {
-            full_in: self.forecast.clone(),
-            fixes: self.fixes.trials().cloned().collect(),
-            ..self.reviewer.conclusions(subject)
+        let Self { measured, cases, .. } = self;
+        let list = |test: &dyn Fn(&Case) -> bool| -> Vec<_> {
+            let listed = cases.all.iter().filter(|case| !case.stage.is_harmless() && test(case));
+            listed.map(|case| case.finding.clone()).collect()
         };
-        diagnosis.verdict = self.verdict_in_light_mode(diagnosis.verdict);
-        let ignores = &self.reviewer.ignores;
-        self.urgent.conclusions(&mut diagnosis).join(&mut diagnosis, ignores);
-        self.outside.conclusions.clone().join(&mut diagnosis, ignores);
-        if let Some(killer) =
-            self.killer.iter().find(|killer| diagnosis.findings.iter().all(|known| known.id != killer.id))
-        {
-            diagnosis.suspects.retain(|suspect| suspect.id != killer.id && !are_twins(suspect, killer));
-            Conclusions { findings: vec![killer.clone()], ..Conclusions::default() }.join(&mut diagnosis, ignores);
+        let mut findings = list(&|case| !case.is_ignored && case.is_confirmed());
+        let mut suspects = list(&|case| !case.is_ignored && !case.is_confirmed());
+        let mut growth_per_step = cases.growth();
+        let is_new = |killer: &&Finding| findings.iter().all(|it| it.id != killer.id) && !self.ignores.covers(killer);
+        if let Some(killer) = self.killer.as_ref().filter(is_new) {
+            suspects
+                .retain(|suspect| suspect.id != killer.id && suspect.sites.iter().all(|it| !killer.sites.contains(it)));
+            findings.insert(0, killer.clone());
+            growth_per_step = findings.iter().filter(|it| it.is_growing()).map(|it| it.growth_per_step).sum();
         }
-        diagnosis
-    }
+        let verdict = match findings.is_empty() {
+            false => Verdict::Leak,
+            true if !self.has_warmed_up => Verdict::TooEarly,
+            true if !suspects.is_empty() || self.has_unexamined_growth() => Verdict::Growing,
+            true if self.has_given_up => Verdict::TooEarly,
+            true => Verdict::Healthy,
+        };
 
-    /// The same, together with what has been found in the rest of the job.
-    pub fn diagnosis_with(&self, job: Conclusions, subject: &dyn Subject) -> Diagnosis {
-        let mut diagnosis = self.diagnosis(subject);
-        job.join(&mut diagnosis, &self.reviewer.ignores);
-        diagnosis
+        let rapid =
+            cases.rising().into_iter().filter_map(|case| case.rapid.as_ref().filter(|_| case.switched_at.is_none()));
+        let forecasts = self.forecast.clone().into_iter().chain(rapid.filter_map(forecast::of_rapid));
+        let is_growing = matches!(verdict, Verdict::Leak | Verdict::Growing) && !cases.rising().is_empty();
+        let mut feeds_loss: Vec<_> =
+            measured.sites.sites().filter(|&site| subject.backward_lag(site).is_some()).collect();
+        feeds_loss.sort_unstable();
+        let notes = self.notes.all.iter().chain(&self.devices.notes).chain(&self.job.notes).cloned();
+        let notes = notes.chain(cases.outcomes.notes()).chain(self.heap.note(measured, cases));
+        Diagnosis {
+            step: measured.step,
+            verdict,
+            growth_per_step,
+            full_in: forecasts.min_by(|a, b| a.seconds.total_cmp(&b.seconds)).filter(|_| is_growing),
+            findings,
+            suspects,
+            ignored: list(&|case| case.is_ignored),
+            withdrawn: cases.outcomes.withdrawn.clone(),
+            notes: notes.chain(measured.memory.fragmentation(measured.step, measured.span())).collect(),
+            fixes: self.fixes.trials().cloned().collect(),
+            feeds_loss,
+            answers: None,
+        }
     }
 
     /// The heap that grows with the run, so that it is not taken for the program's.
     pub fn heap_bytes(&self) -> usize {
-        self.reviewer.heap_bytes() + self.outside.heap_bytes() + self.lookout.as_ref().map_or(0, Lookout::heap_bytes)
+        self.measured.heap_bytes()
+            + self.devices.heap_bytes()
+            + self.tracing.as_ref().map_or(0, TracingPlan::heap_bytes)
     }
 }
 

@@ -3,8 +3,11 @@
 use leaktop_protocol::finding::{Growth, Outcome, Trial};
 use leaktop_protocol::site::SiteId;
 
-use crate::growth::CountFloors;
-use crate::policy::fixes::{FEWEST_PERIODS, FEWEST_STEPS, REDUCED, TRIAL_SPAN};
+use crate::cases::{Case, Cases, Series};
+use crate::policy::fixes::{FEWEST_PERIODS, FEWEST_STEPS, REDUCED, STOPPED, TRIAL_SPAN};
+use crate::policy::heap::LEAST_SHARE;
+use crate::policy::pace::LEAST_RATE;
+use crate::series::{CountFloors, Measurements, weight};
 use crate::subject::FixId;
 
 /// Who asks for a fix, which decides how safe it must be.
@@ -43,6 +46,8 @@ pub struct Fix {
     pub on_graph: bool,
     /// Whether the fix has had anything to cut or to run without grad.
     pub acted: bool,
+    /// The heap that the leak took per step.
+    pub heap_before: f64,
     pub floors: CountFloors,
 }
 
@@ -51,31 +56,57 @@ impl Fix {
         self.trial.outcome == Outcome::ChangedTraining
     }
 
+    /// Whether it is on, and the graph has stopped growing under it.
+    pub fn works(&self) -> bool {
+        self.trial.is_on() && self.has_stopped_leak
+    }
+
     /// Brings the outcome up to date.
-    pub fn judge(&mut self, now: u64) {
+    pub fn judge(&mut self, measured: &Measurements, cases: &Cases) {
+        let now = measured.step;
         if !self.trial.is_on() || !has_had_time(self.period, self.trial.step, now) {
             return;
         }
-        let after = self.floors.growth(now, TRIAL_SPAN);
-        let own = |growth: Growth| if self.on_graph { growth.nodes } else { growth.bytes.max(growth.tensors) };
-        let before = self.trial.growth_before.map(own);
-        let (outcome, reason) = match before {
+        let mut after = self.floors.growth(now, TRIAL_SPAN);
+        after.bytes += self.heap_left(after, measured, cases);
+        let before = self.trial.growth_before;
+        // Storages that were measured on the heap must not also count by their number.
+        let cost = |growth: Growth| growth.bytes.max(weight(Growth { bytes: 0.0, ..growth }));
+        let is_mostly_gone = before.is_none_or(|before| cost(after) < cost(before) * STOPPED);
+        let (outcome, reason) = match before.map(|before| before.nodes) {
             _ if !self.on_graph => (Outcome::NoEffect, Some("what grows here has no graph, so no toggle can stop it")),
             _ if !self.acted => (Outcome::NoEffect, Some("it has found nothing to act on there")),
             Some(0.0) => (Outcome::NoEffect, Some("no graph was growing")),
-            _ if own(after) == 0.0 && (after.tensors > 0.0 || after.bytes > 0.0) => {
+            _ if after.nodes == 0.0 && !is_mostly_gone => {
+                (Outcome::Reduced, Some("incomplete: the graph has stopped growing, but the memory has not"))
+            }
+            _ if after.nodes == 0.0 && (after.tensors > 0.0 || after.bytes > 0.0) => {
                 (Outcome::Stopped, Some("the graph has stopped growing, but graph-free tensors still pile up"))
             }
-            _ if own(after) == 0.0 => (Outcome::Stopped, None),
-            Some(before) if own(after) < before * REDUCED => {
+            _ if after.nodes == 0.0 => (Outcome::Stopped, None),
+            Some(before) if after.nodes < before * REDUCED => {
                 (Outcome::Reduced, Some("incomplete: the graph still grows from another line"))
             }
             _ => (Outcome::NoEffect, Some("the graph grows as before")),
         };
         self.trial.growth_after = Some(after);
-        self.has_stopped_leak = outcome == Outcome::Stopped;
+        self.has_stopped_leak = after.nodes == 0.0 && outcome != Outcome::NoEffect;
         if !self.has_harmed() {
             (self.trial.outcome, self.trial.reason) = (outcome, reason.map(str::to_owned));
         }
+    }
+
+    /// What the heap still gains per step because of this leak: no more than the leak took before, and not what other
+    /// cases account for.
+    fn heap_left(&self, after: Growth, measured: &Measurements, cases: &Cases) -> f64 {
+        let is_elsewhere = |case: &&Case| {
+            let is_shared = |site| self.members.as_ref().is_none_or(|members| members.contains(site));
+            case.series == Series::Sites && case.has_trend && !case.finding.members.iter().any(is_shared)
+        };
+        let elsewhere: f64 =
+            cases.all.iter().filter(is_elsewhere).map(|case| case.rate.bytes - case.pace.per_step.bytes).sum();
+        let left = (measured.heap.rate - elsewhere).min(self.heap_before);
+        let is_measured = measured.heap.has_trend && left >= LEAST_RATE.max(after.bytes * LEAST_SHARE);
+        if is_measured { left } else { 0.0 }
     }
 }

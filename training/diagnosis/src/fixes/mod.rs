@@ -2,8 +2,12 @@
 
 mod fix;
 mod plans;
+mod proof;
+mod safety;
 mod switching;
 
 pub use self::fix::Authority;
 pub use self::plans::{Plans, Request};
+pub use self::proof::Doubt;
+pub use self::safety::Question;
 pub use self::switching::{Context, Fixes};

@@ -7,9 +7,9 @@ use leaktop_protocol::finding::Outcome;
 use leaktop_protocol::site::{Place, Site, list_places};
 
 use super::fix::Authority;
+use super::safety::covered;
 use super::switching::{Context, Fixes};
 use crate::cases::{Case, Proof, Stage};
-use crate::safety::covered;
 
 /// A warning about an unknown site lists at most this many of the known ones.
 const MOST_LISTED: usize = 20;
@@ -68,7 +68,7 @@ impl Plans {
 
     /// What `auto` would do now. `emergency` says how soon a memory is full, if that leaves no time for proof.
     pub fn automatic(&self, cases: &[&Case], fixes: &Fixes, emergency: Option<&str>) -> Vec<Request> {
-        let growing = || cases.iter().filter(|case| case.stage == Stage::Growing);
+        let growing = || cases.iter().filter(|case| case.stage == Stage::Leak);
         let requests = self.plans.iter().filter_map(|plan| match plan {
             FixPlan::Auto(only) => growing().find_map(|case| automatic(case, *only, fixes, emergency)),
             FixPlan::At { .. } => None,
@@ -116,7 +116,9 @@ fn automatic(case: &Case, only: Option<FixKind>, fixes: &Fixes, emergency: Optio
         own().any(
             |trial| if trial.is_on() { trial.outcome == Outcome::TooEarly } else { trial.outcome != Outcome::Refused },
         );
-    if is_busy || finding.sites.is_empty() || (lacks_proof && emergency.is_none()) {
+    // Once the graph has stopped growing, no other toggle can do more.
+    let is_done = fixes.records().iter().any(|fix| fix.trial.finding == Some(finding.id) && fix.works());
+    if is_busy || is_done || finding.sites.is_empty() || (lacks_proof && emergency.is_none()) {
         return None;
     }
     let candidates = match &only {

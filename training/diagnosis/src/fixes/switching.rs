@@ -6,11 +6,10 @@ use leaktop_protocol::finding::{Outcome, Trial};
 use leaktop_protocol::site::{Place, Site, list_places};
 
 use super::fix::{Authority, Fix, has_had_time};
+use super::safety::{Question, covered};
 use crate::cases::{Case, Cases, Fixing};
-use crate::detectors::Detector;
-use crate::growth::{CountFloors, Measurements};
 use crate::policy::fixes::{MOST_TRIALS, TRIAL_SPAN};
-use crate::safety::{Question, covered};
+use crate::series::{CountFloors, Measurements};
 use crate::subject::{FixId, Order, Subject};
 
 /// What switching a fix reads and changes.
@@ -18,7 +17,6 @@ pub struct Context<'a> {
     pub sites: &'a [Site],
     pub cases: &'a mut Cases,
     pub measured: &'a mut Measurements,
-    pub detectors: &'a mut [Box<dyn Detector>],
     pub subject: &'a mut dyn Subject,
 }
 
@@ -47,15 +45,15 @@ impl Fixes {
         }
     }
 
-    pub fn judge(&mut self, step: u64) {
-        self.all.iter_mut().for_each(|fix| fix.judge(step));
+    pub fn judge(&mut self, measured: &Measurements, cases: &Cases) {
+        self.all.iter_mut().for_each(|fix| fix.judge(measured, cases));
     }
 
     pub fn fixing(&self, case: &Case, step: u64) -> Fixing {
-        let works = |fix: &Fix| fix.trial.finding == Some(case.finding.id) && fix.trial.is_on() && fix.has_stopped_leak;
+        let works = |fix: &Fix| fix.trial.finding == Some(case.finding.id) && fix.works();
         match case.switched_at {
             _ if self.all.iter().any(works) => Fixing::Works,
-            Some(at) if has_had_time(case.period, at, step) => Fixing::Settled,
+            Some(at) if has_had_time(case.pace.period, at, step) => Fixing::Settled,
             Some(_) => Fixing::Settling,
             None => Fixing::Untouched,
         }
@@ -116,7 +114,7 @@ impl Fixes {
         self.all.iter_mut().filter(was_switched_off).for_each(|fix| fix.may_retry = !fix.has_harmed());
     }
 
-    /// Takes note that a pile within a step has not grown under its fix. There may be no further steps to show that.
+    /// Takes note that growth within a step has not gone on under its fix. There may be no further steps to show that.
     pub fn has_held(&mut self, finding: u32) {
         let is_open = |fix: &&mut Fix| fix.trial.is_on() && fix.acted && fix.trial.outcome == Outcome::TooEarly;
         for fix in self.all.iter_mut().filter(is_open).filter(|fix| fix.trial.finding == Some(finding)) {
@@ -186,9 +184,10 @@ impl Fixes {
             has_stopped_leak: false,
             trial,
             members: case.map(|case| case.finding.members.clone()),
-            period: case.map_or(1, |case| case.period),
+            period: case.map_or(1, |case| case.pace.period),
             on_graph: case.is_none_or(|case| case.finding.kind.is_graph()),
             acted: false,
+            heap_before: case.map_or(0.0, |case| case.rate.bytes - case.pace.per_step.bytes),
             floors: CountFloors::default(),
         });
         let last = self.all.len() - 1;
@@ -197,7 +196,7 @@ impl Fixes {
 }
 
 fn end(fix: &mut Fix, context: &mut Context) {
-    fix.judge(context.measured.step);
+    fix.judge(context.measured, context.cases);
     fix.trial.until_step = Some(context.measured.step);
     context.subject.lift(fix.id);
     start_segment(&fix.trial, context);
@@ -214,5 +213,4 @@ fn start_segment(trial: &Trial, context: &mut Context) {
         sites.extend(&case.finding.members);
     }
     context.measured.restart(&sites);
-    context.detectors.iter_mut().for_each(|detector| detector.restart());
 }

@@ -1,34 +1,44 @@
 //! Finds growth in the rest of the job: its other processes, descriptors, threads and shared memory.
 
-mod case;
 mod copies;
 mod growth;
 mod holes;
-mod looks;
+mod inspections;
 mod members;
-mod pile;
 mod policy;
+mod processes;
 mod reading;
 mod resources;
 mod series;
-#[cfg(test)]
-mod tests;
 mod words;
 
 use leaktop_protocol::event::Language;
-use leaktop_protocol::finding::{Forecast, Withdrawal};
+use leaktop_protocol::finding::Note;
 use leaktop_protocol::job::Role;
 
-use self::case::{Case, Moment};
 use self::growth::RoleGrowth;
 use self::members::Members;
-use self::pile::Pile;
-use self::policy::{FARTHEST_SECONDS, MOST_WITHDRAWALS};
-pub use self::reading::{Container, Limits, Pages, ProcessReading, Reading, WorkerLook};
+use self::processes::ProcessCount;
+pub use self::reading::{Container, Inspection, Limits, Pages, ProcessReading, Reading};
 use self::resources::Resources;
-use self::series::Series;
+use self::series::{Series, Timing};
 use self::words::Writer;
-use crate::conclusions::{Conclusions, first_id};
+use crate::cases::Described;
+
+/// What the rest of the job has been measured to do. The diagnosis of the training process judges it with all else.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobReport {
+    pub(crate) series: Vec<Described>,
+    /// Remarks.
+    pub notes: Vec<Note>,
+}
+
+impl JobReport {
+    /// The report on a job that has not been read.
+    pub fn of_notes(notes: Vec<Note>) -> Self {
+        Self { series: Vec::new(), notes }
+    }
+}
 
 /// What the latest readings have said beyond their processes.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +49,7 @@ struct Latest {
     has_new_pages: bool,
 }
 
-/// The diagnosis of the rest of the job, kept up to date reading by reading.
+/// Measures and explains the rest of the job, reading by reading.
 #[derive(Debug)]
 pub struct JobDiagnoser {
     members: Members,
@@ -47,11 +57,10 @@ pub struct JobDiagnoser {
     microseconds: Series,
     workers: RoleGrowth,
     children: RoleGrowth,
-    pile: Pile,
+    processes: ProcessCount,
     resources: Resources,
     writer: Writer,
-    withdrawn: Vec<Withdrawal>,
-    full_in: Option<Forecast>,
+    series: Vec<Described>,
 }
 
 impl JobDiagnoser {
@@ -61,13 +70,12 @@ impl JobDiagnoser {
             members: Members::default(),
             latest: None,
             microseconds: Series::default(),
-            workers: RoleGrowth::new(Role::Worker, first_id::JOB),
-            children: RoleGrowth::new(Role::Child, first_id::JOB + 1),
-            pile: Pile::new(first_id::JOB + 2),
+            workers: RoleGrowth::new(Role::Worker),
+            children: RoleGrowth::new(Role::Child),
+            processes: ProcessCount::default(),
             resources: Resources::default(),
             writer: Writer::new(language),
-            withdrawn: Vec::new(),
-            full_in: None,
+            series: Vec::new(),
         }
     }
 
@@ -89,47 +97,27 @@ impl JobDiagnoser {
     }
 
     fn review(&mut self, latest: Latest, limits: &dyn Limits) {
-        let Self { members, workers, children, pile, writer, withdrawn, .. } = self;
+        let Self { members, workers, children, processes, writer, .. } = self;
         let step = latest.step;
         self.microseconds.observe(step, (latest.seconds * 1e6) as i64);
         // A median, so that a pause is no part of it.
-        let now = Moment { step, seconds_per_step: self.microseconds.median_rate(step / 2, 1).unwrap_or(0.0) / 1e6 };
-        pile.observe(step, members);
-        withdrawn.extend(pile.review(now, members));
-        pile.publish(members, writer);
+        let now = Timing { step, seconds_per_step: self.microseconds.median_rate(step / 2, 1).unwrap_or(0.0) / 1e6 };
+        self.series = vec![processes.review(now, members, writer)];
         for (growth, role) in [(workers, Role::Worker), (children, Role::Child)] {
             growth.observe(step, members, latest.has_new_pages);
-            withdrawn.extend(growth.review(now, members, pile.explains(role), limits));
-            growth.publish(members, writer);
+            self.series.push(growth.review(now, members, processes.explains(role), limits, writer));
         }
-        withdrawn.drain(..withdrawn.len().saturating_sub(MOST_WITHDRAWALS));
         self.resources.review(now, members, latest.shared_memory, limits);
-        self.full_in = self.forecast(now, limits);
     }
 
-    fn cases(&self) -> [&Case; 3] {
-        [&self.workers.case, &self.children.case, &self.pile.case]
-    }
-
-    fn forecast(&self, now: Moment, limits: &dyn Limits) -> Option<Forecast> {
-        let free = self.cases().into_iter().any(Case::is_confirmed).then(|| limits.host_free())??;
-        let growths = [&self.workers, &self.children].into_iter().filter(|all| all.can_take(free, &self.members));
-        let cases = growths.map(|growth| &growth.case).chain([&self.pile.case]).filter(|case| case.is_confirmed());
-        let rate: f64 = cases.flat_map(|case| &case.finding).map(|finding| finding.growth_per_step.bytes).sum();
-        let steps = (rate >= 1.0).then(|| (free as f64 / rate).round())?;
-        let seconds = steps * now.seconds_per_step;
-        (seconds <= FARTHEST_SECONDS).then(|| Forecast { memory: "host".to_owned(), steps, seconds })
-    }
-
-    /// The worker that should be looking into itself now.
-    pub fn wanted_look(&self) -> Option<u32> {
-        self.workers.looks.asked
+    /// The worker that should be inspecting itself now.
+    pub fn wanted_inspection(&self) -> Option<u32> {
+        self.workers.inspections.asked
     }
 
     /// Takes in what that worker has found by `step`.
-    pub fn take_look(&mut self, look: WorkerLook, step: u64) {
-        self.workers.looks.take_answer(look, step);
-        self.workers.publish(&self.members, &mut self.writer);
+    pub fn take_inspection(&mut self, inspection: Inspection, step: u64) {
+        self.workers.inspections.take_answer(inspection, step);
     }
 
     /// The worker that should say how many free bytes its heap has.
@@ -143,20 +131,9 @@ impl JobDiagnoser {
     }
 
     /// What it has found so far.
-    pub fn conclusions(&self) -> Conclusions {
-        Conclusions {
-            findings: self.cases().into_iter().filter_map(|case| case.finding.clone()).collect(),
-            withdrawn: self.withdrawn.clone(),
-            notes: self
-                .resources
-                .notes
-                .iter()
-                .cloned()
-                .chain(self.workers.notes())
-                .chain(self.children.notes())
-                .collect(),
-            full_in: self.full_in.clone(),
-        }
+    pub fn report(&self) -> JobReport {
+        let slow = self.workers.note.iter().chain(&self.children.note);
+        JobReport { series: self.series.clone(), notes: self.resources.notes.iter().chain(slow).cloned().collect() }
     }
 
     /// The heap that grows with the run, so that it is not taken for the program's.
@@ -165,7 +142,7 @@ impl JobDiagnoser {
             + self.microseconds.heap_bytes()
             + self.workers.heap_bytes()
             + self.children.heap_bytes()
-            + self.pile.heap_bytes()
+            + self.processes.heap_bytes()
             + self.resources.heap_bytes()
     }
 }

@@ -66,7 +66,7 @@ pub struct Pages {
 
 /// What a worker has found in itself.
 #[derive(Clone, Debug, Default)]
-pub struct WorkerLook {
+pub struct Inspection {
     /// The line whose objects pile up.
     pub line: Option<Line>,
     /// The data set's container that grew most.

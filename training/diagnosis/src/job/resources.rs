@@ -4,34 +4,33 @@ use leaktop_protocol::finding::{Note, NoteKind};
 use leaktop_protocol::job::Role;
 use leaktop_protocol::text::{bytes, count, duration, signed_bytes, signed_count};
 
-use super::case::{Case, Moment, Suspicion};
 use super::members::Members;
 use super::policy::{ANY_SHARED_MEMORY, DESCRIPTORS, OWN_SHARED_MEMORY, THREADS};
 use super::reading::{Limits, ProcessReading};
-use super::series::{Rise, Series};
+use super::series::{Rise, Series, Timing};
+use crate::cases::{Course, Moment};
+use crate::forecast::forecast;
 
-/// A figure whose note comes and goes as a finding would, so that it does not flicker.
-#[derive(Debug)]
+/// A figure whose note stays until its growth is seen to have ended, so that it does not flicker.
+#[derive(Debug, Default)]
 struct Gauge {
     series: Series,
-    case: Case,
-}
-
-impl Default for Gauge {
-    fn default() -> Self {
-        Self { series: Series::default(), case: Case::new(0) }
-    }
+    /// The latest rise, and what has become of it.
+    growth: Option<(Rise, Course)>,
 }
 
 impl Gauge {
     /// Takes in a value. Gives the rise, if it lasts and has gained `least`.
     fn observe(&mut self, step: u64, value: u64, least: f64) -> Option<Rise> {
         self.series.observe(step, value as i64);
-        let rise = self.series.rise().filter(|rise| rise.is_lasting && rise.gain >= least);
-        if self.case.review(step, value as i64, rise.map(|rise| Suspicion { rise, is_proven: true })).is_some() {
-            self.case = Case::new(0);
-        }
-        self.case.rise
+        let (level, now) = (value as f64, Moment { step, ..Moment::default() });
+        let current = self.series.rise().filter(|rise| rise.is_lasting && rise.gain >= least);
+        let begun = || current.map(|rise| (rise, Course::new(level, rise.pace(1.0), 0, now)));
+        let (known, mut course) = self.growth.take().or_else(begun)?;
+        let rise = current.unwrap_or(known);
+        course.observe(level, rise.pace(1.0), current.is_some(), now);
+        self.growth = (current.is_some() || course.ending(rise.pace(1.0)).is_none()).then_some((rise, course));
+        self.growth.as_ref().map(|_| rise)
     }
 }
 
@@ -72,14 +71,15 @@ fn name(process: &ProcessReading) -> String {
 }
 
 /// When `limit`, which leaves room for `left` more, is reached.
-fn forecast(limit: Option<(String, u64)>, rise: Rise, now: Moment) -> String {
-    let Some((limit, left)) = limit else { return "Its limit is unknown.".to_owned() };
-    let steps = left as f64 / rise.rate;
-    format!("It reaches {limit} in ~{} ({} steps).", duration(steps * now.seconds_per_step), count(steps as u64))
+fn limit_in_words(limit: Option<(String, u64)>, rise: Rise, now: Timing) -> String {
+    let full = limit.and_then(|(limit, left)| forecast(&limit, Some(left), rise.rate, now.seconds_per_step));
+    full.map_or("Its limit is unknown.".to_owned(), |full| {
+        format!("It reaches {} in ~{} ({} steps).", full.memory, duration(full.seconds), count(full.steps as u64))
+    })
 }
 
 impl Resources {
-    pub fn review(&mut self, now: Moment, members: &Members, shared_memory: Option<u64>, limits: &dyn Limits) {
+    pub fn review(&mut self, now: Timing, members: &Members, shared_memory: Option<u64>, limits: &dyn Limits) {
         let notes = [
             (NoteKind::Descriptors, self.descriptors(now, members, limits)),
             (NoteKind::Threads, self.threads(now, members, limits)),
@@ -89,7 +89,7 @@ impl Resources {
             notes.into_iter().filter_map(|(kind, text)| Some(Note { kind, text: text?, is_minor: false })).collect();
     }
 
-    fn descriptors(&mut self, now: Moment, members: &Members, limits: &dyn Limits) -> Option<String> {
+    fn descriptors(&mut self, now: Timing, members: &Members, limits: &dyn Limits) -> Option<String> {
         let (process, open, rise) = follow(&mut self.descriptors, now.step, members, |p| p.descriptors, DESCRIPTORS)?;
         let limit = limits.most_descriptors(process.pid);
         let limit = limit.map(|most| (format!("its limit of {} (ulimit -n)", count(most)), most.saturating_sub(open)));
@@ -97,20 +97,20 @@ impl Resources {
             Some(_) => "Each tensor in shared memory, such as a worker's batch, holds one: keep a .clone() of it.",
             None => "Close each file, pipe or socket once it has been used.",
         };
-        let (who, rate, when) = (name(process), signed_count(rise.rate), forecast(limit, rise, now));
+        let (who, rate, when) = (name(process), signed_count(rise.rate), limit_in_words(limit, rise, now));
         Some(format!("{who} has {} file descriptors open, {rate} per step. {when} {cure}", count(open)))
     }
 
-    fn threads(&mut self, now: Moment, members: &Members, limits: &dyn Limits) -> Option<String> {
+    fn threads(&mut self, now: Timing, members: &Members, limits: &dyn Limits) -> Option<String> {
         let (process, threads, rise) = follow(&mut self.threads, now.step, members, |p| p.threads, THREADS)?;
         let limit = limits.threads_left(process.pid, threads);
         let limit = limit.map(|left| (format!("its limit of about {}", count(threads + left)), left));
-        let (who, rate, when) = (name(process), signed_count(rise.rate), forecast(limit, rise, now));
+        let (who, rate, when) = (name(process), signed_count(rise.rate), limit_in_words(limit, rise, now));
         let cure = "Close the writers, pools or loaders that own the old ones.";
         Some(format!("{who} has {} threads, {rate} per step. {when} {cure}", count(threads)))
     }
 
-    fn shared_memory(&mut self, now: Moment, members: &Members, used: u64, limits: &dyn Limits) -> Option<String> {
+    fn shared_memory(&mut self, now: Timing, members: &Members, used: u64, limits: &dyn Limits) -> Option<String> {
         self.mapped.observe(now.step, members.all().map(|member| member.now.shared_memory as i64).sum());
         let (least, cure) = match self.mapped.rise() {
             Some(_) => (OWN_SHARED_MEMORY, "Keep a .clone() of a worker's batch, and close and unlink old segments."),
@@ -119,7 +119,7 @@ impl Resources {
         let rise = self.shared_memory.observe(now.step, used, least)?;
         let limit = limits.shared_memory_size();
         let limit = limit.map(|size| (format!("its size of {}", bytes(size)), size.saturating_sub(used)));
-        let (rate, when) = (signed_bytes(rise.rate), forecast(limit, rise, now));
+        let (rate, when) = (signed_bytes(rise.rate), limit_in_words(limit, rise, now));
         Some(format!("Shared memory (/dev/shm) holds {}, {rate} per step. {when} {cure}", bytes(used)))
     }
 

@@ -1,12 +1,35 @@
 //! A figure that is read on a clock: at uneven steps, and with jumps of any size between two readings.
 
-use super::policy::{CONFIRM_READINGS, CONFIRM_STEPS, JUMP_RATIO, PERSISTENCE, SUSPECT_STEPS};
-use crate::floor::Floor;
+use leaktop_protocol::finding::Growth;
+
+use super::policy::{CONFIRM_READINGS, LONG_SECONDS, PERSISTENCE, RUN_PER_SPAN, SUSPECT_STEPS};
+use crate::policy::pace::CONFIRM_PASSES;
+use crate::policy::trend::UNEVENNESS;
+use crate::series::{Floor, Pace};
 
 /// Readings are dropped while the gap that they leave is at most this fraction of its age.
 const RESOLUTION: u64 = 16;
 const FEWEST_SLICES: u64 = 3;
 const MOST_SLICES: u64 = 7;
+
+/// When a review takes place.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub step: u64,
+    pub seconds_per_step: f64,
+}
+
+impl Timing {
+    pub fn seconds_since(self, step: u64) -> f64 {
+        self.step.saturating_sub(step) as f64 * self.seconds_per_step
+    }
+
+    /// Whether a rise has gone on for longer than a passing task of another process would.
+    pub fn has_outlasted_tasks(self, rise: Rise) -> bool {
+        rise.is_lasting
+            && ((self.step - rise.since) * RUN_PER_SPAN >= self.step || self.seconds_since(rise.since) >= LONG_SECONDS)
+    }
+}
 
 /// Steady growth, without its jumps.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,6 +47,12 @@ pub struct Rise {
 }
 
 impl Rise {
+    /// Its pace, if each unit takes so many bytes.
+    pub fn pace(self, bytes_each: f64) -> Pace {
+        let per_step = Growth { bytes: self.rate * bytes_each, ..Growth::default() };
+        Pace { per_step, since: self.since, period: self.period, is_lasting: self.is_lasting }
+    }
+
     /// Two rises of one quantity as one. The larger decides how it has gone.
     pub fn plus(self, other: Self) -> Self {
         let larger = if self.gain >= other.gain { self } else { other };
@@ -88,9 +117,9 @@ impl Series {
     /// The growth going on at the latest reading.
     pub fn rise(&self) -> Option<Rise> {
         let &(now, latest) = self.lows.last()?;
-        let trend = self.floor.trend(now, CONFIRM_STEPS)?;
+        let trend = self.floor.trend(now, CONFIRM_PASSES)?;
         let median = self.median_rate(trend.since, trend.period).filter(|&median| median > 0.0)?;
-        let rate = if trend.rate <= median * JUMP_RATIO { trend.rate } else { median };
+        let rate = if trend.rate <= median * UNEVENNESS { trend.rate } else { median };
         let readings = self.lows.iter().filter(|low| low.0 >= trend.since).count();
         Some(Rise {
             rate,
@@ -104,5 +133,18 @@ impl Series {
 
     pub fn heap_bytes(&self) -> usize {
         self.floor.heap_bytes() + self.lows.capacity() * size_of::<(u64, i64)>()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_takes_little_memory() {
+        let mut series = Series::default();
+        (1..1_000_000).step_by(3).for_each(|step| series.observe(step, step as i64));
+        assert!(series.heap_bytes() < 64 << 10);
+        assert_eq!(series.rise().map(|rise| rise.rate), Some(1.0));
     }
 }

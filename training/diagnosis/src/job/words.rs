@@ -1,11 +1,11 @@
 //! What a finding about other processes says.
 
 use leaktop_protocol::event::Language;
-use leaktop_protocol::finding::Finding;
+use leaktop_protocol::finding::{Finding, Kind};
 use leaktop_protocol::job::Role;
 use leaktop_protocol::site::{Line, Place};
 
-use crate::cases::Sources;
+use crate::sources::Sources;
 
 /// Why other processes take ever more memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,15 +38,14 @@ impl Writer {
 
     /// The part of a finding that says where and why.
     pub fn finding(&mut self, cause: Cause, role: Role, lines: &[Line], holder: Option<&str>) -> Finding {
-        let place = |line: &Line| Place { file: Some(line.file.clone()), line: Some(line.line), ..Place::default() };
-        let change = self.change(cause, role, holder);
         Finding {
+            kind: Kind::HostGrowth,
             process: role,
-            sites: lines.iter().map(place).collect(),
+            sites: lines.iter().cloned().map(Place::at).collect(),
             source: lines.iter().filter_map(|line| self.sources.excerpt(line)).collect(),
             holder: holder.map(str::to_owned),
-            advice: format!("{} {change}", self.explanation(cause, role)),
-            change,
+            explanation: self.explanation(cause, role).to_owned(),
+            change: self.change(cause, role, holder),
             ..Finding::default()
         }
     }

@@ -5,7 +5,7 @@ use leaktop_protocol::peak::{Cause, Role};
 use leaktop_protocol::text::bytes;
 
 use super::{Death, checkpoints};
-use crate::urgent::no_grad;
+use crate::advice::no_grad;
 
 /// Less than one part in this many of what was wanted is not worth advice of its own.
 const NOTABLE: u64 = 10;

@@ -2,21 +2,21 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use leaktop_diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
 use leaktop_diagnosis::{
-    Contents, Diagnoser, Enforced, FixId, Grower, HeapLook, Holder, Keeper, Leaf, Objects, Optimizers, Order, Search,
-    StepExtras, Subject,
+    ContainerGrowth, Contents, Diagnoser, Enforced, FixId, Holder, Leaf, LineSearch, Objects, Optimizers, Order,
+    Ownership, Search, StepExtras, Subject,
 };
 use leaktop_protocol::event::{Language, Sample, SiteCounts};
-use leaktop_protocol::finding::Diagnosis;
+use leaktop_protocol::finding::{Diagnosis, Verdict};
 use leaktop_protocol::site::{Line, Site, SiteId};
 
 /// Work that takes time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
     Snapshot,
+    Inventory,
     /// For this many leaks.
     Search(usize),
 }
@@ -36,16 +36,17 @@ pub struct Fake {
     pub leaves: Vec<Leaf>,
     pub optimizers: Option<Optimizers>,
     /// What every holder is like. Each line has its own, unless this has a pattern.
-    pub keeper: Keeper,
+    pub holder: Holder,
     /// What one container on the heap gains with each step: an entry of so many bytes.
     pub container: Option<(u64, Contents)>,
     pub is_evaluating: bool,
     pub new_shapes: u64,
-    /// How long a search for holders takes.
-    pub search: Duration,
+    /// Stands for the lines at which steps end.
+    pub running_loop: u64,
+    /// The step from which the container on the heap is full.
+    pub full_at: Option<u64>,
     pub in_force: Vec<Order>,
     pub work: RefCell<Vec<(u64, Work)>>,
-    clock: Cell<Duration>,
     last_inventory: Cell<u64>,
     births: BTreeMap<SiteId, Births>,
 }
@@ -55,16 +56,16 @@ impl Fake {
         self.work.borrow_mut().push((self.step, work));
     }
 
-    fn keeper_at(&self, lines: &[Line]) -> Keeper {
-        let pattern = if self.keeper.pattern.is_empty() { format!("{lines:?}") } else { self.keeper.pattern.clone() };
-        let [path, name, spoken] = ["kept"; 3].map(str::to_owned);
-        Keeper { path, name, spoken, pattern, is_users: true, ..self.keeper.clone() }
+    fn holder_at(&self, lines: &[Line]) -> Holder {
+        let pattern = if self.holder.pattern.is_empty() { format!("{lines:?}") } else { self.holder.pattern.clone() };
+        let [path, name, expression] = ["kept"; 3].map(str::to_owned);
+        Holder { path, name, expression, pattern, is_users: true, ..self.holder.clone() }
     }
 }
 
 impl Subject for Fake {
-    fn now(&self) -> Duration {
-        self.clock.get()
+    fn running_loop(&self) -> u64 {
+        self.running_loop
     }
 
     fn snapshot(&mut self) -> Option<Snapshot> {
@@ -121,17 +122,18 @@ impl Subject for Fake {
 }
 
 impl Objects for Fake {
-    fn holders(&self, leaks: &[Search]) -> Vec<Holder> {
+    fn holders(&self, leaks: &[Search]) -> Vec<Ownership> {
         self.note(Work::Search(leaks.len()));
-        self.clock.set(self.clock.get() + self.search);
-        leaks.iter().map(|leak| Holder::Found(Box::new(self.keeper_at(&leak.lines)))).collect()
+        leaks.iter().map(|leak| Ownership::Held(Box::new(self.holder_at(&leak.lines)))).collect()
     }
 
-    fn inventory(&self, _: u64) -> Vec<Grower> {
-        let (length, added) = (self.step, self.step - self.last_inventory.replace(self.step));
-        let keeper = Some(self.keeper_at(&[]));
-        Vec::from_iter(self.container.map(|(each, contents)| Grower {
-            keeper,
+    fn inventory(&self, _: u64) -> Vec<ContainerGrowth> {
+        self.note(Work::Inventory);
+        let length = self.step.min(self.full_at.unwrap_or(u64::MAX));
+        let added = length - self.last_inventory.replace(length);
+        let holder = Some(self.holder_at(&[]));
+        Vec::from_iter(self.container.filter(|_| added > 0).map(|(each, contents)| ContainerGrowth {
+            holder,
             length,
             added,
             bytes: added * each,
@@ -143,8 +145,8 @@ impl Objects for Fake {
         self.optimizers.clone()
     }
 
-    fn heap_line(&self, _: f64, is_last: bool) -> HeapLook {
-        if is_last { HeapLook::Done(Some(Line { file: "train.py".into(), line: 99 })) } else { HeapLook::Looking }
+    fn heap_line(&self, _: f64, is_last: bool) -> LineSearch {
+        if is_last { LineSearch::Done(Some(Line { file: "train.py".into(), line: 99 })) } else { LineSearch::Running }
     }
 }
 
@@ -170,7 +172,6 @@ impl Training {
 
     pub fn take(&mut self, sample: &Sample, program_heap: Option<u64>) -> Diagnosis {
         self.fake.step = sample.step;
-        self.fake.clock.set(self.fake.clock.get() + Duration::from_secs_f64(sample.ms / 1000.0));
         for row in &sample.sites {
             let births = self.fake.births.entry(row.site).or_default();
             births.tensors.resize(row.tensors as usize, sample.step);
@@ -191,6 +192,11 @@ impl Training {
         Sample { step, ms: 10.0, tensors, backward_nodes, sites, host_free: self.host_free, ..Sample::default() }
     }
 
+    /// The diagnosis after each of the steps up to `last`.
+    pub fn each(&mut self, last: u64, counts: impl Fn(u64, &mut Fake) -> Vec<SiteCounts> + Copy) -> Vec<Diagnosis> {
+        (self.fake.step + 1..=last).map(|step| self.until(step, counts)).collect()
+    }
+
     /// Goes on up to step `last`, at 10 ms a step. `counts` gives each step's sites.
     pub fn until(&mut self, last: u64, mut counts: impl FnMut(u64, &mut Fake) -> Vec<SiteCounts>) -> Diagnosis {
         for step in self.fake.step + 1..=last {
@@ -199,4 +205,11 @@ impl Training {
         }
         self.diagnoser.diagnosis(&self.fake)
     }
+}
+
+/// The verdicts in the order in which they came.
+pub fn verdicts(diagnoses: &[Diagnosis]) -> Vec<Verdict> {
+    let mut verdicts: Vec<_> = diagnoses.iter().map(|diagnosis| diagnosis.verdict).collect();
+    verdicts.dedup();
+    verdicts
 }

@@ -43,6 +43,19 @@ fn auto_acts_once_every_parameter_has_been_trained_without_the_graphs() {
 }
 
 #[test]
+fn a_fix_has_stopped_a_leak_only_if_its_memory_has_stopped() {
+    for (bytes_left, outcome) in [(4, Outcome::Stopped), (90_000, Outcome::Reduced)] {
+        let mut training = Training::new(&["auto"]);
+        training.fake.leaves = vec![TRAINED];
+        let diagnosis = training.until(80, |step, fake| match fake.in_force.is_empty() {
+            true => vec![SiteCounts { bytes: 100_000 * step, ..graphs(1, step) }],
+            false => vec![SiteCounts { site: 1, tensors: step, bytes: bytes_left * step, nodes: 0 }],
+        });
+        assert_eq!(Vec::from_iter(diagnosis.fixes.iter().map(|trial| trial.outcome)), [outcome]);
+    }
+}
+
+#[test]
 fn auto_waits_while_a_backward_may_yet_come() {
     let trained_before = Leaf { first_graph: 41, ..TRAINED };
     let trained_in_the_same_step = Leaf { first_graph: 40, ..TRAINED };
@@ -60,7 +73,7 @@ fn a_key_needs_proof_or_insistence_and_auto_still_acts_when_the_proof_comes() {
     let mut training = Training::new(&["auto"]);
     training.fake.leaves = vec![PARAMETER];
     let finding = training.until(60, leak).findings.remove(0);
-    assert!(finding.advice.contains("not yet proven"), "{}", finding.advice);
+    assert!(finding.explanation.contains("not yet proven"), "{}", finding.explanation);
     training.diagnoser.switch_on(Detach, &finding.sites, false, &mut training.fake);
     let refused = training.until(61, leak).fixes.remove(0);
     assert!(refused.outcome == Outcome::Refused && refused.reason.unwrap().contains("not yet proven"));

@@ -1,9 +1,9 @@
 //! Growth of the heap is a leak only on evidence.
 
-use leaktop_diagnosis::{Contents, Keeping};
+use leaktop_diagnosis::{Contents, HolderKind};
 use leaktop_protocol::finding::{Diagnosis, Kind, NoteKind, Verdict};
 
-use crate::fake::Training;
+use crate::fake::{Training, verdicts};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -43,6 +43,7 @@ fn a_jump_is_no_rate() {
 fn with_no_container_to_show_steady_growth_is_a_leak_once_its_size_matters() {
     let diagnoses = run(400, None, |step| step * 100 * KIB);
     let alarm = first_alarm(&diagnoses).expect("a leak");
+    assert_eq!(verdicts(&diagnoses), [Verdict::TooEarly, Verdict::Growing, Verdict::Leak]);
     assert!((160..200).contains(&alarm.step), "16 MiB take 164 steps, not {}", alarm.step);
     assert_eq!((alarm.findings[0].kind, alarm.findings[0].growth_per_step.bytes), (Kind::HostGrowth, 102_400.0));
 }
@@ -55,6 +56,21 @@ fn a_container_that_grows_with_the_heap_is_a_leak_unless_it_is_a_log() {
 }
 
 #[test]
+fn a_container_is_withdrawn_only_once_it_is_seen_to_be_level() {
+    for (full_at, verdict) in [(Some(200), Verdict::Healthy), (None, Verdict::Leak)] {
+        let mut training = Training::new(&[]);
+        (training.fake.container, training.fake.full_at) = (Some((4 * KIB, Contents::Objects)), full_at);
+        // The collector frees a large heap of something else meanwhile.
+        let heap =
+            |step: u64| step.min(full_at.unwrap_or(step)) * 4 * KIB + if step < 100 { 200 * MIB } else { 190 * MIB };
+        let take = |step: u64| training.take(&training.sample(step, Vec::new()), Some(heap(step)));
+        let diagnoses = Vec::from_iter((1..=400).map(take));
+        assert!(diagnoses[60..200].iter().all(|diagnosis| diagnosis.verdict == Verdict::Leak));
+        assert_eq!(diagnoses[399].verdict, verdict);
+    }
+}
+
+#[test]
 fn growth_is_put_down_to_kernels_only_while_new_shapes_keep_coming() {
     let mut training = Training::new(&[]);
     let take = |step: u64| {
@@ -62,15 +78,17 @@ fn growth_is_put_down_to_kernels_only_while_new_shapes_keep_coming() {
         training.take(&training.sample(step, Vec::new()), Some(200 * MIB + step * 250 * KIB))
     };
     let diagnoses = Vec::from_iter((1..=600).map(take));
-    assert!(diagnoses[399].notes[0].text.contains("new shapes"));
+    assert!(
+        diagnoses[399].verdict == Verdict::Growing && diagnoses[399].suspects[0].explanation.contains("new shapes")
+    );
     assert!(first_alarm(&diagnoses).is_some_and(|alarm| alarm.step > 400));
 }
 
 #[test]
 fn a_heap_that_grows_by_garbage_is_a_leak_only_while_the_collector_is_off() {
-    for (keeping, is_leak) in [(Keeping::Uncollected, false), (Keeping::Garbage, true)] {
+    for (kind, is_leak) in [(HolderKind::Uncollected, false), (HolderKind::Garbage, true)] {
         let mut training = Training::new(&[]);
-        (training.fake.keeper.keeping, training.fake.container) = (keeping, Some((100 * KIB, Contents::Objects)));
+        (training.fake.holder.kind, training.fake.container) = (kind, Some((100 * KIB, Contents::Objects)));
         let take = |step: u64| training.take(&training.sample(step, Vec::new()), Some(200 * MIB + step * 100 * KIB));
         let diagnoses = Vec::from_iter((1..=600).map(take));
         assert_eq!(first_alarm(&diagnoses).is_some(), is_leak);

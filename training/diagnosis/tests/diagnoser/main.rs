@@ -1,8 +1,11 @@
 //! The whole diagnosis, on a fake process with no libtorch.
 
-mod budget;
 mod captured;
+mod device;
 mod fake;
 mod fixes;
 mod heap;
+mod job;
+mod schedule;
 mod stages;
+mod verdict;

@@ -44,7 +44,7 @@ impl Engine {
         }
         // The graphs cannot be followed from inside backward, but no pile is being added to there.
         let passes = round.filter(|_| !gate::is_inside()).map(|round| (round.passes, self.piles.climb_of(round)));
-        let pile = self.diagnoser.last_look(&census, passes, &mut self.process);
+        let pile = self.diagnoser.growth_behind(&census, passes, &mut self.process);
         let rss = host::rss();
         let untraced = self.complete(&mut census, most, rss);
         let figures = Figures::default();
@@ -79,7 +79,7 @@ impl Engine {
         }
         let Some((_, exhaustion)) = self.refusal.take() else { return end };
         let exhaustion = Exhaustion { figures, ..exhaustion };
-        let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, self.job.conclusions(), &mut self.process);
+        let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, &mut self.process);
         self.outbox.send(Event::Peak(Box::new(peak)));
         end
     }

@@ -9,13 +9,15 @@ use crate::system::{heap, host};
 const HOST_FREE_EVERY: Duration = Duration::from_secs(1);
 /// Resident memory takes a system call, which is a noticeable part of a step that is shorter than this and not traced.
 const UNTRACED_RSS_EVERY: Duration = Duration::from_millis(10);
-/// The heap is read every few steps at first, and then so that it takes at most this share of the time.
-const HEAP_TIME_SHARE: f64 = 0.002;
+/// The heap is read by steps and not by the clock, so that a verdict does not depend on the machine. The interval
+/// widens from the first of these to the second, gradually, so that steady growth still looks regular.
 const FEWEST_HEAP_STEPS: u64 = 4;
-/// The interval widens gradually, so that steady growth still looks regular.
+const MOST_HEAP_STEPS: u64 = 256;
 const HEAP_READINGS_PER_RUN: u64 = 16;
-/// A reading walks the holes between live objects, so every so many of those may widen it by a step at once.
-const OBJECTS_PER_HEAP_STEP: u64 = 100;
+/// A reading walks the holes between live objects, so every so many of those widen the interval by a step.
+const OBJECTS_PER_HEAP_STEP: u64 = 400;
+/// A heap that sets a record by this much is read as often as at the start, so that a late leak is called as soon.
+const HEAP_RECORD_BYTES: u64 = 4 << 20;
 
 pub struct Gauges {
     started: Instant,
@@ -23,6 +25,7 @@ pub struct Gauges {
     host_free: Option<(Instant, Option<u64>)>,
     rss: (Instant, Option<u64>),
     heap: Option<u64>,
+    most_heap: u64,
     counts_objects: bool,
     next_heap_step: u64,
     /// The step from which the interval widens.
@@ -38,6 +41,7 @@ impl Gauges {
             host_free: None,
             rss: (now, None),
             heap: None,
+            most_heap: 0,
             counts_objects: false,
             next_heap_step: 2,
             paced_from: 0,
@@ -72,7 +76,7 @@ impl Gauges {
         if is_traced || ended >= self.rss.0 + UNTRACED_RSS_EVERY {
             self.rss = (ended, host::rss());
         }
-        let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, seconds, live_objects)).flatten();
+        let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, live_objects)).flatten();
         let microseconds = |seconds: f64| (seconds * 1e6).round();
         let sample = Sample {
             step,
@@ -86,15 +90,18 @@ impl Gauges {
         (sample, fresh_heap)
     }
 
-    fn read_heap(&mut self, step: u64, step_seconds: f64, live_objects: u64) -> Option<u64> {
-        let start = Instant::now();
+    fn read_heap(&mut self, step: u64, live_objects: u64) -> Option<u64> {
         let reading = heap::bytes_in_use();
         // While tracemalloc runs, Python does not say what its small objects take.
         self.counts_objects |= reading.is_some_and(|(_, has_objects)| has_objects);
         self.heap = reading.filter(|&(_, has_objects)| has_objects == self.counts_objects).map(|(bytes, _)| bytes);
-        let affordable = (start.elapsed().as_secs_f64() / (step_seconds * HEAP_TIME_SHARE)) as u64;
-        let widest = ((step - self.paced_from) / HEAP_READINGS_PER_RUN).max(live_objects / OBJECTS_PER_HEAP_STEP);
-        self.next_heap_step = step + affordable.min(widest).max(FEWEST_HEAP_STEPS);
+        let heap = self.heap.unwrap_or(0);
+        if heap >= self.most_heap + HEAP_RECORD_BYTES {
+            self.paced_from = step;
+        }
+        self.most_heap = self.most_heap.max(heap);
+        let by_age = ((step - self.paced_from) / HEAP_READINGS_PER_RUN).clamp(FEWEST_HEAP_STEPS, MOST_HEAP_STEPS);
+        self.next_heap_step = step + by_age.max(live_objects / OBJECTS_PER_HEAP_STEP);
         self.heap
     }
 }

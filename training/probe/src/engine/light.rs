@@ -47,6 +47,7 @@ impl Engine {
         if !peaks.is_empty() {
             self.send_peak(false);
         }
+        self.take_job_report();
         let change =
             self.diagnoser.observe(&sample, StepExtras { program_heap, ..StepExtras::default() }, &mut self.process);
         self.last = Some(sample);

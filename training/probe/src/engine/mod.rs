@@ -137,6 +137,7 @@ impl Engine {
         let (sample, extras) = self.measure(ended, annotations, digest);
         self.send_sample(&sample);
         self.send_peak(false);
+        self.take_job_report();
         let change = self.diagnoser.observe(&sample, StepExtras { held_over, ..extras }, &mut self.process);
         self.last = Some(sample);
         self.send_news(change.max(harm));
@@ -171,6 +172,12 @@ impl Engine {
         if let Some(census) = self.peaks.take_news(&self.process, is_last) {
             let peak = self.diagnoser.peak(&census, &mut self.process);
             self.outbox.send(Event::Peak(Box::new(peak)));
+        }
+    }
+
+    fn take_job_report(&mut self) {
+        if let Some(report) = self.job.take_report() {
+            self.diagnoser.observe_job(report);
         }
     }
 
@@ -248,7 +255,7 @@ impl Engine {
     }
 
     fn send_diagnosis(&mut self, is_urgent: bool) -> Diagnosis {
-        let diagnosis = self.diagnoser.diagnosis_with(self.job.conclusions(), &self.process);
+        let diagnosis = self.diagnoser.diagnosis(&self.process);
         let diagnosis = Diagnosis { answers: self.inbox.answered, ..diagnosis };
         self.outbox.send_sites(&self.process.observer.sites);
         self.diagnoser.take_warnings().into_iter().for_each(|text| self.warn(text));
@@ -261,7 +268,7 @@ impl Engine {
         loop {
             let is_traced = self.process.observer.ticks.is_tracing();
             let is_timely =
-                |places: &[_]| is_traced && (!self.process.is_between_passes || self.diagnoser.is_pile(places));
+                |places: &[_]| is_traced && (!self.process.is_between_passes || self.diagnoser.grows_per_pass(places));
             let Some(task) = self.inbox.next(&mut self.outbox, is_wanted, &is_timely) else { return };
             match task {
                 Task::SwitchFix { kind, places, on, insist } => {
@@ -293,6 +300,7 @@ impl Engine {
         let Process { observer, ledger, .. } = &mut self.process;
         let step = ledger.step();
         observer.step.store(step, Relaxed);
+        observer.sites.step.store(step, Relaxed);
         observer.out_of_memory.end_step();
         observer.calls.put_off_pulse();
         (self.refusal, self.piles.climb) = (None, None);
@@ -308,6 +316,12 @@ impl Engine {
     /// The time since the last step was no part of training.
     pub fn restart_clock(&mut self) {
         self.gauges.begin_step();
+    }
+
+    /// Says that a failure of ours has ended the watching. The run is then not shown to be healthy.
+    pub fn give_up(&mut self) {
+        self.warn("leaktop has failed and stopped watching, and its fixes are off. Training goes on.".into());
+        self.diagnoser.give_up();
     }
 
     pub fn warn(&mut self, text: String) {
@@ -327,13 +341,14 @@ impl Engine {
         }
         self.process.observer.ticks.set_tracing(true);
         self.job.stop();
+        self.take_job_report();
         self.catch_up();
         self.peaks.forgive_debt();
         self.settle_peak();
         self.send_peak(true);
         let end = self.explain(end);
         if end.oom.is_none() {
-            self.diagnoser.settle_piles(&self.process.live_sites(), &self.process);
+            self.diagnoser.count_passes(&self.process.live_sites(), &mut self.process);
         }
         self.diagnoser.close(&mut self.process);
         let diagnosis = self.send_diagnosis(true);

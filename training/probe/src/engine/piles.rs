@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use leaktop_diagnosis::Climb;
+use leaktop_diagnosis::RapidGrowth;
 
 use crate::devices::Devices;
 use crate::observer::loops::Round;
@@ -26,13 +26,13 @@ struct Mark {
 pub struct Piles {
     last: Option<Mark>,
     /// As of that mark.
-    pub climb: Option<Climb>,
+    pub climb: Option<RapidGrowth>,
     next_look: Option<Instant>,
 }
 
 impl Piles {
     /// Takes in a pass. Gives the climb of the memory that would be full first.
-    pub fn measure(&mut self, round: Round, meter: &Meter, devices: &mut Devices) -> Option<Climb> {
+    pub fn measure(&mut self, round: Round, meter: &Meter, devices: &mut Devices) -> Option<RapidGrowth> {
         let standings = meter.all();
         let last = self.last.take().filter(|last| last.round.id == round.id && last.round.passes < round.passes);
         let facts = Vec::from_iter(standings.iter().map(|at| shim::allocator(at.device).unwrap_or_default()));
@@ -53,7 +53,7 @@ impl Piles {
                 // A pass also needs room for what it frees again.
                 let room = room.map(|room| room.saturating_sub(standing.step_peak - standing.now));
                 let (memory, seconds) = (devices.name(standing.device), last.at.elapsed().as_secs_f64() / passes);
-                Some(Climb { memory, per_pass: true, rises: round.passes, rate, period: 1.0, room, seconds })
+                Some(RapidGrowth { memory, per_pass: true, rises: round.passes, rate, period: 1.0, room, seconds })
             });
             climbs.min_by(|a, b| a.rises_left().total_cmp(&b.rises_left()).then(b.rate.total_cmp(&a.rate)))
         });
@@ -61,9 +61,9 @@ impl Piles {
     }
 
     /// The climb of this loop, if it has been measured.
-    pub fn climb_of(&self, round: Round) -> Option<Climb> {
+    pub fn climb_of(&self, round: Round) -> Option<RapidGrowth> {
         let climb = self.climb.clone().filter(|_| self.last.as_ref().is_some_and(|last| last.round.id == round.id));
-        climb.map(|climb| Climb { rises: round.passes, ..climb })
+        climb.map(|climb| RapidGrowth { rises: round.passes, ..climb })
     }
 
     pub fn can_afford_look(&self) -> bool {

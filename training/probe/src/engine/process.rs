@@ -1,7 +1,7 @@
 //! The live process: its counts, brought up to date at each step.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use leaktop_diagnosis::{Enforced, FixId, Order};
 use leaktop_protocol::event::SiteCounts;
@@ -28,7 +28,6 @@ pub struct Process {
     pub finished_node: Option<WeakNode>,
     /// How many objects the sweeps within steps may still check.
     unspent_checks: usize,
-    pub started: Instant,
     /// A step is under way, so only graphs that backward has never used may be cut.
     pub is_between_passes: bool,
     /// The program may hold tensors that the ledger has never seen.
@@ -47,7 +46,6 @@ impl Process {
             batch: Batch::default(),
             finished_node: None,
             unspent_checks: 0,
-            started: Instant::now(),
             is_between_passes: false,
         }
     }

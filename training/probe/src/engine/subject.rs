@@ -1,7 +1,5 @@
 //! The live process's answers to the diagnosis.
 
-use std::time::Duration;
-
 use leaktop_diagnosis::snapshot::Snapshot;
 use leaktop_diagnosis::{Enforced, FixId, Leaf, Objects, Order, Subject};
 use leaktop_protocol::site::{Site, SiteId};
@@ -11,8 +9,8 @@ use crate::gate::DRAIN_PATIENCE;
 use crate::ledger::Sweep;
 
 impl Subject for Process {
-    fn now(&self) -> Duration {
-        self.started.elapsed()
+    fn running_loop(&self) -> u64 {
+        self.observer.runtime.interpreter.as_ref().map_or(0, |interpreter| interpreter.stacks.lines_hash())
     }
 
     fn snapshot(&mut self) -> Option<Snapshot> {

@@ -61,7 +61,7 @@ impl Engine {
             // After a cut, the climb is out of date.
             let climb = climb.filter(|_| acted.is_empty());
             let change = climb.map_or(Change::None, |climb| diagnoser.observe_passes(&climb, process));
-            change.max(diagnoser.settle_piles(&process.live_sites(), process))
+            change.max(diagnoser.count_passes(&process.live_sites(), process))
         });
         self.piles.looked_since(began);
         self.send_progress();
@@ -77,9 +77,9 @@ impl Engine {
             self.peaks.label_for_now(&self.process);
             self.send_peak(false);
         }
-        if self.diagnoser.follows_piles() && !gate::is_inside() {
+        if self.diagnoser.follows_passes() && !gate::is_inside() {
             self.catch_up();
-            let change = self.diagnoser.settle_piles(&self.process.live_sites(), &self.process);
+            let change = self.diagnoser.count_passes(&self.process.live_sites(), &mut self.process);
             self.send_news(change);
         }
         self.obey_between_passes(is_wanted);
@@ -87,7 +87,7 @@ impl Engine {
 
     /// A fix could otherwise cut a graph that is about to be used, so commands wait unless there is a pile to act on.
     fn obey_between_passes(&mut self, is_wanted: &dyn Fn() -> bool) {
-        if self.diagnoser.has_piles() && self.inbox.has_commands() && !gate::is_inside() {
+        if self.diagnoser.has_growth_per_pass() && self.inbox.has_commands() && !gate::is_inside() {
             let began = Instant::now();
             self.catch_up();
             self.process.is_between_passes = true;

@@ -9,7 +9,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use leaktop_diagnosis::job::{Container, WorkerLook};
+use leaktop_diagnosis::job::{Container, Inspection};
 use leaktop_protocol::site::Line;
 use serde_json::Value;
 
@@ -39,7 +39,7 @@ pub struct Question<Answer> {
     request: Option<Request>,
 }
 
-impl Question<WorkerLook> {
+impl Question<Inspection> {
     /// What it keeps, and on which line.
     pub fn look() -> Self {
         Self { name: "line", parse: parse_look, request: None }
@@ -76,7 +76,7 @@ impl<Answer> Question<Answer> {
     }
 }
 
-fn parse_look(answer: &Value) -> WorkerLook {
+fn parse_look(answer: &Value) -> Inspection {
     let line = |line: &Value| Some(Line { file: line[0].as_str()?.to_owned(), line: line[1].as_u64()? as u32 });
     let container = |container: &Value| {
         Some(Container {
@@ -87,5 +87,5 @@ fn parse_look(answer: &Value) -> WorkerLook {
         })
     };
     let (growing, largest) = (container(&answer["growing"]), container(&answer["largest"]));
-    WorkerLook { line: line(&answer["line"]), growing, largest }
+    Inspection { line: line(&answer["line"]), growing, largest }
 }

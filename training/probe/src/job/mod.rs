@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use flume::{Receiver, Sender};
-use leaktop_diagnosis::Conclusions;
+use leaktop_diagnosis::job::JobReport;
 use leaktop_protocol::event::Event;
 use parking_lot::Mutex;
 
@@ -42,7 +42,7 @@ pub struct JobWatch {
 }
 
 fn give_up(results: &Results) {
-    results.conclusions.lock().notes.extend(Unseen { job: true, ..Unseen::default() }.notes());
+    *results.report.lock() = Some(JobReport::of_notes(Unseen { job: true, ..Unseen::default() }.notes()));
 }
 
 impl JobWatch {
@@ -50,7 +50,7 @@ impl JobWatch {
         let mut tree = Tree::new(Procfs("/proc".into()), std::process::id());
         tree.unseen.heap = heap::malloc_bytes().is_none();
         let results = Arc::new(Results {
-            conclusions: Mutex::new(Conclusions { notes: tree.unseen.notes(), ..Conclusions::default() }),
+            report: Mutex::new(Some(JobReport::of_notes(tree.unseen.notes()))),
             heap_bytes: AtomicUsize::new(0),
             events: Mutex::new(Some(events)),
         });
@@ -66,12 +66,12 @@ impl JobWatch {
         Self { results, thread: Some((running, ended)) }
     }
 
-    /// What it has found so far.
-    pub fn conclusions(&self) -> Conclusions {
-        self.results.conclusions.lock().clone()
+    /// What it has found, if it has read the job since the last call.
+    pub fn take_report(&self) -> Option<JobReport> {
+        self.results.report.lock().take()
     }
 
-    /// Ends the following, and lets go of the channel. The conclusions stay.
+    /// Ends the following, and lets go of the channel. The last report stays.
     pub fn stop(&mut self) {
         if let Some((running, ended)) = self.thread.take() {
             drop(running);

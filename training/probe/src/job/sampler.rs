@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use flume::{Receiver, RecvTimeoutError, Sender};
-use leaktop_diagnosis::Conclusions;
-use leaktop_diagnosis::job::{JobDiagnoser, Reading, WorkerLook};
+use leaktop_diagnosis::job::{Inspection, JobDiagnoser, JobReport, Reading};
 use leaktop_protocol::event::{Event, Language};
 use leaktop_protocol::job::Job;
 use parking_lot::Mutex;
@@ -25,7 +24,7 @@ const IDLE_WAIT: Duration = Duration::from_millis(25);
 
 /// What the thread leaves for the engine.
 pub struct Results {
-    pub conclusions: Mutex<Conclusions>,
+    pub report: Mutex<Option<JobReport>>,
     pub heap_bytes: AtomicUsize,
     /// The engine takes it away at the end, even if the thread is stuck in the kernel.
     pub events: Mutex<Option<Sender<Event>>>,
@@ -46,7 +45,7 @@ pub struct Sampler {
     diagnoser: JobDiagnoser,
     pace: Pace,
     feed: Feed,
-    look: Question<WorkerLook>,
+    look: Question<Inspection>,
     holes: Question<Option<u64>>,
 }
 
@@ -106,7 +105,7 @@ impl Sampler {
 
     fn take_answers(&mut self, step: u64) {
         if let Some(look) = self.look.take_answer() {
-            self.diagnoser.take_look(look, step);
+            self.diagnoser.take_inspection(look, step);
         }
         if let Some(bytes) = self.holes.take_answer().flatten() {
             self.diagnoser.take_holes(bytes);
@@ -115,15 +114,15 @@ impl Sampler {
 
     fn ask(&mut self) {
         if self.observer.runtime.language() == Language::Python {
-            self.look.put_to(self.diagnoser.wanted_look());
+            self.look.put_to(self.diagnoser.wanted_inspection());
             self.holes.put_to(self.diagnoser.wanted_holes());
         }
     }
 
     fn publish(&self) {
-        let mut conclusions = self.diagnoser.conclusions();
-        conclusions.notes.extend(self.tree.unseen.notes());
-        *self.results.conclusions.lock() = conclusions;
+        let mut report = self.diagnoser.report();
+        report.notes.extend(self.tree.unseen.notes());
+        *self.results.report.lock() = Some(report);
         let own = self.diagnoser.heap_bytes() + self.tree.heap_bytes() + self.feed.heap_bytes();
         self.results.heap_bytes.store(own, Relaxed);
     }

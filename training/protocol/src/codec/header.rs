@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::lane::LanePlan;
 
-/// The format of recordings and of reports. Fields and event types may be added within a format.
-pub const FORMAT: u64 = 1;
+/// The format of recordings. Fields and event types may be added within a format. Older ones are migrated as they are read.
+pub const FORMAT: u64 = 2;
 
 /// The first line of a recording.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The event stream as JSON Lines after a versioned header: on disk, and on the socket to a parent viewer.
 
 mod header;
+mod migration;
 mod reader;
 mod uncounted;
 mod writer;

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::header::{FORMAT, Header};
+use super::migration::upgrade_diagnosis;
 use crate::event::{Event, Sample};
 use crate::site::{MAX_SITES, SiteId};
 use crate::text;
@@ -59,13 +60,14 @@ pub struct Reader<R> {
     /// The line in progress.
     line: Vec<u8>,
     number: u64,
-    has_header: bool,
+    /// That of the header, once it has been read.
+    format: Option<u64>,
 }
 
 impl<R: BufRead> Reader<R> {
     /// Starts at the first line.
     pub fn new(source: R) -> Self {
-        Self { source, line: Vec::new(), number: 0, has_header: false }
+        Self { source, line: Vec::new(), number: 0, format: None }
     }
 
     /// The next entry. `None` when no whole line is left for now.
@@ -78,7 +80,7 @@ impl<R: BufRead> Reader<R> {
                 Err(error) => return Err(error.into()),
                 Ok(_) if self.line.ends_with(b"\n") => {}
                 Ok(_) if self.line.len() <= MAX_LINE_BYTES => return Ok(None),
-                Ok(_) if self.has_header => return Err(Fault::LongLine(self.number + 1)),
+                Ok(_) if self.format.is_some() => return Err(Fault::LongLine(self.number + 1)),
                 Ok(_) => return Err(Fault::Foreign("its first line is beyond the limit of 16 MiB")),
             }
             if let Some(entry) = self.take_line()? {
@@ -90,7 +92,7 @@ impl<R: BufRead> Reader<R> {
     /// The entry after the last line end, unless it is incomplete. Call it when no more will be written.
     pub fn last_entry(&mut self) -> Result<Option<Entry>, Fault> {
         match self.take_line()? {
-            None if !self.has_header => Err(Fault::Empty),
+            None if self.format.is_none() => Err(Fault::Empty),
             Some(Entry::Damaged(_)) => Ok(None),
             entry => Ok(entry),
         }
@@ -99,12 +101,14 @@ impl<R: BufRead> Reader<R> {
     fn take_line(&mut self) -> Result<Option<Entry>, Fault> {
         self.number += 1;
         let line = self.line.trim_ascii();
-        let entry = match (line.is_empty(), self.has_header) {
+        let entry = match (line.is_empty(), self.format) {
             (true, _) => Ok(None),
-            (false, true) => entry(line, self.number),
-            (false, false) => header(line).map(|header| Some(Entry::Header(header))),
+            (false, Some(format)) => entry(line, self.number, format),
+            (false, None) => header(line).map(|header| Some(Entry::Header(header))),
         };
-        self.has_header |= matches!(entry, Ok(Some(_)));
+        if let Ok(Some(Entry::Header(header))) = &entry {
+            self.format = Some(header.format);
+        }
         self.line.clear();
         entry
     }
@@ -135,9 +139,9 @@ fn header(line: &[u8]) -> Result<Header, Fault> {
     if header.lanes.len() > MAX_RUNS { Err(Fault::TooManyRuns) } else { Ok(header) }
 }
 
-fn entry(line: &[u8], number: u64) -> Result<Option<Entry>, Fault> {
+fn entry(line: &[u8], number: u64, format: u64) -> Result<Option<Entry>, Fault> {
     let is_beyond = |site: SiteId| site as usize >= MAX_SITES;
-    match own_sample(line).or_else(|| any_entry(line)) {
+    match own_sample(line).or_else(|| any_entry(line, format)) {
         None if header(line).is_ok() => Err(Fault::Joined(number)),
         None | Some(Entry::Event(_, Event::Sample(Sample { step: 0, .. }))) => Ok(Some(Entry::Damaged(number))),
         Some(Entry::Event(_, Event::Unknown)) => Ok(None),
@@ -157,7 +161,7 @@ fn own_sample(line: &[u8]) -> Option<Entry> {
     Some(Entry::Event(run.parse().ok()?, Event::Sample(serde_json::from_str(line).ok()?)))
 }
 
-fn any_entry(line: &[u8]) -> Option<Entry> {
+fn any_entry(line: &[u8], format: u64) -> Option<Entry> {
     #[derive(Deserialize)]
     struct Envelope {
         event: String,
@@ -165,5 +169,14 @@ fn any_entry(line: &[u8]) -> Option<Entry> {
         run: usize,
     }
     let Envelope { event, run } = serde_json::from_slice(line).ok().filter(|_| line.starts_with(b"{"))?;
-    if event == "closed" { Some(Entry::Closed) } else { Some(Entry::Event(run, serde_json::from_slice(line).ok()?)) }
+    let event = match event.as_str() {
+        "closed" => return Some(Entry::Closed),
+        "diagnosis" if format < 2 => {
+            let mut diagnosis = serde_json::from_slice(line).ok()?;
+            upgrade_diagnosis(&mut diagnosis);
+            serde_json::from_value(diagnosis)
+        }
+        _ => serde_json::from_slice(line),
+    };
+    Some(Entry::Event(run, event.ok()?))
 }

@@ -10,6 +10,8 @@ use crate::text::{UNKNOWN, count, counted, rough_duration, short_bytes, signed_b
 
 /// A forecast beyond this many seconds says more about the noise in the rate than about the job.
 const FARTHEST_FORECAST: f64 = 2.0 * 86_400.0;
+/// Growth that comes at least this many steps apart is given for each rise, and not per step.
+const SHORTEST_PERIOD: u64 = 5;
 
 impl Growth {
     /// The one figure that says most: `+2.1 MiB/step`, or `+5 nodes/step` when the bytes are few.
@@ -18,15 +20,23 @@ impl Growth {
     }
 
     fn brief_per(&self, round: &str) -> String {
+        format!("{}/{round}", self.main_figure())
+    }
+
+    fn main_figure(&self) -> String {
         if self.bytes < 1024.0 && self.nodes > 0.0 {
-            format!("{} nodes/{round}", signed_count(self.nodes))
+            format!("{} nodes", signed_count(self.nodes))
         } else {
-            format!("{}/{round}", signed_bytes(self.bytes))
+            signed_bytes(self.bytes)
         }
     }
 
     /// Every figure that is not zero, per `step` or per `pass`.
     pub fn in_full_per(&self, round: &str) -> String {
+        self.all_figures().map_or("no growth".to_owned(), |figures| format!("{figures} per {round}"))
+    }
+
+    fn all_figures(&self) -> Option<String> {
         let counted = |rate: f64, noun| {
             let digits = signed_count(rate);
             (digits != "+0").then(|| format!("{digits} {noun}{}", if digits == "+1" { "" } else { "s" }))
@@ -34,7 +44,7 @@ impl Growth {
         let bytes = (self.bytes.abs() >= 0.5).then(|| signed_bytes(self.bytes));
         let parts: Vec<_> =
             [bytes, counted(self.tensors, "tensor"), counted(self.nodes, "node")].into_iter().flatten().collect();
-        if parts.is_empty() { "no growth".to_owned() } else { format!("{} per {round}", parts.join(", ")) }
+        (!parts.is_empty()).then(|| parts.join(", "))
     }
 }
 
@@ -56,7 +66,7 @@ impl Diagnosis {
     /// The verdict in a few words: `LEAK +2.1 MiB/step, cuda:0 full in ~10 min`.
     pub fn headline(&self) -> String {
         let forecast = self.full_in.as_ref().filter(|forecast| forecast.seconds < FARTHEST_FORECAST);
-        match forecast.filter(|_| self.is_leaking()) {
+        match forecast.filter(|_| self.is_leaking() || self.verdict == Verdict::Growing) {
             Some(forecast) => format!("{}, {forecast}", self.headline_without_forecast()),
             None => self.headline_without_forecast(),
         }
@@ -81,17 +91,32 @@ impl Diagnosis {
     }
 
     fn verdict_in_words(&self) -> String {
+        let (word, listed) = match self.verdict {
+            Verdict::Leak => ("LEAK", &self.findings),
+            Verdict::Growing => ("GROWING", &self.suspects),
+            _ if !self.suspects.is_empty() => ("SUSPECTED", &self.suspects),
+            Verdict::Healthy => return format!("HEALTHY{}", self.reservations()),
+            Verdict::TooEarly => return "TOO EARLY to say".to_owned(),
+        };
+        let unfixed = || listed.iter().filter(|finding| finding.status != Status::Stopped);
+        let rising = || unfixed().filter(|finding| finding.until_step.is_none());
+        // Format 1 has no total for suspects.
+        let is_alone = |worst: &Finding| {
+            (rising().count() == 1 && worst.is_periodic()) || self.growth_per_step == Growth::default()
+        };
         // What piles up within a step is the most urgent, and adds nothing to the growth per step.
-        let worst = self.growing().find(|finding| finding.per_pass).or(self.growing().next());
-        match (self.verdict, worst, self.suspects.first()) {
-            (Verdict::Leak, None, _) => "LEAK, stopped by a fix".to_owned(),
-            (Verdict::Leak, Some(leak), _) if leak.per_pass || leak.process != Role::Main => {
-                format!("LEAK {}{}", leak.rate(), leak.whose())
+        match (rising().find(|finding| finding.per_pass).or(rising().next()), unfixed().next()) {
+            (Some(worst), _) if worst.per_pass || worst.process != Role::Main || is_alone(worst) => {
+                format!("{word} {}{}", worst.rate(), worst.whose())
             }
-            (Verdict::Leak, ..) => format!("LEAK {}", self.growth_per_step.brief()),
-            (.., Some(suspect)) => format!("SUSPECTED {}{}", suspect.rate(), suspect.whose()),
-            (Verdict::Healthy, ..) => format!("HEALTHY{}", self.reservations()),
-            (Verdict::TooEarly, ..) => "TOO EARLY to say".to_owned(),
+            (Some(_), _) => format!("{word} {}", self.growth_per_step.brief()),
+            (None, Some(ended)) => {
+                format!("{word} {}{} until step {}", ended.rate(), ended.whose(), count(ended.until_step.unwrap_or(0)))
+            }
+            (None, None) if listed.is_empty() && self.verdict == Verdict::Growing => {
+                "GROWING, not yet explained".to_owned()
+            }
+            (None, None) => "LEAK, stopped by a fix".to_owned(),
         }
     }
 
@@ -139,19 +164,39 @@ impl Finding {
         if self.per_pass { "pass" } else { "step" }
     }
 
-    /// `+2.1 MiB/step` or `+300 MiB/pass`.
+    /// Whether it rises so seldom, as once an epoch, that its growth is given for each rise.
+    fn is_periodic(&self) -> bool {
+        self.period >= SHORTEST_PERIOD && !self.per_pass
+    }
+
+    fn growth_per_rise(&self) -> Growth {
+        let (Growth { bytes, tensors, nodes }, steps) = (self.growth_per_step, self.period as f64);
+        Growth { bytes: bytes * steps, tensors: tensors * steps, nodes: nodes * steps }
+    }
+
+    /// `+2.1 MiB/step`, `+300 MiB/pass` or `+0.95 MiB every 25 steps`.
     pub fn rate(&self) -> String {
-        self.growth_per_step.brief_per(self.round())
+        match self.is_periodic() {
+            true => format!("{} every {}", self.growth_per_rise().main_figure(), counted(self.period, "step")),
+            false => self.growth_per_step.brief_per(self.round()),
+        }
     }
 
     /// `+2.1 MiB, +5 nodes per step`.
     pub fn growth(&self) -> String {
-        self.growth_per_step.in_full_per(self.round())
+        match self.growth_per_rise().all_figures().filter(|_| self.is_periodic()) {
+            Some(figures) => format!("{figures} every {}", counted(self.period, "step")),
+            None => self.growth_per_step.in_full_per(self.round()),
+        }
     }
 
-    /// `since step 3`, or `within step 21` for what piles up in one.
+    /// `since step 3`, `from step 3 to 200`, or `within step 21` for what piles up in one.
     pub fn since(&self) -> String {
-        format!("{} step {}", if self.per_pass { "within" } else { "since" }, count(self.since_step))
+        match (self.per_pass, self.until_step) {
+            (true, _) => format!("within step {}", count(self.since_step)),
+            (false, None) => format!("since step {}", count(self.since_step)),
+            (false, Some(until)) => format!("from step {} to {}", count(self.since_step), count(until)),
+        }
     }
 
     fn whose(&self) -> &'static str {
@@ -172,10 +217,9 @@ impl Finding {
         if self.sites.is_empty() { "an unknown line".to_owned() } else { list_places(&self.sites) }
     }
 
-    /// The advice without the change that ends it.
-    pub fn explanation(&self) -> &str {
-        let length = self.advice.len().checked_sub(self.change.len());
-        length.and_then(|length| self.advice.get(..length)).unwrap_or(&self.advice).trim_end()
+    /// What happens, and then the change to make.
+    pub fn advice(&self) -> String {
+        format!("{} {}", self.explanation, self.change).trim().to_owned()
     }
 
     /// `detach, no_grad`, or `none`.

@@ -1,44 +1,49 @@
 //! Says what sort of holder is at the end of a route, and which of the user's lines feeds it.
 
 use leaktop_cpython::{Object, Shape};
-use leaktop_diagnosis::{Keeper, Keeping, Store};
+use leaktop_diagnosis::{Holder, HolderKind, Limit, LimitBasis, Store};
 
-use super::path::attribute;
-use super::program::{Program, derives_from};
+use super::limits::{self, Bounds};
+use super::path::{Step, attribute};
+use super::program::{Program, derives_from, module_of};
 use super::route::Route;
+use super::runtime;
 use super::spelling::{spell, variable_of};
-use crate::source::uses::{self, ADDS, Feed, likeliest, store_at};
-use crate::source::{Line, Node, bounds, lifespan};
+use crate::source::uses::{self, ADDS, Feed, Spelling, likeliest, store_at};
+use crate::source::{Line, Node};
 
 /// The size that Python gives a cache by default.
 const CACHE_SIZE: usize = 128;
+const COMPILER: [&str; 2] = ["torch._dynamo", "torch._inductor"];
 
-pub fn keeper<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pile: bool) -> Keeper {
+pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pile: bool) -> Holder {
     let (heap, source) = (program.heap, &program.source);
     let (holder, tensor) = (route.holder().object, route.steps().last().unwrap_or(route.holder()).object);
     let spelling = spell(program, &route.to_holder);
     let shown = format!("{} {}", spelling.path, spelling.place).trim().to_owned();
-    let plain = Keeper {
+    let plain = Holder {
         pattern: without_positions(&shown),
         path: shown,
         name: spelling.name.clone(),
-        spoken: spelling.path.clone(),
+        expression: spelling.path.clone(),
         is_users: spelling.is_users,
         holds_parameters: derives_from(heap, tensor, "torch.nn.parameter", "Parameter"),
-        ..Keeper::default()
+        ..Holder::default()
     };
     let mut nearest = route.to_holder.iter().rev().take(2).map(|step| step.object);
     if route.threads > 1 || plain.path == "_active in module threading" {
         return threads(program, plain, route);
     } else if let Some(wrapper) = nearest.find(|it| it.native_base("functools._lru_cache_wrapper").is_some()) {
         return cache(program, plain, wrapper);
+    } else if is_compilers(program, route, &spelling) {
+        return runtime::compiled_graphs(source);
     } else if route.holder().is_hooks(heap) {
         return hooks(program, plain, holder);
     }
 
     let is_container = is_pile && heap.shape(holder).is_container();
-    let aliases = program.users_variables().filter(|&(_, value)| is_container && value == holder);
-    let mentions = uses::find(source, &spelling, &Vec::from_iter(aliases.filter_map(|(name, _)| name.text())));
+    let aliases = program.names_of(holder).filter(|_| is_container).map(|variable| variable.name);
+    let mentions = uses::find(source, &spelling, &Vec::from_iter(aliases));
     let feed = Feed::best(&mentions, &spelling, is_container, made, source);
     let store = match feed {
         Some(feed) => {
@@ -50,23 +55,38 @@ pub fn keeper<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pi
         None => uses::handed_over(&spelling, made, source)
             .or_else(|| likeliest(uses::calls_on_owner(&spelling, &ADDS, source))),
     };
-    Keeper {
-        spoken: feed.and_then(|feed| feed.holder.one_line()).unwrap_or(&spelling.path).to_owned(),
-        keeping: match heap.tensor_contents(holder, false) {
-            _ if is_container => Keeping::Container,
-            Some(contents) if contents.is_uncoalesced => Keeping::Sparse,
-            _ => Keeping::Variable,
+    let Bounds { limit, upkeep, is_read } = limits::of(program, route, &spelling, &mentions, is_container);
+    let is_state = |owner: &Step<'h>| {
+        derives_from(heap, owner.object, "torch.optim.optimizer", "Optimizer")
+            && heap.attribute(owner.object, "state") == Some(holder)
+    };
+    Holder {
+        expression: feed.and_then(|feed| feed.holder.one_line()).unwrap_or(&spelling.path).to_owned(),
+        kind: match heap.tensor_contents(holder, false) {
+            _ if route.to_holder.iter().any(is_state) => HolderKind::OptimizerState,
+            _ if is_container => HolderKind::Container,
+            Some(contents) if contents.is_uncoalesced => HolderKind::Sparse,
+            _ => HolderKind::Variable,
         },
         store,
         address: is_container.then(|| holder.address()),
-        lifespan: lifespan::of(&variable_of(&route.to_holder), &spelling, &mentions, source),
-        is_read: !spelling.is_users || uses::is_needed_whole(&mentions, &spelling),
-        is_replaced: !is_container && lifespan::is_replaced(&spelling, &mentions, made, source),
+        upkeep,
+        is_read,
         is_marked: mentions.iter().any(|&mention| !uses::is_read(mention) && mention.is_marked()),
-        filled: filled(program, route, &spelling.name, &mentions),
+        limit,
         length: is_container.then(|| heap.length(holder) as u64),
         ..plain
     }
+}
+
+/// Whether the holder belongs to `torch.compile`, which keeps fake tensors and their graphs in many tables.
+fn is_compilers<'h>(program: &Program<'h>, route: &Route<'h>, spelling: &Spelling) -> bool {
+    let root = variable_of(&route.to_holder);
+    let classes =
+        route.to_holder.iter().map(|step| if step.object.is_class() { step.object } else { step.object.class() });
+    let modules = classes.filter_map(|class| module_of(program.heap, class));
+    let mut modules = modules.chain(root.place.strip_prefix("in module ").map(str::to_owned));
+    !root.is_users && !spelling.is_users && modules.any(|module| COMPILER.iter().any(|it| module.starts_with(it)))
 }
 
 /// `layers[].cache` for `layers[3].cache`.
@@ -78,47 +98,13 @@ fn without_positions(path: &str) -> String {
     path.split('[').map(without).collect::<Vec<_>>().join("[")
 }
 
-/// How full the holder is, if it has a limit.
-fn filled<'h>(program: &Program<'h>, route: &Route<'h>, name: &str, mentions: &[Node]) -> Option<f64> {
-    let (heap, holder) = (program.heap, route.holder().object);
-    let of_deque = |queue| Some(heap.length(queue) as f64 / heap.deque_limit(queue).filter(|&limit| limit > 0)? as f64);
-    if let Some(filled) = route.steps().find_map(|step| of_deque(step.object)) {
-        return Some(filled);
-    }
-    let length = heap.length(holder) as i64;
-    let owner = route.to_holder.iter().rev().nth(1).map(|step| step.object);
-    // A limit is a number, a variable, or an attribute of the holder's owner or of a variable.
-    let value_of = |limit: Node| match limit.kind() {
-        "call" => (limit.is_named(&["len"]) && limit.mentions(name)).then_some(length),
-        "identifier" => {
-            program.users_variables().find_map(|(known, it)| it.integer().filter(|_| known.is_text(limit.text())))
-        }
-        "attribute" => {
-            let mut owners = owner.into_iter().chain(program.users_variables().map(|(_, value)| value));
-            owners.find_map(|owner| attribute(heap, owner, limit.label())?.integer())
-        }
-        _ => limit.integer(),
-    };
-    // L-BFGS keeps so many of its latest steps.
-    let history_size = |owner: Object<'h>| {
-        derives_from(heap, owner, "torch.optim.optimizer", "Optimizer").then_some(())?;
-        heap.attribute(owner, "defaults")?.item("history_size")?.integer()
-    };
-    let limits = mentions.iter().flat_map(|&mention| bounds::limits_at(mention, name)).filter_map(value_of);
-    let limit =
-        limits.chain(route.to_holder.iter().filter_map(|step| history_size(step.object))).filter(|&it| it > 0).min()?;
-    let vacant = holder.elements().filter(|entry| entry.is_none()).count();
-    // It is trimmed once it has one entry too many. Longer than that, it is evidently not.
-    (1..=limit).contains(&length).then(|| (length - vacant as i64) as f64 / (limit + 1) as f64)
-}
-
 fn newest_entry<'h>(program: &Program<'h>, container: Object<'h>) -> Option<Object<'h>> {
     let mut newest = None;
     program.heap.each_entry(container, |_, value| newest = Some(value));
     newest
 }
 
-fn threads<'h>(program: &Program<'h>, plain: Keeper, route: &Route<'h>) -> Keeper {
+fn threads<'h>(program: &Program<'h>, plain: Holder, route: &Route<'h>) -> Holder {
     let (heap, root) = (program.heap, variable_of(&route.to_holder));
     let first = route.to_holder[0].object;
     let thread =
@@ -136,19 +122,19 @@ fn threads<'h>(program: &Program<'h>, plain: Keeper, route: &Route<'h>) -> Keepe
     let store = likeliest(starts).or_else(|| likeliest(program.source.calls(&classes)));
     let pattern = format!("the threads that run {name}()");
     let path = if root.call.is_some() { format!("{}, in {pattern}", plain.path) } else { pattern.clone() };
-    Keeper {
+    Holder {
         path,
-        spoken: format!("{name}()"),
+        expression: format!("{name}()"),
         name,
         pattern,
-        keeping: Keeping::Threads,
+        kind: HolderKind::Threads,
         store,
         is_users: true,
         ..plain
     }
 }
 
-fn cache<'h>(program: &Program<'h>, plain: Keeper, wrapper: Object<'h>) -> Keeper {
+fn cache<'h>(program: &Program<'h>, plain: Holder, wrapper: Object<'h>) -> Holder {
     let heap = program.heap;
     // Its `cache_info` runs Python code. The table is its only other dictionary, and a closure has the limit.
     let (mut length, attributes) = (0, heap.attributes(wrapper));
@@ -158,12 +144,13 @@ fn cache<'h>(program: &Program<'h>, plain: Keeper, wrapper: Object<'h>) -> Keepe
         }
     });
     let limit = heap.attribute(wrapper, "cache_parameters").and_then(|it| attribute(heap, it, "maxsize")?.integer());
-    let filled = limit.filter(|&limit| limit > 0).map(|limit| length as f64 / limit as f64);
-    let plain = Keeper { keeping: Keeping::Cache, filled, length: Some(length), ..plain };
+    let limit =
+        limit.filter(|&it| it > 0).map(|it| Limit { entries: it as u64, used: length, basis: LimitBasis::Object });
+    let plain = Holder { kind: HolderKind::Cache, limit, length: Some(length), ..plain };
     let Some(function) = heap.attribute(wrapper, "__wrapped__").and_then(|it| heap.function(it)) else { return plain };
 
     let qualified_name = function.qualified_name.text().unwrap_or_default();
-    let spoken = qualified_name.rsplit("<locals>.").next().unwrap_or_default().to_owned();
+    let expression = qualified_name.rsplit("<locals>.").next().unwrap_or_default().to_owned();
     let (file, first_line) = (function.code.file(), function.code.first_line());
     let decorator = program.source.file(&file).and_then(|file| {
         let decorator =
@@ -177,12 +164,12 @@ fn cache<'h>(program: &Program<'h>, plain: Keeper, wrapper: Object<'h>) -> Keepe
         let template = module.map(|module| decorator.line_with(&format!("{module}lru_cache(maxsize={CACHE_SIZE})")));
         Store { template, ..store_at(decorator, decorator.line()) }
     });
-    let (path, is_users) = (format!("the lru_cache of {spoken}"), program.owners.is_users(&file));
-    Keeper { pattern: path.clone(), path, name: function.code.name(), spoken, store, is_users, ..plain }
+    let (path, is_users) = (format!("the lru_cache of {expression}"), program.owners.is_users(&file));
+    Holder { pattern: path.clone(), path, name: function.code.name(), expression, store, is_users, ..plain }
 }
 
 /// Finds the line that registers the newest hook, or that makes the library's object which does.
-fn hooks<'h>(program: &Program<'h>, plain: Keeper, table: Object<'h>) -> Keeper {
+fn hooks<'h>(program: &Program<'h>, plain: Holder, table: Object<'h>) -> Holder {
     let heap = program.heap;
     let hook = newest_entry(program, table).unwrap_or(table);
     let hook = heap.attribute(hook, "hook").filter(|_| hook.class().name() == "_WrappedHook").unwrap_or(hook);
@@ -208,5 +195,5 @@ fn hooks<'h>(program: &Program<'h>, plain: Keeper, table: Object<'h>) -> Keeper 
     let store = best.map(|call| store_at(call, call.line())).or_else(|| likeliest(program.source.calls(&words)));
     // The same line fills the tables of all the parameters or layers that it loops over.
     let pattern = written_at.map_or(plain.pattern.clone(), |(file, line)| format!("hooks of {file}:{line}"));
-    Keeper { keeping: Keeping::Hooks, store, pattern, address: Some(table.address()), is_users: true, ..plain }
+    Holder { kind: HolderKind::Hooks, store, pattern, address: Some(table.address()), is_users: true, ..plain }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use leaktop_cpython::{Heap, Object, Shape};
-use leaktop_diagnosis::{Holder, Keeper, Kept};
+use leaktop_diagnosis::{Holder, Kept, Ownership};
 use rustc_hash::FxHashMap;
 
 use super::path::edges_to;
@@ -154,7 +154,7 @@ impl<'a, 'h> Search<'a, 'h> {
     }
 
     /// The holder among the objects that native code holds, such as the callbacks of `atexit`.
-    fn native_keeper(&self, index: usize) -> Option<Keeper> {
+    fn native_holder(&self, index: usize) -> Option<Holder> {
         let (Self { program, walk, .. }, leak) = (self, &self.leaks[index]);
         let heap = program.heap;
         // A custom Function's context belongs to its node, so what it keeps is kept by the graph.
@@ -191,23 +191,23 @@ impl<'a, 'h> Search<'a, 'h> {
         // A graph that owns itself through a hook has one such object for each of its tensors.
         let is_one_holder =
             tree.roots.iter().any(|&root| holds_many(&[root]) && (!leak.is_pile || tree.count(root) >= FEWEST));
-        is_one_holder.then(|| describe::keeper(program, &route, &leak.made, leak.is_pile))
+        is_one_holder.then(|| describe::holder(program, &route, &leak.made, leak.is_pile))
     }
 
-    fn holder(&self, index: usize) -> Holder {
+    fn ownership(&self, index: usize) -> Ownership {
         let (program, leak) = (self.program, &self.leaks[index]);
         if leak.sample.is_empty() {
-            return Holder::Unknown;
+            return Ownership::Unknown;
         }
         let is_garbage = || 3 * tensors(&self.hits[index].garbage).len() >= leak.sample.len();
-        let keeper = (self.route(index).map(|route| describe::keeper(program, &route, &leak.made, leak.is_pile)))
-            .or_else(|| self.native_keeper(index))
+        let holder = (self.route(index).map(|route| describe::holder(program, &route, &leak.made, leak.is_pile)))
+            .or_else(|| self.native_holder(index))
             .or_else(|| leak.are_casts.then(|| runtime::autocast(&program.source))?)
             .or_else(|| is_garbage().then(|| runtime::garbage(&program.source, program.heap.collects())));
-        keeper.map_or(Holder::Nobody, |keeper| Holder::Found(Box::new(keeper)))
+        holder.map_or(Ownership::Nobody, |holder| Ownership::Held(Box::new(holder)))
     }
 
-    pub fn holders(&self) -> Vec<Holder> {
-        (0..self.leaks.len()).map(|index| self.holder(index)).collect()
+    pub fn holders(&self) -> Vec<Ownership> {
+        (0..self.leaks.len()).map(|index| self.ownership(index)).collect()
     }
 }

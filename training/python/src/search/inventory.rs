@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use leaktop_cpython::{Heap, Object, Shape};
-use leaktop_diagnosis::{Contents, Grower, Keeper};
+use leaktop_diagnosis::{ContainerGrowth, Contents, Holder};
 use memmap2::MmapMut;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -33,6 +33,7 @@ pub struct Inventory {
     counts: Option<MmapMut>,
     garbage: Garbage,
     traced_graphs: Option<u64>,
+    compiled_frames: Option<u64>,
     taken: u64,
 }
 
@@ -82,7 +83,7 @@ impl<'h> Visitor<'h> for Counter<'_, 'h> {
             return self.add_garbage(edge.to, shape, is_first);
         }
         if is_first && shape.is_container() && shape != Shape::Tuple {
-            let length = self.heap.length(edge.to);
+            let length = self.used_length(edge.to);
             let is_rare = || shape == Shape::Deque || edge.to.class().full_name() == "collections.OrderedDict";
             if length >= LONG || (length > 0 && is_near) || (length >= LONG_IF_RARE && is_rare()) {
                 self.count(edge.to.address(), length, edge);
@@ -97,11 +98,20 @@ impl<'h> Visitor<'h> for Counter<'_, 'h> {
 }
 
 impl<'h> Counter<'_, 'h> {
+    /// A container's entries, without the slots of a list that are still empty. Few lists have any, so each is sampled.
+    fn used_length(&self, container: Object<'h>) -> usize {
+        let length = self.heap.length(container);
+        let is_empty =
+            |sample: usize| container.element(length - 1 - sample * length / LONG).is_some_and(Object::is_none);
+        let has_slots = length > NEAR_ENTRIES && self.heap.shape(container) == Shape::List && (0..LONG).any(is_empty);
+        if has_slots { container.elements().filter(|entry| !entry.is_none()).count() } else { length }
+    }
+
     /// What is replaced by a longer copy of itself is known by the variable or the attribute that has it.
     fn count_by_slot(&mut self, key: usize, edge: Edge<'h>) {
         let is_buffer = || ["str", "bytes", "bytearray"].contains(&edge.to.class().full_name());
         let length = match self.heap.shape(edge.to) {
-            Shape::List => self.heap.length(edge.to),
+            Shape::List => self.used_length(edge.to),
             shape if shape == Shape::Array || is_buffer() => {
                 Some(self.heap.own_size(edge.to)).filter(|&it| it >= LONG_BUFFER_BYTES).unwrap_or(0)
             }
@@ -114,7 +124,9 @@ impl<'h> Counter<'_, 'h> {
 
     fn count(&mut self, key: usize, length: usize, edge: Edge<'h>) {
         let newest = match self.heap.shape(edge.to) {
-            Shape::List => edge.to.element(length - 1).map_or(0, Object::address),
+            Shape::List => {
+                edge.to.element(self.heap.length(edge.to) - 1).filter(|it| !it.is_none()).map_or(0, Object::address)
+            }
             Shape::Dict | Shape::Deque => self.fold_entries(edge.to, 0, |_, entry| entry),
             _ => 0,
         };
@@ -147,7 +159,7 @@ impl<'h> Counter<'_, 'h> {
 impl Inventory {
     /// Gives what has grown since the last time. Only those that have added `least_bytes` are named, and those whose
     /// size says nothing. `traced_graphs` is the number of functions that TorchScript has.
-    pub fn take(&mut self, program: &Program, least_bytes: u64, traced_graphs: Option<u64>) -> Vec<Grower> {
+    pub fn take(&mut self, program: &Program, least_bytes: u64, traced_graphs: Option<u64>) -> Vec<ContainerGrowth> {
         let (heap, mut walk) = (program.heap, Walk::of(program));
         let before = self.counts.as_deref().map_or(&[][..], bytemuck::cast_slice);
         let (counts, grown, is_near, are_children_near, slot, garbage) = Default::default();
@@ -166,40 +178,50 @@ impl Inventory {
         }
         let Counter { mut counts, grown, garbage, .. } = counter;
 
-        let mut growers = self.runtime_growers(program, garbage, traced_graphs);
+        let mut all = self.runtime_growth(program, garbage, traced_graphs);
         let mut named = 0;
-        for (edge, grower) in weigh(program, grown) {
-            let is_worthy = named < MOST_NAMED && (grower.bytes >= least_bytes || grower.contents != Contents::Numbers);
+        for (edge, growth) in weigh(program, grown) {
+            let is_worthy = named < MOST_NAMED && (growth.bytes >= least_bytes || growth.contents != Contents::Numbers);
             named += usize::from(is_worthy);
-            let keeper = is_worthy.then(|| describe::keeper(program, &Route::to(program, &walk, edge), &[], true));
-            growers.push(Grower { keeper, ..grower });
+            let holder = is_worthy.then(|| describe::holder(program, &Route::to(program, &walk, edge), &[], true));
+            all.push(ContainerGrowth { holder, ..growth });
         }
         drop(walk);
         counts.sort_unstable();
         self.counts = MmapMut::map_anon(size_of_val(&*counts)).ok().filter(|_| !counts.is_empty());
         self.counts.iter_mut().for_each(|map| map.copy_from_slice(bytemuck::cast_slice(&counts)));
-        growers
+        all
     }
 
-    fn runtime_growers(&mut self, program: &Program, garbage: Garbage, traced_graphs: Option<u64>) -> Vec<Grower> {
+    fn runtime_growth(
+        &mut self,
+        program: &Program,
+        garbage: Garbage,
+        traced_graphs: Option<u64>,
+    ) -> Vec<ContainerGrowth> {
         let (heap, source) = (program.heap, &program.source);
         let (before, graphs_before) = (std::mem::replace(&mut self.garbage, garbage), self.traced_graphs);
         (self.traced_graphs, self.taken) = (traced_graphs, self.taken + 1);
-        let grower = |keeper: Keeper, length, added| Grower {
-            keeper: Some(keeper),
+        let growth = |holder: Holder, length, added| ContainerGrowth {
+            holder: Some(holder),
             length,
             added,
             bytes: 0,
             contents: Contents::Opaque,
         };
-        let mut growers = Vec::new();
+        let mut all = Vec::new();
         if let Some((now, before)) = traced_graphs.zip(graphs_before).filter(|(now, before)| now > before) {
-            growers.push(grower(runtime::traced_graphs(source), now, now - before));
+            all.push(growth(runtime::traced_graphs(source), now, now - before));
+        }
+        let frames = heap.namespace("torch._dynamo.convert_frame").and_then(|it| it.item("FRAME_COUNTER")?.integer());
+        let frames_before = std::mem::replace(&mut self.compiled_frames, frames.map(|count| count as u64));
+        if let Some((now, before)) = self.compiled_frames.zip(frames_before).filter(|(now, before)| now > before) {
+            all.push(growth(runtime::compiled_graphs(source), now, now - before));
         }
         let profiles =
             heap.namespace("torch.autograd.profiler").and_then(|it| it.item("_is_profiler_enabled")?.integer());
         if profiles == Some(1) && self.taken > 1 {
-            growers.push(grower(runtime::profiler(source), self.taken, 1));
+            all.push(growth(runtime::profiler(source), self.taken, 1));
         }
         if garbage.objects > before.objects && self.taken > 1 {
             // If objects of unknown size are among it, their number tells whether they can account for the heap's growth.
@@ -207,21 +229,21 @@ impl Inventory {
                 true => (Contents::Opaque, garbage.opaque, before.opaque),
                 false => (Contents::Objects, garbage.objects, before.objects),
             };
-            let (keeper, bytes) =
+            let (holder, bytes) =
                 (runtime::garbage(source, heap.collects()), garbage.bytes.saturating_sub(before.bytes));
-            growers.push(Grower { bytes, contents, ..grower(keeper, length, length - earlier) });
+            all.push(ContainerGrowth { bytes, contents, ..growth(holder, length, length - earlier) });
         }
-        growers
+        all
     }
 }
 
 /// The heaviest first. Containers that grow alike, such as the hooks of each layer, are one.
-fn weigh<'h>(program: &Program<'h>, mut grown: Vec<Grown<'h>>) -> Vec<(Edge<'h>, Grower)> {
+fn weigh<'h>(program: &Program<'h>, mut grown: Vec<Grown<'h>>) -> Vec<(Edge<'h>, ContainerGrowth)> {
     let (heap, mut seen) = (program.heap, FxHashSet::default());
     let closed = program.scopes.iter().filter_map(|scope| scope.globals).collect();
     grown.retain(|grown| seen.insert(grown.edge.to));
     grown.sort_by_key(|grown| Reverse(grown.added));
-    let (mut weighed, mut groups): (Vec<(Edge, Grower)>, _) = (Vec::new(), FxHashMap::default());
+    let (mut weighed, mut groups): (Vec<(Edge, ContainerGrowth)>, _) = (Vec::new(), FxHashMap::default());
     for Grown { edge, length, added } in grown.into_iter().take(MOST_WEIGHED) {
         let (bytes, contents) = match heap.shape(edge.to).is_container() {
             true => sizes::of_newest(heap, edge.to, added, &closed),
@@ -230,11 +252,14 @@ fn weigh<'h>(program: &Program<'h>, mut grown: Vec<Grown<'h>>) -> Vec<(Edge<'h>,
         // Each series of a log is small, however many there are.
         let kind = if contents == Contents::Numbers { edge.to } else { edge.to.class() };
         let group = *groups.entry((kind, length, added, bytes.checked_ilog2())).or_insert_with(|| {
-            weighed.push((edge, Grower { length: length as u64, added: added as u64, contents, ..Grower::default() }));
+            weighed.push((
+                edge,
+                ContainerGrowth { length: length as u64, added: added as u64, contents, ..ContainerGrowth::default() },
+            ));
             weighed.len() - 1
         });
         weighed[group].1.bytes += bytes;
     }
-    weighed.sort_by_key(|(_, grower)| Reverse(grower.bytes));
+    weighed.sort_by_key(|(_, growth)| Reverse(growth.bytes));
     weighed
 }

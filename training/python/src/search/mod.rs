@@ -9,6 +9,7 @@ mod describe;
 mod heap_line;
 mod holders;
 mod inventory;
+mod limits;
 mod notebook;
 mod path;
 mod program;
@@ -22,7 +23,7 @@ mod walk;
 use std::sync::Arc;
 
 use leaktop_cpython::{live_tensor, stop_tracing_allocations, without_collection};
-use leaktop_diagnosis::{Grower, HeapLook, Holder, Keeper, Kept, Objects, Optimizers, Search};
+use leaktop_diagnosis::{ContainerGrowth, Holder, Kept, LineSearch, Objects, Optimizers, Ownership, Search};
 use leaktop_probe::{Backlog, LiveTensor};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -67,9 +68,9 @@ impl Searches {
     }
 }
 
-/// Gives a keeper's line the name that the user knows its file by.
-fn name_cells(py: Python<'_>, keeper: &mut Keeper) {
-    if let Some(store) = &mut keeper.store {
+/// Gives a holder's line the name that the user knows its file by.
+fn name_cells(py: Python<'_>, holder: &mut Holder) {
+    if let Some(store) = &mut holder.store {
         store.line.file = cells::name(py, std::mem::take(&mut store.line.file));
     }
 }
@@ -89,7 +90,7 @@ impl Backlog for Searches {
 }
 
 impl Objects for Searches {
-    fn holders(&self, leaks: &[Search]) -> Vec<Holder> {
+    fn holders(&self, leaks: &[Search]) -> Vec<Ownership> {
         let leak = |Search { kept, lines, is_pile, are_casts }: &Search| Leak {
             sample: kept.to_vec(),
             made: lines.iter().map(cells::pythons_line).collect(),
@@ -100,9 +101,9 @@ impl Objects for Searches {
         let made: Vec<_> = leaks.iter().flat_map(|leak| leak.made.clone()).collect();
         let found = Python::try_attach(|py| {
             let mut holders = self.read(py, &made, |program| holders::Search::run(program, &leaks).holders())?;
-            for holder in &mut holders {
-                if let Holder::Found(keeper) = holder {
-                    name_cells(py, keeper);
+            for ownership in &mut holders {
+                if let Ownership::Held(holder) = ownership {
+                    name_cells(py, holder);
                 }
             }
             Some(holders)
@@ -110,14 +111,14 @@ impl Objects for Searches {
         found.flatten().unwrap_or_default()
     }
 
-    fn inventory(&self, least_bytes: u64) -> Vec<Grower> {
+    fn inventory(&self, least_bytes: u64) -> Vec<ContainerGrowth> {
         let found = Python::try_attach(|py| {
             let count = |list: &Py<PyAny>| without_collection(py, || list.bind(py).call0()?.len()).ok();
             let traced_graphs = self.list_traced.as_ref().and_then(count).map(|count| count as u64);
-            let mut growers =
+            let mut all =
                 self.read(py, &[], |program| self.inventory.lock().take(program, least_bytes, traced_graphs))?;
-            growers.iter_mut().flat_map(|grower| &mut grower.keeper).for_each(|keeper| name_cells(py, keeper));
-            Some(growers)
+            all.iter_mut().flat_map(|growth| &mut growth.holder).for_each(|holder| name_cells(py, holder));
+            Some(all)
         });
         found.flatten().unwrap_or_default()
     }
@@ -128,21 +129,21 @@ impl Objects for Searches {
         })?
     }
 
-    fn heap_line(&self, least: f64, is_last: bool) -> HeapLook {
+    fn heap_line(&self, least: f64, is_last: bool) -> LineSearch {
         let progress = Python::try_attach(|py| {
             let mut running = self.trace.lock();
             let Some(trace) = running.as_mut() else {
                 let owners = Arc::clone(&self.owners);
                 *running = HeapTrace::start(py, move |file| owners.is_users(file));
-                return running.as_ref().map(|_| HeapLook::Looking);
+                return running.as_ref().map(|_| LineSearch::Running);
             };
             if trace.advance(is_last) {
-                return Some(HeapLook::Looking);
+                return Some(LineSearch::Running);
             }
             let line = running.take()?.finish(py, &self.owners, least);
-            Some(HeapLook::Done(line.map(|line| cells::line(py, line))))
+            Some(LineSearch::Done(line.map(|line| cells::line(py, line))))
         });
-        progress.flatten().unwrap_or(HeapLook::Done(None))
+        progress.flatten().unwrap_or(LineSearch::Done(None))
     }
 }
 

@@ -4,7 +4,7 @@ use leaktop_cpython::{Heap, Object, Shape};
 
 use super::program::{Program, derives_from};
 use super::walk::{Edge, Parent, Walk};
-use crate::source::lifespan::Variable;
+use crate::source::scopes::Variable;
 
 /// Of a longer path, which is a linked list, only the beginning and the end are kept.
 const LONGEST: usize = 64;

@@ -4,7 +4,7 @@ use leaktop_cpython::{Frame, Heap, Object, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::owners::Owners;
-use crate::source::lifespan::{Call, Variable};
+use crate::source::scopes::{Call, Variable};
 use crate::source::{Line, Source};
 
 /// The globals of a module, or the locals of a call.
@@ -90,6 +90,13 @@ impl<'h> Program<'h> {
     /// The variables of the user's own scopes.
     pub fn users_variables(&self) -> impl Iterator<Item = (Object<'h>, Object<'h>)> {
         self.scopes.iter().filter(|scope| scope.is_users).flat_map(|scope| self.variables(scope))
+    }
+
+    /// The user's variables that have this value.
+    pub fn names_of(&self, value: Object<'h>) -> impl Iterator<Item = Variable> {
+        self.scopes.iter().filter(|scope| scope.is_users).flat_map(move |scope| {
+            self.variables(scope).filter(move |&(_, it)| it == value).map(move |(name, _)| self.describe(scope, name))
+        })
     }
 
     pub fn describe(&self, scope: &Scope<'h>, name: Object<'h>) -> Variable {

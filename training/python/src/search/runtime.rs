@@ -1,17 +1,18 @@
 //! What libtorch and Python keep by themselves, where no variable shows it.
 
-use leaktop_diagnosis::{Keeper, Keeping, Lifespan, Store};
+use leaktop_diagnosis::{Holder, HolderKind, Store, Upkeep};
 
+use super::limits;
 use crate::source::uses::{likeliest, store_at};
-use crate::source::{Node, Source, lifespan};
+use crate::source::{Node, Source};
 
-fn keeper(path: &str, name: &str, keeping: Keeping, store: Option<Store>) -> Keeper {
-    let [path, name, spoken, pattern] = [path, name, name, path].map(str::to_owned);
-    Keeper { path, name, spoken, pattern, keeping, store, is_users: true, ..Keeper::default() }
+fn holder(path: &str, name: &str, kind: HolderKind, store: Option<Store>) -> Holder {
+    let [path, name, expression, pattern] = [path, name, name, path].map(str::to_owned);
+    Holder { path, name, expression, pattern, kind, store, is_users: true, ..Holder::default() }
 }
 
 /// The autocast block around a loop that is running, if there is one.
-pub fn autocast(source: &Source) -> Option<Keeper> {
+pub fn autocast(source: &Source) -> Option<Holder> {
     let call = source.running.iter().enumerate().find_map(|(index, line)| {
         let mut has_loop = source.running[index + 1..].iter().any(|line| source.is_in_loop(line));
         source.at(line)?.ancestors().find_map(|around| {
@@ -25,23 +26,22 @@ pub fn autocast(source: &Source) -> Option<Keeper> {
         let opening = text.strip_suffix(')').unwrap_or(text).trim_end_matches([',', ' ']);
         call.line_with(&format!("{opening}{separator}cache_enabled=False)"))
     });
-    Some(keeper(
+    Some(holder(
         "autocast's cache",
         "autocast",
-        Keeping::Autocast,
+        HolderKind::Autocast,
         Some(Store { template, ..store_at(call, call.line()) }),
     ))
 }
 
 /// Objects that refer to each other, and that nothing else does.
-pub fn garbage(source: &Source, collects: bool) -> Keeper {
+pub fn garbage(source: &Source, collects: bool) -> Holder {
     if collects {
-        return keeper("cyclic garbage that the collector has yet to visit", "garbage", Keeping::Uncollected, None);
+        return holder("cyclic garbage that the collector has yet to visit", "garbage", HolderKind::Uncollected, None);
     }
     // A program that has turned the collector off may run it by hand.
-    let is_run = |call: Node| call.receiver() == Some("gc") && lifespan::is_regular(call, source, &[]);
-    let lifespan = if source.calls(&["collect"]).into_iter().any(is_run) { Lifespan::Round } else { Lifespan::Program };
-    Keeper { lifespan, ..keeper("cyclic garbage, while the collector is off", "garbage", Keeping::Garbage, None) }
+    let upkeep = limits::collects_by_hand(source).then_some(Upkeep::Emptied);
+    Holder { upkeep, ..holder("cyclic garbage, while the collector is off", "garbage", HolderKind::Garbage, None) }
 }
 
 /// The user's call of `atexit.register`. Of several, one that mentions the function called `callback` comes first.
@@ -54,18 +54,27 @@ pub fn exit_registration(source: &Source, callback: &str) -> Option<Store> {
 }
 
 /// Functions that native code has been given, with all that they refer to.
-pub fn callbacks(registration: Option<Store>, holds_parameters: bool) -> Keeper {
+pub fn callbacks(registration: Option<Store>, holds_parameters: bool) -> Holder {
     let path =
         if registration.is_some() { "atexit's callbacks" } else { "callbacks that native code keeps, as atexit does" };
-    Keeper { holds_parameters, ..keeper(path, "atexit", Keeping::Callbacks, registration) }
+    Holder { holds_parameters, ..holder(path, "atexit", HolderKind::Callbacks, registration) }
 }
 
-pub fn profiler(source: &Source) -> Keeper {
+pub fn profiler(source: &Source) -> Holder {
     let store = likeliest(source.calls(&["profile", "emit_nvtx", "emit_itt", "PyTorchProfiler"]));
-    keeper("the profiler", "profiler", Keeping::Profiler, store)
+    holder("the profiler", "profiler", HolderKind::Profiler, store)
 }
 
-pub fn traced_graphs(source: &Source) -> Keeper {
+pub fn traced_graphs(source: &Source) -> Holder {
     let store = likeliest(source.calls(&["trace", "trace_module", "script", "to_torchscript"]));
-    keeper("TorchScript's traced graphs", "TorchScript", Keeping::TracedGraphs, store)
+    holder("TorchScript's traced graphs", "TorchScript", HolderKind::TracedGraphs, store)
+}
+
+pub fn compiled_graphs(source: &Source) -> Holder {
+    let decorators =
+        source.nodes(&["compile"]).into_iter().filter(|it| it.is("decorator")).filter_map(|it| it.children().next());
+    let is_torchs = |call: &Node| call.is_named(&["compile"]) && !call.mentions("re");
+    let store = likeliest(source.calls(&["compile"]).into_iter().chain(decorators).filter(is_torchs));
+    // A model with many graph breaks compiles new functions for a while, so it is given the time of a library's cache.
+    Holder { is_users: false, ..holder("torch.compile's caches", "compile", HolderKind::CompiledGraphs, store) }
 }

@@ -32,6 +32,9 @@ const VALUES: [&str; 12] = [
     "numpy.generic",
 ];
 
+/// The native classes of these modules keep all that they have as Python objects.
+const PLAIN_MODULES: [&str; 7] = ["_asyncio", "collections", "functools", "itertools", "types", "typing", "weakref"];
+
 fn is_shared<'h>(heap: &Heap<'h>, object: Object<'h>) -> bool {
     matches!(heap.shape(object), Shape::Class | Shape::Module)
         || SHARED.contains(&object.class().full_name())
@@ -44,7 +47,15 @@ fn is_value(object: Object) -> bool {
 
 /// Whether an object may have any amount of memory that cannot be measured from outside.
 pub fn is_opaque<'h>(heap: &Heap<'h>, object: Object<'h>) -> bool {
-    heap.shape(object) == Shape::Leaf && !is_value(object) && !is_shared(heap, object)
+    // Only a native class has its module in its name. The collector sees an extension's references, but not its buffers.
+    let is_extensions =
+        |class: Object| class.full_name().split_once('.').is_some_and(|(module, _)| !PLAIN_MODULES.contains(&module));
+    let hides_memory = match heap.shape(object) {
+        Shape::Leaf => true,
+        Shape::Other => object.class().bases().any(is_extensions),
+        _ => false,
+    };
+    hides_memory && !is_value(object) && !is_shared(heap, object)
 }
 
 /// The bytes of the last `added` entries, and what they are. `closed` are the globals of modules.
@@ -56,6 +67,9 @@ pub fn of_newest<'h>(
 ) -> (u64, Contents) {
     let mut newest = VecDeque::new();
     heap.each_entry(container, |key, value| {
+        if key.is_none() && value.is_none() {
+            return;
+        }
         newest.drain(..newest.len().saturating_sub(added.min(MOST_ENTRIES)));
         newest.push_back((key, value));
     });

@@ -4,7 +4,7 @@ use leaktop_cpython::{Object, Shape};
 
 use super::path::Step;
 use super::program::Program;
-use crate::source::lifespan::Variable;
+use crate::source::scopes::Variable;
 use crate::source::uses::Spelling;
 
 fn class_of(object: Object<'_>) -> Object<'_> {

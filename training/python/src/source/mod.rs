@@ -2,11 +2,11 @@
 //!
 //! It is parsed here and not by Python's `ast`, whose many objects would start the program's collector on our behalf.
 
-pub mod bounds;
 mod files;
-pub mod lifespan;
+pub mod scopes;
 mod syntax;
 mod tree;
+pub mod upkeep;
 pub mod uses;
 
 pub use files::{Line, Source};

@@ -32,10 +32,6 @@ impl<'f> Node<'f> {
         self.is_any(&["for_statement", "while_statement"]) || self.is_any(&COMPREHENSIONS)
     }
 
-    pub fn is_if(self) -> bool {
-        self.is_any(&["if_statement", "elif_clause"])
-    }
-
     pub fn is_tuple(self) -> bool {
         self.is_any(&["tuple", "expression_list"])
     }

@@ -99,7 +99,7 @@ fn with_subscripts<'f>(mut node: Node<'f>, keys: &[String]) -> Option<Node<'f>> 
 }
 
 /// How many subscripts a use has.
-fn depth(node: Node) -> usize {
+pub fn depth(node: Node) -> usize {
     let inner = match node.kind() {
         "call" => node.field("function").and_then(|method| method.field("object")),
         "subscript" => node.field("value"),
@@ -214,19 +214,6 @@ pub fn is_needed_whole(uses: &[Node], spelling: &Spelling) -> bool {
         key.is_some_and(|key| key.negated().unwrap_or(key).is_constant())
     };
     uses.is_empty() || uses.iter().any(|&mention| is_read(mention) && !is_one_entry(mention))
-}
-
-/// Whether a use lets go of all that the holder has.
-pub fn empties(mention: Node, spelling: &Spelling) -> bool {
-    let is_all = mention.key().is_some_and(|key| key.is("slice") && key.children().next().is_none());
-    if depth(mention) - usize::from(is_all) > spelling.keys.len() {
-        return false;
-    }
-    if let Some(call) = mention.method_call() {
-        return call.is_named(&["clear"]);
-    }
-    let is_new = |value: Node| value.is_fresh() && !value.mentions(&spelling.name);
-    mention.is_deleted() || (mention.assigned().is_some_and(is_new) && !has_parent(mention, "augmented_assignment"))
 }
 
 /// The call that gives the memory to a library's object, as `logger.log(loss)` does, unless that call has made it too.

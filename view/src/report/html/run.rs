@@ -96,7 +96,7 @@ pub(super) fn finding(finding: &Finding) -> Markup {
                 pre { span.faint { (printable(&excerpt.file)) ":" (excerpt.line) "\n" } (printable(&excerpt.text)) }
             }
             @if let Some(holder) = &finding.holder { p { b { "Holder: " } code { (printable(holder)) } } }
-            p { (prose(finding.explanation())) }
+            p { (prose(&finding.explanation)) }
             @if !finding.evidence.is_empty() { ul { @for line in &finding.evidence { li { code { (prose(line)) } } } } }
             @if !finding.change.is_empty() { p.change { (prose(&finding.change)) } }
             @if let Some(edit) = &finding.edit {

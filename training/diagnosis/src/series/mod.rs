@@ -1,0 +1,130 @@
+//! Says *that* something grows, from the samples alone.
+
+mod floor;
+mod heap;
+mod heap_readings;
+mod levels;
+mod memory;
+mod rapid;
+mod sites;
+mod training;
+
+use leaktop_protocol::event::{Counts, Sample};
+use leaktop_protocol::site::{ADOPTED, SiteId};
+
+pub use self::floor::{Floor, Trend};
+use self::heap::Heap;
+pub use self::heap::HeapGrowth;
+pub use self::levels::{Level, Levels};
+use self::memory::Memory;
+pub use self::rapid::{RapidGrowth, RapidSeries};
+use self::sites::SiteFloors;
+pub use self::sites::{CountFloors, Counter, Pace, Quantity, Trends, growth_of, weight};
+use self::training::Training;
+use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS};
+
+/// What a step offers beyond its sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StepExtras {
+    /// The heap in use without the monitor's own, if it was read in this step.
+    pub program_heap: Option<u64>,
+    /// The forward passes in this step, if known. Accumulating gradients makes steps few and long.
+    pub passes: Option<u64>,
+    /// Whether the graph that the last step's backward ran was still alive in this step's forward pass.
+    pub held_over: bool,
+    /// Whether a CUDA graph that trains was replayed, which runs no backward that could be seen.
+    pub has_replayed_training: bool,
+    /// How many operators that apply weights have had a shape for the first time.
+    pub new_shapes: u64,
+}
+
+/// All that the samples so far show.
+#[derive(Debug, Default)]
+pub struct Measurements {
+    /// The steps complete.
+    pub step: u64,
+    passes_per_step: u64,
+    /// Whether backward has ever run.
+    pub has_trained: bool,
+    /// Whether any step has not been traced.
+    pub has_gaps: bool,
+    /// Whether the program made tensors before the monitor began. Only those that it used at once are counted.
+    pub has_older_tensors: bool,
+    /// The tensors alive after the last step that was traced.
+    pub tensors: u64,
+    pub training: Training,
+    pub sites: SiteFloors,
+    pub totals: CountFloors,
+    pub memory: Memory,
+    pub heap: Heap,
+    /// The new shapes per step, as a moving average over a span.
+    pub new_shapes: f64,
+    /// What is left of the host, and of the fullest accelerator.
+    pub host_room: Option<u64>,
+    pub device_room: Option<u64>,
+    /// The counters that were growing at the last review.
+    pub trends: Trends,
+}
+
+pub fn totals_of(sample: &Sample) -> Counts {
+    Counts { tensors: sample.tensors, bytes: sample.bytes, nodes: sample.nodes }
+}
+
+impl Measurements {
+    pub fn observe(&mut self, sample: &Sample, extras: StepExtras) {
+        self.step = sample.step;
+        self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
+        self.has_trained |= sample.backward_nodes > 0;
+        self.memory.observe(sample, extras.program_heap);
+        self.has_gaps |= !sample.is_counted();
+        if sample.is_counted() {
+            self.tensors = sample.tensors;
+            self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
+            self.training.observe(sample, extras);
+            self.sites.observe(sample.step, &sample.sites);
+            self.totals.observe(sample.step, totals_of(sample));
+            self.heap.observe(sample, extras.program_heap);
+            self.new_shapes += (extras.new_shapes as f64 - self.new_shapes) / self.span() as f64;
+        }
+        self.host_room = sample.host_free;
+        self.device_room = sample.devices.iter().filter_map(|device| device.room).min();
+    }
+
+    pub fn find_trends(&mut self) {
+        self.trends = self.sites.trends(self.step, self.span());
+        self.heap.find_growth(self.step, self.span());
+    }
+
+    /// The room that is left in the memory whose tensors grow: an accelerator's if any do there, or else the host's.
+    pub fn room_for_tensors(&self) -> Option<u64> {
+        if self.memory.accelerator_grows(self.step, self.span()) { self.device_room } else { self.host_room }
+    }
+
+    pub fn passes_per_step(&self) -> u64 {
+        self.passes_per_step.max(1)
+    }
+
+    /// The steps that growth must span to be confirmed.
+    pub fn span(&self) -> u64 {
+        (CONFIRM_PASSES / self.passes_per_step()).max(FEWEST_CONFIRM_STEPS)
+    }
+
+    /// Forgets the past of these sites and of the totals, so that what a fix gave back is not taken for a sawtooth.
+    pub fn restart(&mut self, sites: &[SiteId]) {
+        self.sites.restart(sites);
+        self.totals = CountFloors::default();
+        self.memory.restart();
+        self.heap.restart();
+    }
+
+    /// Starts anew after steps that were not traced.
+    pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
+        self.sites.restart(&Vec::from_iter(self.sites.sites()));
+        (self.totals, self.trends) = Default::default();
+        self.heap.resume(untraced);
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.sites.heap_bytes() + self.memory.heap_bytes() + self.heap.heap_bytes()
+    }
+}
