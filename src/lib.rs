@@ -30,8 +30,8 @@
 //! | `LEAKTOP_RECORD` | The file, or folder, to record to. |
 //! | `LEAKTOP_OVERWRITE=1` | Replace a recording, or a file that is no report, of the same name. |
 //! | `LEAKTOP_REPORT` | The file for the report, which is kept current: `.json`, `.html` or `.txt`. |
-//! | `LEAKTOP_FAIL_ON_LEAK=1` | When the program exits, make its code 3 if the verdict was `leak`. |
-//! | `LEAKTOP_MAX_PEAK` | The same if the peak was higher than this size, such as `20GiB`. |
+//! | `LEAKTOP_FAIL_ON_LEAK=1` | When the program exits, make its code 3 if the verdict was `leak`, or 4 unless `healthy`. |
+//! | `LEAKTOP_MAX_PEAK` | Make it 3 if the peak was higher than this size, such as `20GiB`. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
 
 mod attach;

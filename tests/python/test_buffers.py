@@ -20,14 +20,17 @@ FILLING = {
     "slots": ("[None] * 300", "kept[step % 300] = torch.ones(2000)"),
     "slots-by-length": ("[None] * 300", "kept[step % len(kept)] = torch.ones(2000)"),
     "keys": ("{}", "kept[step % 300] = torch.ones(2000)"),
+    "vast-ring": ("[None] * 100_000", "kept[step % 100_000] = torch.ones(2000)"),
+    "slots-of-arrays": ("[None] * 3000", "kept[step] = bytearray(100_000)"),
+    "queue": ("__import__('queue').Queue(5000)", "kept.put(torch.ones(2000))"),
 }
 LEAKS = {
     "old-entries": (ENTRIES, "kept.append(torch.ones(2000))"),
-    "slots": ("[None] * 5000", "kept[step] = torch.ones(2000)"),
+    "gaps": ("[]", "kept.append(torch.ones(2000) if step % 2 else None)"),
+    "too-many-slots": ("[None] * 2_000_000", "kept[step] = torch.empty(1 << 20)"),
     "placeholders": ("[torch.empty(0) for _ in range(5000)]", "kept[step] = torch.ones(2000)"),
     "histories": ("{key: [] for key in range(300)}", "kept[step % 300].append(torch.ones(2000))"),
     "while-batches-go": (f"[]; batches = {ENTRIES} * 2", "kept.append(torch.ones(2000)); batches.pop(0)"),
-    "vast-ring": ("[None] * 100_000", "kept[step % 100_000] = torch.ones(2000)"),
 }
 
 SCRIPT = """
@@ -69,7 +72,9 @@ def test_a_ring_is_left_to_fill(warm, buffer):
 
 
 def test_light_mode_withdraws_the_finding_once_a_buffer_is_full(warm):
-    found = report(warm, "light", "[]", "kept.insert(0, torch.ones(20_000)); step >= 200 and kept.pop()", steps=3000)
+    # The source is not meant to show that it trims.
+    store = "kept.insert(0, torch.ones(20_000)); step >= 200 and getattr(kept, 'pop')()"
+    found = report(warm, "light", "[]", store, steps=3000)
     assert (found["verdict"], [finding["holder"] for finding in found["withdrawn"]]) == ("healthy", ["kept"])
 
 

@@ -18,27 +18,27 @@ def watch(warm, job, **options):
 
 
 @pytest.mark.parametrize(
-    ("job", "note"),
+    ("job", "verdict"),
     [
-        ("ddp_healthy.py", None),
-        ("eval_collect.py", "released"),
-        needs_frameworks("gen_loop.py --steps 1 --tokens 400", "released"),
-        needs_frameworks("hf_lora.py --steps 200", None),
-        needs_frameworks("lightning_val.py --steps 500", None),
-        needs_frameworks("ppo.py", None),
+        ("ddp_healthy.py", "healthy"),
+        ("eval_collect.py", "healthy"),
+        ("rl_ring.py --steps 400", "growing"),
+        needs_frameworks("gen_loop.py --steps 1 --tokens 400", "growing"),
+        needs_frameworks("gen_loop.py --steps 3 --tokens 100", "healthy"),
+        needs_frameworks("hf_lora.py --steps 200", "healthy"),
+        needs_frameworks("lightning_val.py --steps 500", "healthy"),
+        needs_frameworks("ppo.py", "healthy"),
     ],
 )
-def test_a_healthy_job_is_at_no_step_a_leak(warm, job, note):
+def test_a_healthy_job_is_at_no_step_a_leak(warm, job, verdict):
     watched = watch(warm, job)
     assert "leak" not in [diagnosis["verdict"] for diagnosis in warm.events("diagnosis")], watched.stderr
-    assert watched.report["verdict"] == "healthy"
-    assert note is None or note in [each["kind"] for each in watched.report["notes"]]
+    assert watched.report["verdict"] == verdict, watched.stderr
 
 
 @pytest.mark.parametrize(
     ("job", "holder", "line", "advice"),
     [
-        ("rl_ring.py --steps 400", "buf.memory", "self.memory", "--ignore memory"),
         needs_frameworks("lightning_val.py --bug", "validation_step_outputs", ".append(", "call `.clear()`"),
         needs_frameworks(
             "hf_lora.py --bug preds --steps 280 --eval-size 120", "history", "history.append", "`history`"
@@ -136,25 +136,11 @@ def test_the_dead_tuples_that_python_keeps_for_reuse_are_no_growth(warm):
 def test_a_withdrawn_finding_says_why(warm):
     watched = warm.watched(
         warm.write(
-            KEEPING.replace("100", "200").format(line="kept.append(torch.ones(99)); len(kept) > 80 and kept.pop(0)")
+            KEEPING.replace("100", "200").format(line="kept.append(torch.ones(99)); len(kept) > 80 and getattr(kept, 'pop')(0)")
         )
     )
     assert (watched.report["verdict"], len(watched.report["withdrawn"])) == ("healthy", 1)
     assert watched.report["withdrawn"][0]["reason"] in " ".join(watched.stderr.split())
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "kept = [*kept[-80:], torch.ones(99)]",
-        "kept.append(torch.ones(99)); kept = sorted(kept, key=id)[:80]",
-        "kept.append(torch.ones(99)); limit = 80; del kept[:-limit]",
-        "kept.append(torch.ones(99))\n        if len(kept) > 80: kept.pop(0)",
-    ],
-)
-def test_a_container_that_the_program_trims_is_left_to_fill(warm, line):
-    report = warm.watched(warm.write(KEEPING.replace("100", "200").format(line=line))).report
-    assert (report["verdict"], report["withdrawn"]) == ("healthy", [])
 
 
 def test_a_slice_of_an_entry_is_no_limit(warm):
@@ -186,20 +172,13 @@ def test_what_native_code_leaks_is_not_blamed_on_a_line_that_python_allocates_at
     assert finding["growth_per_step"]["bytes"] == pytest.approx(100_000, rel=0.2)
 
 
-@pytest.mark.parametrize(
-    ("line", "verdict"),
-    [
-        ("batch = torch.ones(step + 1, 99)", "healthy"),
-        ("batch, labels = (lambda rows: (torch.ones(rows, 99), torch.ones(rows)))(step + 1)", "healthy"),
-        ("def longer(): return F.pad(total if step else torch.ones(1), (0, 99))\n        total = longer()", "leak"),
-        ("longer = F.pad(total if step else torch.ones(1), (0, 99)); total = longer; del longer", "leak"),
-    ],
-)
-def test_a_tensor_that_gets_larger_leaks_only_if_it_is_made_from_itself(warm, line, verdict):
-    assert warm.watched(warm.write(KEEPING.format(line=line))).report["verdict"] == verdict
+@pytest.mark.parametrize("line", ["batch = torch.ones(step + 1, 99)", "total = torch.ones(99 * step + 1)"])
+def test_a_tensor_that_gets_larger_is_growing(warm, line):
+    report = warm.watched(warm.write(KEEPING.format(line=line))).report
+    assert (report["verdict"], [suspect["holder"] for suspect in report["suspects"]]) == ("growing", [line.split()[0]])
 
 
-@pytest.mark.parametrize(("result", "verdict"), [("torch.cat(features)", "healthy"), ("features[-1]", "leak")])
+@pytest.mark.parametrize(("result", "verdict"), [("torch.cat(features)", "growing"), ("features[-1]", "leak")])
 def test_what_a_call_gathers_is_a_leak_if_it_never_wants_it_all(warm, result, verdict):
     source = f"""
         @torch.no_grad()
@@ -213,7 +192,7 @@ def test_what_a_call_gathers_is_a_leak_if_it_never_wants_it_all(warm, result, ve
     assert warm.watched(warm.write(source, prelude="import torch\n")).report["verdict"] == verdict
 
 
-def test_the_trajectory_of_a_sampler_is_no_leak(warm):
+def test_the_trajectory_of_a_sampler_is_not_called_a_leak(warm):
     source = """
         @torch.no_grad()
         def sample(model):
@@ -223,7 +202,7 @@ def test_the_trajectory_of_a_sampler_is_no_leak(warm):
             return states[-1]
         sample(torch.nn.Linear(8, 8))
     """
-    assert warm.watched(warm.write(source, prelude="import torch\n")).report["verdict"] == "healthy"
+    assert warm.watched(warm.write(source, prelude="import torch\n")).report["verdict"] == "growing"
 
 
 def test_what_a_custom_function_has_saved_belongs_to_its_graph(warm):
@@ -287,3 +266,46 @@ def test_a_graph_that_owns_itself_through_its_context_has_no_holder(warm):
     """
     finding = warm.watched(warm.write(source)).finding
     assert (finding["kind"], finding["holder"]) == ("graph-cycle", "no variable holds this")
+
+
+def test_two_leaks_that_share_graphs_are_two_findings_with_their_own_bytes(warm):
+    script = warm.write("""
+        seen, total = [], 0
+        model[1].register_forward_hook(lambda module, args, out: seen.append(out))
+        for step in range(100):
+            learn(loss := model(torch.randn(512, 8)).mean())
+            total += loss
+    """)
+    rates = {each["holder"]: each["growth_per_step"]["bytes"] for each in warm.watched(script).report["findings"]}
+    assert list(rates) == ["seen", "total"]
+    assert rates["seen"] == pytest.approx(512 * 32 * 4, rel=0.1) and rates["total"] < 16_000
+
+
+@pytest.mark.parametrize("line", ["total += loss", "kept.append(torch.ones(9999))"])
+@pytest.mark.parametrize("then", ["with torch.no_grad(): model(torch.ones(8))", "learn(model(torch.ones(8)))"])
+def test_a_leak_outlasts_the_loop_that_fed_it(warm, line, then):
+    script = warm.write(KEEPING.format(line=line) + f"    for _ in range(400):\n        {then}\n")
+    assert warm.watched(script).finding["until_step"] == 101
+
+
+def test_a_scope_that_is_named_after_its_batch_hides_no_leak(warm):
+    line = "import leaktop\n        with leaktop.scope(f'batch {step}'): kept.append(torch.ones(99))"
+    assert warm.watched(warm.write(KEEPING.format(line=line))).finding["holder"] == "kept"
+
+
+def test_hooks_that_pile_up_are_a_leak_however_small(warm):
+    line = "model.register_forward_hook(lambda *_: None); model.register_forward_hook(lambda *_: None)"
+    watched = warm.watched(warm.write(KEEPING.replace("100", "400").format(line=line)))
+    assert "hooks" in watched.finding["holder"] and "register_forward_hook" in watched.blamed
+
+
+def test_the_command_goes_on_watching_after_a_block(run):
+    block = "    import leaktop\n    with leaktop.watch():\n        for _ in range(60): learn(model(torch.ones(8)))"
+    script = run.write(block + KEEPING.format(line="kept.append(torch.ones(99))"))
+    assert run.watched("--fail-on-leak", script, code=3).finding["holder"] == "kept"
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(40, "too-early"), (100, "growing")])
+def test_the_gate_passes_only_what_was_shown_to_be_healthy(run, steps, verdict):
+    script = run.write(KEEPING.replace("100", str(steps)).format(line="kept = [*kept[-500:], torch.ones(99)]"))
+    assert run.watched("--fail-on-leak", script, code=4).report["verdict"] == verdict

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::policy::pace::{LEAST_RATE, REVIEW_EVERY};
+use crate::policy::pace::REVIEW_EVERY;
 use crate::policy::work::{OBJECTS_PER_STEP, STEPS_PER_WALK, WALKS_PER_DOUBLING};
-use crate::series::{Counter, Measurements, Quantity, growth_of, weight};
+use crate::series::{Counter, Measurements};
 use crate::snapshot::Snapshot;
 
 #[derive(Debug, Default)]
@@ -23,11 +23,9 @@ impl Schedule {
         self.examined.retain(|counter| measured.trends.contains_key(counter));
     }
 
-    /// Whether growth that could matter has yet to be seen in a snapshot.
+    /// Whether something grows that no snapshot has seen.
     pub fn has_unexamined(&self, measured: &Measurements) -> bool {
-        let new = measured.trends.keys().filter(|counter| !self.examined.contains(counter));
-        new.clone().any(|counter| counter.0 == Quantity::Nodes)
-            || weight(growth_of(&measured.trends, new)) >= LEAST_RATE
+        measured.trends.keys().any(|counter| !self.examined.contains(counter))
     }
 
     pub fn allows_snapshot(&self, step: u64) -> bool {

@@ -36,7 +36,6 @@ pub enum Command {
     /// Switch a fix. The answer is a diagnosis whose `answers` is this `id` or a later one.
     Fix {
         /// Each of a viewer's commands has a higher one than the last.
-        #[serde(default)]
         id: CommandId,
         /// Which fix.
         fix: FixKind,

@@ -3,7 +3,7 @@
 //! Only a measurement may find growth harmless. The program's source may choose between a leak and unproven growth,
 //! and may stand in the way of an acquittal, but never gives one. So a misread source costs a label, and hides no leak.
 
-use leaktop_protocol::finding::Kind;
+use leaktop_protocol::finding::{Growth, Kind};
 
 use super::case::{Case, Proof, Series};
 use super::replacement::Finding as Replacement;
@@ -87,7 +87,10 @@ impl Case {
     }
 
     fn is_too_small(&self) -> bool {
-        !self.finding.kind.is_graph() && weight(self.rate) < LEAST_RATE
+        // Tensors that are known only by their storages are in no count, but each rise keeps at least one.
+        let fewest = if self.mechanism.is_pile() { 1.0 / self.pace.period.max(1) as f64 } else { 0.0 };
+        let rate = Growth { tensors: self.rate.tensors.max(fewest), ..self.rate };
+        !self.finding.kind.is_graph() && weight(rate) < LEAST_RATE
     }
 
     fn is_one_evaluation(&self, program: Program) -> bool {

@@ -38,6 +38,7 @@ pub struct Replacement {
     has_ended: bool,
     /// In a program that is older than the monitor, the entries that the growth so far accounts for.
     new_entries: Option<u64>,
+    has_older_entries: bool,
     /// Its holder's length at the latest search, and at the one before.
     lengths: [Option<u64>; 2],
     has_no_holder: bool,
@@ -89,6 +90,7 @@ impl Replacement {
     /// Takes in what a search has found.
     pub fn searched(&mut self, ownership: &Ownership) {
         let length = if let Ownership::Held(holder) = ownership { holder.length } else { None };
+        self.has_older_entries |= length.zip(self.new_entries).is_some_and(|(length, new)| length > new);
         (self.lengths, self.has_no_holder) = ([length, self.lengths[0]], *ownership == Ownership::Unknown);
     }
 
@@ -102,8 +104,7 @@ impl Replacement {
     }
 
     pub fn finding(&self) -> Finding {
-        let is_in_doubt = |length: &u64| self.is_in_doubt || self.new_entries.is_some_and(|new| *length > new);
-        match (self.lengths[0].filter(is_in_doubt), self.lengths[1]) {
+        match (self.lengths[0].filter(|_| self.is_in_doubt || self.has_older_entries), self.lengths[1]) {
             _ if self.has_ended => Finding::Replaces,
             (None, _) if self.has_no_holder && self.is_in_doubt && !self.is_borne_out => Finding::Replaces,
             (None, _) => Finding::Grows,
