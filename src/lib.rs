@@ -34,30 +34,25 @@
 //! | `LEAKTOP_MAX_PEAK` | Make it 3 if the peak was higher than this size, such as `20GiB`. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
 
-mod attach;
-mod child;
+mod api;
 mod cli;
 mod error;
 mod gate;
-mod isolation;
-#[cfg(feature = "tch")]
-mod monitor;
 mod options;
-mod processes;
 mod prompt;
 mod rank;
-mod report;
 mod session;
 mod size;
-mod socket;
 mod stderr;
+mod supervise;
 mod threads;
+mod transport;
 mod viewer;
 
-pub use error::Error;
 #[cfg(feature = "tch")]
-pub use monitor::{Monitor, Scope};
-pub use report::{Finding, Peak, Report, Site, Verdict};
+pub use api::monitor::{Monitor, Scope};
+pub use api::report::{Finding, Peak, Report, Site, Verdict};
+pub use error::Error;
 
 /// The manual's Rust is tested as documentation.
 #[cfg(doctest)]

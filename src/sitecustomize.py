@@ -27,8 +27,8 @@ def _attach() -> None:
         )
         return
     # The agent cannot even be imported beside a torch that is too old.
-    importlib.import_module("leaktop._shim").find_torch()
-    importlib.import_module("leaktop._agent").attach_to_program()
+    importlib.import_module("leaktop._build._shim").find_torch()
+    importlib.import_module("leaktop._agent._session").attach_to_program()
 
 
 def _others() -> "list[object]":

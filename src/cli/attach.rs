@@ -16,12 +16,12 @@ use super::args::AttachArgs;
 use super::codes::exit_code;
 use super::install::Host;
 use super::job_list;
-use crate::attach::{Folder, Jobs, Links, Targets};
-use crate::child::{closing_signals, python_module};
 use crate::error::Error;
 use crate::options::Options;
 use crate::stderr::say;
+use crate::supervise::child::{closing_signals, python_module};
 use crate::threads::{join, spawn};
+use crate::transport::attach::{Folder, Jobs, Links, Targets};
 use crate::viewer::{Intake, ReportFiles};
 
 const TICK: Duration = Duration::from_millis(20);
@@ -79,7 +79,7 @@ fn inject(
     let options = serde_json::to_string(&options).map_err(|error| Error::Setting(error.to_string()))?;
     let pids = plain.iter().map(|pid| pid.to_string().into());
     let args: Vec<OsString> = [folder.path().into(), options.into()].into_iter().chain(pids).collect();
-    let (true, answers) = python_module(&host.python()?, "_inject", &args)? else {
+    let (true, answers) = python_module(&host.python()?, "_attach._inject", &args)? else {
         return Err(Error::System("the job was not attached to".to_owned()));
     };
     let mut refusals = Vec::new();

@@ -5,10 +5,10 @@ use std::thread;
 use flume::{Receiver, Sender};
 use leaktop_tui::{Exit, Mode, Prompts, Screen};
 
-use crate::child::{Keyboard, Order, Outcome, Program, Relay, Supervisor, Turns, Workspace};
 use crate::error::Error;
 use crate::options::Options;
 use crate::stderr::say_on_fresh_line;
+use crate::supervise::child::{Keyboard, Order, Outcome, Program, Relay, Supervisor, Turns, Workspace};
 use crate::threads::{join, spawn};
 use crate::viewer::{ReportFiles, Viewer};
 

@@ -13,11 +13,11 @@ use super::codes::{FAILURE_CODE, exit_code};
 use super::install::Host;
 use super::lane_files;
 use super::scenario::{Scenario, Training, scenario_names, scenarios};
-use crate::child::{FirstLane, Job, Program, Relay, Supervisor, Turns, assign_ports, closing_signals};
 use crate::error::Error;
 use crate::options::{LANE, variable};
 use crate::rank;
-use crate::socket::Connections;
+use crate::supervise::child::{FirstLane, Job, Program, Relay, Supervisor, Turns, assign_ports, closing_signals};
+use crate::transport::socket::Connections;
 use crate::viewer::{Intake, Viewer};
 
 /// Also says whether it is the user's own.

@@ -7,8 +7,8 @@ use leaktop_protocol::text::printable;
 
 use super::codes::FAILURE_CODE;
 use super::install::Host;
-use crate::child::python_module;
 use crate::stderr::write_to;
+use crate::supervise::child::python_module;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Health {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::child::{Program, find_python};
 use crate::error::Error;
 use crate::options::variable;
+use crate::supervise::child::{Program, find_python};
 
 /// The current folder comes off the path, since it may hold anything named leaktop.
 const START_WHEEL: &str =

@@ -7,10 +7,10 @@ use procfs::process::Process;
 use procfs::{Current, Uptime, WithCurrentSystemInfo};
 use rustix::termios::tcgetwinsize;
 
-use crate::attach::{Jobs, Targets};
 use crate::error::Error;
-use crate::processes::Family;
 use crate::stderr::{say, write_to};
+use crate::supervise::processes::Family;
+use crate::transport::attach::{Jobs, Targets};
 
 /// Lists them. On a terminal, it gives the one that the user picks.
 pub fn choose(jobs: &Jobs, may_ask: bool) -> Result<Option<i32>, Error> {

@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use super::install::Host;
-use crate::child::{Program, Workspace};
 use crate::error::Error;
-use crate::isolation::Isolation;
 use crate::options::{LANE, Showing, variable};
 use crate::stderr::{say, write_to};
+use crate::supervise::child::{Program, Workspace};
+use crate::supervise::isolation::Isolation;
 
 /// Gives `None` if the system offers no isolation and the user has agreed to run in place.
 pub fn isolate(

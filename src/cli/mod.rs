@@ -28,8 +28,8 @@ use self::args::{Action, Cli};
 use self::codes::{FAILURE_CODE, USAGE_CODE};
 pub use self::install::Host;
 use crate::error::Error;
-use crate::isolation::{HELPER_FLAG, run_helper};
 use crate::stderr::{say, write_to};
+use crate::supervise::isolation::{HELPER_FLAG, run_helper};
 
 /// Runs the command and gives its exit code. `args` start with the command's own name.
 pub fn main(args: Vec<OsString>, host: Host) -> i32 {

@@ -10,8 +10,8 @@ use leaktop_view::recording::{Replay, ReplayError};
 
 use super::args::ReplayArgs;
 use super::codes::exit_code;
-use crate::child::closing_signals;
 use crate::error::Error;
+use crate::supervise::child::closing_signals;
 use crate::threads::{join, spawn};
 use crate::viewer::{ReportFiles, Viewer};
 

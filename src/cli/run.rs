@@ -6,11 +6,11 @@ use super::args::RunArgs;
 use super::children::{Children, prepare};
 use super::codes::exit_code;
 use super::install::Host;
-use crate::child::{Job, Keyboard, Program, Relay, Supervisor, Turns, closing_signals};
 use crate::error::Error;
 use crate::options::Options;
 use crate::rank;
-use crate::socket::Connections;
+use crate::supervise::child::{Job, Keyboard, Program, Relay, Supervisor, Turns, closing_signals};
+use crate::transport::socket::Connections;
 use crate::viewer::Intake;
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {

@@ -7,8 +7,8 @@ use leaktop_protocol::command::FixPlan;
 
 use super::device::DeviceChoice;
 use super::install::Host;
-use crate::child::Program;
 use crate::error::Error;
+use crate::supervise::child::Program;
 
 /// Enough for every scenario's leak to be found and its fixes measured.
 const SCENARIO_STEPS: u64 = 400;

@@ -13,11 +13,11 @@ use rustix::process::{Signal, getpid, kill_process};
 use super::batches::Events;
 use super::config::Origin;
 use super::own_prompts::OwnPrompts;
-use crate::attach::{Folder, Visitors};
+use crate::api::report::Report;
 use crate::error::Error;
 use crate::options::Options;
-use crate::report::Report;
 use crate::threads::{join, spawn};
+use crate::transport::attach::{Folder, Visitors};
 use crate::viewer::{Intake, Viewer};
 
 pub struct Local {

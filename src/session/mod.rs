@@ -24,9 +24,9 @@ pub use self::config::{Origin, SessionConfig, SessionOptions};
 use self::local::Local;
 use self::shared::{Shared, State};
 use self::uplink::Uplink;
+use crate::api::report::Report;
 use crate::error::Error;
 use crate::options::Options;
-use crate::report::Report;
 
 /// One monitored stretch of a process.
 pub struct Session(Arc<Shared>);

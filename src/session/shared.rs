@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 
 use super::local::Local;
 use super::uplink::Uplink;
+use crate::api::report::Report;
 use crate::error::Error;
 use crate::gate::Judgement;
 use crate::options::Showing;
-use crate::report::Report;
 use crate::stderr::say;
 use crate::viewer::Viewer;
 

@@ -15,10 +15,10 @@ use leaktop_view::router::Router;
 use super::claim::Claim;
 use super::report_files::ReportFiles;
 use super::showing::Viewer;
-use crate::attach::{Folder, Visitors};
 use crate::error::Error;
 use crate::options::Options;
 use crate::threads::Never;
+use crate::transport::attach::{Folder, Visitors};
 
 /// How often the recording is flushed and a comparison is judged.
 const REFRESH: Duration = Duration::from_millis(250);

@@ -157,7 +157,7 @@ def warm(tmp_path, warm_python):
 
 @pytest.fixture(scope="session")
 def stand_in_gpu():
-    from leaktop import _shim
+    from leaktop._build import _shim
 
     if not (_shim.find_torch().cuda or "").startswith("13."):
         pytest.skip("the stand-in GPU needs a torch built for CUDA 13")

@@ -16,7 +16,8 @@ import pytest
 import torch  # noqa: F401 (two tests take this process for a job)
 from conftest import LEAKTOP
 
-from leaktop import _gdb, _inject, _shim, _trust
+from leaktop._attach import _gdb, _inject, _trust
+from leaktop._build import _shim
 
 needs_gdb = pytest.mark.skipif(sys.version_info < (3, 14) and not shutil.which("gdb"), reason="gdb is not installed")
 

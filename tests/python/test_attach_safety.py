@@ -12,7 +12,7 @@ import pytest
 from conftest import LEAKTOP
 from test_attach import JOB, needs_gdb, private_folder, started, stop  # noqa: F401 (the fixture is used by itself)
 
-from leaktop import _gdb, _rescue, _visit
+from leaktop._attach import _gdb, _rescue, _watcher
 
 with_gdb = pytest.mark.skipif(not shutil.which("gdb"), reason="gdb is not installed")
 
@@ -115,7 +115,7 @@ def test_waiting_for_a_thread_keeps_none_of_its_variables_alive():
     is_inside.wait()
     sys.setprofile(after_call)
     try:
-        _visit._await_all_threads_out_of(__name__)
+        _watcher._await_all_threads_out_of(__name__)
     finally:
         sys.setprofile(None)
     assert kept[1:] == [None]

@@ -35,7 +35,7 @@ def test_case(warm, case, mode):
         finding, *others = watched.report["findings"] or watched.report["suspects"]
         assert finding["kind"] == want["kind"], watched.stderr
         assert len(others) == len(want.get("also", [])), watched.stderr
-        for other, wanted in zip(others, want.get("also", [])):
+        for other, wanted in zip(others, want.get("also", []), strict=True):
             assert other["kind"] == wanted["kind"] and re.search(wanted["holder"], other["holder"]), watched.stderr
         assert Path(finding["sites"][0]["file"]).name == "train.py"
         assert finding["sites"][0]["line"] in want["lines"], watched.stderr

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import torch
 
-from leaktop import _compiled, _state
+from leaktop import _state
+from leaktop._agent import _compiled
 
 
 def test_an_input_that_compiled_code_returns_is_not_new(monkeypatch):

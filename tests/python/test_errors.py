@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from leaktop import _ending
+from leaktop._agent import _ending
 
 SECRET = "made-up-4711"
 TRAINS = f"""

@@ -25,7 +25,7 @@ optimizer.defaults = Options(optimizer.defaults)
     watched = warm.watched(warm.write(before + TRAIN))
     [warning] = watched.report["warnings"]
     assert (watched.stdout, watched.report["steps"]) == ("done\n", 20)
-    assert "ValueError in leaktop._hooks" in warning and "made-up-4711" not in warning
+    assert "ValueError in leaktop._agent._hooks" in warning and "made-up-4711" not in warning
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import sys
 import pytest
 from conftest import LEAKTOP
 
-from leaktop import _shim
+from leaktop._build import _shim
 
 
 def fake_torch(run, version):
@@ -36,7 +36,7 @@ def test_a_command_that_turns_out_to_have_an_unsupported_torch_runs_unwatched(ru
 def test_a_newer_torch_is_tried_with_a_warning(warm):
     script = """
         import leaktop
-        leaktop._shim.NEWEST = (2, 0)
+        leaktop._build._shim.NEWEST = (2, 0)
         with leaktop.watch() as run:
             learn(model(torch.randn(4, 8)).sum())
         print(run.report["steps"], *run.report["warnings"])
@@ -70,7 +70,7 @@ def test_processes_that_start_at_once_compile_once(run):
     )
     compiler.chmod(0o755)
     environment = {**os.environ, "LEAKTOP_CACHE": str(run.folder), "CXX": str(compiler)}
-    builders = [subprocess.Popen([sys.executable, "-m", "leaktop._shim"], env=environment) for _ in range(4)]
+    builders = [subprocess.Popen([sys.executable, "-m", "leaktop.prepare"], env=environment) for _ in range(4)]
     assert [builder.wait() for builder in builders] == [0] * 4
     assert (run.folder / "cxx.log").read_text() == "ran\n"
     assert [shim.read_text() for shim in run.folder.glob("shims/*.so")] == ["shim\n"]

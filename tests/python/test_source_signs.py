@@ -54,7 +54,11 @@ PLAIN = {
     "list": ("", "[]", "kept.append(new)"),
     "logged": ("", "[]", "kept.append(new)\n        if len(kept) > 5: kept[-1].sum()"),
     "passed": ("", "[]", "kept.extend([new, new])\n        if len(kept) == 21: kept.clear()"),
-    "never-reset": (BUFFER.format("self.items.append(item)\n    def reset(self): self.items = []"), "Buffer()", "kept.add(new)"),
+    "never-reset": (
+        BUFFER.format("self.items.append(item)\n    def reset(self): self.items = []"),
+        "Buffer()",
+        "kept.add(new)",
+    ),
     "cleared-at-the-end": ("", "[]", "kept.append(new)\n    kept.clear()"),
 }
 
@@ -93,7 +97,8 @@ def answer(warm, source, name="kept"):
     report = warm.watched(warm.write("import sys; sys.path.append('site-packages')\n" + source)).report
     [found] = report["findings"] + report["suspects"]
     holder = found["holder"].split()[0].replace(name, "kept")
-    return (report["verdict"], found["kind"], found["sites"][0]["line"], holder, found["confirmed_step"]), found["advice"]
+    line = found["sites"][0]["line"]
+    return (report["verdict"], found["kind"], line, holder, found["confirmed_step"]), found["advice"]
 
 
 @pytest.mark.parametrize("buffer", BOUNDED)

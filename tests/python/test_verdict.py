@@ -136,7 +136,9 @@ def test_the_dead_tuples_that_python_keeps_for_reuse_are_no_growth(warm):
 def test_a_withdrawn_finding_says_why(warm):
     watched = warm.watched(
         warm.write(
-            KEEPING.replace("100", "200").format(line="kept.append(torch.ones(99)); len(kept) > 80 and getattr(kept, 'pop')(0)")
+            KEEPING.replace("100", "200").format(
+                line="kept.append(torch.ones(99)); len(kept) > 80 and getattr(kept, 'pop')(0)"
+            )
         )
     )
     assert (watched.report["verdict"], len(watched.report["withdrawn"])) == ("healthy", 1)

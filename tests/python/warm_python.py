@@ -13,7 +13,7 @@ import traceback
 
 import torch._dynamo  # noqa: F401 (every optimizer imports it)
 
-from leaktop import _agent
+from leaktop._agent import _session
 
 
 def run(folder, argv, environment):
@@ -25,14 +25,14 @@ def run(folder, argv, environment):
     # Python 3.14 would start workers afresh, and only `leaktop run` gives those the agent.
     multiprocessing.set_start_method("fork")
     if "LEAKTOP_HEADLESS" in environment:
-        _agent._start(embedded=False)
+        _session._start(embedded=False)
     failure = None
     try:
         runpy.run_path(argv[0], run_name="__main__")
     except Exception as error:
         traceback.print_exc()
         failure = error
-    _agent.finish(failure)
+    _session.finish(failure)
     sys.stdout.flush()
     for worker in multiprocessing.active_children():
         worker.kill()

@@ -143,9 +143,9 @@ fn event() -> impl Strategy<Value = Event> {
             let sites = vec![SiteCounts { site, bytes, ..SiteCounts::default() }];
             Event::Sample(Sample { step, ms, bytes, rss, scalars, devices, sites, ..Sample::default() })
         }),
-        (text(), finite()).prop_map(|(advice, bytes)| {
-            let (sites, growth_per_step) = (vec![Place::parse(&advice)], Growth { bytes, ..Growth::default() });
-            let findings = vec![Finding { advice, sites, growth_per_step, ..Finding::default() }];
+        (text(), finite()).prop_map(|(explanation, bytes)| {
+            let (sites, growth_per_step) = (vec![Place::parse(&explanation)], Growth { bytes, ..Growth::default() });
+            let findings = vec![Finding { explanation, sites, growth_per_step, ..Finding::default() }];
             Event::Diagnosis(Box::new(Diagnosis { findings, ..Diagnosis::default() }))
         }),
         (text(), any::<u64>()).prop_map(|(name, bytes)| {

@@ -51,7 +51,7 @@ pub trait ModuleCalls: Send + Sync {
 
 /// What the program's modules and optimizers have.
 #[derive(Clone, Debug, Default)]
-pub struct Belongings {
+pub struct RoleAddresses {
     /// The addresses of storages, each with its role and the module of its parameter.
     pub storages: Vec<(usize, Role, ModuleId)>,
     /// The bytes of state that the optimizers have yet to make, as far as their kinds tell.
@@ -63,7 +63,7 @@ pub trait Model: Send + Sync {
     /// The class of a module's outermost ancestor, and its dotted path from there.
     fn name(&self, module: ModuleId) -> Option<(String, String)>;
     /// Looks through the modules that have been called, and the optimizers.
-    fn belongings(&self) -> Option<Belongings>;
+    fn role_addresses(&self) -> Option<RoleAddresses>;
     /// The most that the allocator may reserve of a CUDA device: its size, times the program's memory fraction.
     fn memory_limit(&self, ordinal: i8) -> Option<u64>;
 }

@@ -6,20 +6,21 @@
 
 from typing import Any
 
-from leaktop._api import Run, fix, scalar, scope, step, watch
+from leaktop._api import fix, scalar, scope, step, watch
+from leaktop._run import Run
 
 __all__ = ["Run", "fix", "scalar", "scope", "step", "watch"]
 
 
 def load_ipython_extension(shell: Any) -> None:
     """`%load_ext leaktop` calls this."""
-    from leaktop import _magics
+    from leaktop._notebook import _magics
 
     _magics.load(shell)
 
 
 def unload_ipython_extension(shell: Any) -> None:
     """`%unload_ext leaktop` calls this."""
-    from leaktop import _magics
+    from leaktop._notebook import _magics
 
     _magics.unload()

@@ -1,11 +1,12 @@
 """The functions that a program may call."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, SupportsFloat
+from typing import SupportsFloat
 
-from leaktop import _cells, _state
+from leaktop import _state
+from leaktop._notebook import _cells
+from leaktop._run import Run
 
 
 def step() -> None:
@@ -42,89 +43,22 @@ def fix(plan: str = "auto", *, insist: bool = False) -> None:
         session.fix(None if plan == "off" else f"auto:{plan}" if plan in ("detach", "no_grad") else plan, insist)
 
 
-class Run:
-    """What `watch` found. It has its results once the block has ended."""
-
-    def __init__(self) -> None:
-        self._report: dict[str, Any] | None = None
-        self._text = "leaktop is still watching this block"
-        # In a notebook, this gives the report as HTML.
-        self._show: Callable[[], str] | None = None
-
-    def __repr__(self) -> str:
-        return self._text.rstrip()
-
-    def _repr_html_(self) -> str | None:
-        return self._show() if self._show else None
-
-    def _take(self, report: tuple[str, str] | None) -> None:
-        if report is not None:
-            self._report, self._text = json.loads(report[0]), report[1]
-
-    @property
-    def report(self) -> dict[str, Any]:
-        """The JSON report."""
-        if self._report is None:
-            raise RuntimeError("the report is made when the `with leaktop.watch()` block ends; read it after the block")
-        return self._report
-
-    @property
-    def verdict(self) -> str:
-        """`leak`, `growing`, `healthy` or `too-early`."""
-        return str(self.report["verdict"])
-
-    @property
-    def findings(self) -> list[dict[str, Any]]:
-        """The report's findings, the most important first."""
-        return list(self.report["findings"])
-
-    @property
-    def peak(self) -> dict[str, Any] | None:
-        """The report's peak: its `bytes`, `device`, `step`, `roles` and so on. None if no peak was measured."""
-        peak: dict[str, Any] | None = self.report["peak"]
-        return peak
-
-    def assert_no_leak(self) -> None:
-        """Raises AssertionError, with the diagnosis, unless the verdict is `healthy` and no fix has changed training.
-
-        A change that you have insisted on passes.
-        """
-        __tracebackhide__ = True
-        for trial in self.report["fixes"]:
-            if trial["outcome"] == "changed-training" and not trial["insisted"]:
-                raise AssertionError(f"a fix has changed training: {trial['reason']}")
-        if self.verdict == "too-early":
-            raise AssertionError(f"{self.report['steps']} steps are too few to rule out a leak; run about 100")
-        if self.verdict == "growing":
-            suspects = [_describe(suspect) for suspect in self.report["suspects"]]
-            raise AssertionError("\n".join(["memory grows, and has not been shown to be healthy", *suspects]))
-        if self.verdict != "healthy":
-            raise AssertionError("\n".join(_describe(finding) for finding in self.findings))
-
-
-def _describe(finding: dict[str, Any]) -> str:
-    places = ", ".join(f"{site['file']}:{site['line']}" for site in finding["sites"]) or "an unknown line"
-    holder = f" ({finding['holder']})" if finding["holder"] else ""
-    edit = finding["edit"]
-    change = f"\n- {edit['before']}\n+ {edit['after']}" if edit else ""
-    return f"{finding['kind']} at {places}{holder}: {finding['advice']}{change}"
-
-
 @contextmanager
 def watch() -> Iterator[Run]:
     """Watches the block. It reads the same LEAKTOP_* variables as the command, and never takes the terminal."""
-    from leaktop import _shim
+    from leaktop._build import _shim
 
     # The agent cannot even be imported beside a torch that is too old.
     _shim.find_torch()
-    from leaktop import _agent, _notebook
+    from leaktop._agent import _session
+    from leaktop._notebook import _kernel
 
     run, error = Run(), None
-    notebook = _notebook.current() if hasattr(_cells.shell(), "kernel") else None
+    notebook = _kernel.current() if hasattr(_cells.shell(), "kernel") else None
     if notebook:
         notebook.begin_block()
     else:
-        _agent.start_embedded("program")
+        _session.start_embedded("program")
     try:
         yield run
     except BaseException as raised:
@@ -134,4 +68,4 @@ def watch() -> Iterator[Run]:
         if notebook:
             notebook.end_block(run, error)
         else:
-            run._take(_agent.end_block(error))
+            run._take(_session.end_block(error))

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from leaktop import _gdb, _shim
+from leaktop._attach import _gdb
+from leaktop._build import _shim
 
 
 def checks() -> Iterator[tuple[str, str, str]]:

@@ -64,8 +64,8 @@ mod _native {
 
     /// With a worker's pid and a question's name added, the folder whose existence asks it.
     #[pyfunction]
-    fn look_prefix() -> OsString {
-        leaktop_probe::look_prefix().into()
+    fn inspection_prefix() -> OsString {
+        leaktop_probe::inspection_prefix().into()
     }
 
     /// A size as the reports write it.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use leaktop_cpython::without_collection;
-use leaktop_probe::{Belongings, Model, ModuleId};
+use leaktop_probe::{Model, ModuleId, RoleAddresses};
 use parking_lot::Mutex;
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -124,12 +124,12 @@ impl Model for Modules {
         self.tables.lock().names.get((module as usize).checked_sub(1)?).cloned()
     }
 
-    fn belongings(&self) -> Option<Belongings> {
+    fn role_addresses(&self) -> Option<RoleAddresses> {
         let known: Vec<_> = self.tables.lock().known.values().cloned().collect();
         let read = |py: Python<'_>| {
             leaktop_cpython::read(py, |heap| {
                 let alive = known.iter().filter_map(|(weak, id)| Some((heap.object(weak).weak_target()?, *id)));
-                search::belongings(heap, &Vec::from_iter(alive), heap.object(&self.optimizers))
+                search::role_addresses(heap, &Vec::from_iter(alive), heap.object(&self.optimizers))
             })
         };
         Python::try_attach(read)?

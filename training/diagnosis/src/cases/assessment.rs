@@ -88,7 +88,7 @@ impl Case {
 
     fn is_too_small(&self) -> bool {
         // Tensors that are known only by their storages are in no count, but each rise keeps at least one.
-        let fewest = if self.mechanism.is_pile() { 1.0 / self.pace.period.max(1) as f64 } else { 0.0 };
+        let fewest = if self.mechanism.is_many() { 1.0 / self.pace.period.max(1) as f64 } else { 0.0 };
         let rate = Growth { tensors: self.rate.tensors.max(fewest), ..self.rate };
         !self.finding.kind.is_graph() && weight(rate) < LEAST_RATE
     }

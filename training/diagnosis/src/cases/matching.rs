@@ -15,7 +15,7 @@ const MOST_LINES: usize = 8;
 
 fn search<'a>(leak: &'a Leak, places: &[Place]) -> Search<'a> {
     let lines = places.iter().filter_map(Place::user_line).take(MOST_LINES).collect();
-    Search { kept: &leak.kept, lines, is_pile: leak.mechanism.is_pile(), are_casts: leak.are_casts }
+    Search { kept: &leak.kept, lines, is_many: leak.mechanism.is_many(), are_casts: leak.are_casts }
 }
 
 impl Cases {

@@ -215,7 +215,7 @@ impl Case {
         if self.rapid.is_none() || self.switched_at.is_some() {
             self.set_pace(pace.filter(|_| !self.finding.per_pass));
         }
-        if let Some(pace) = pace.filter(|_| self.switched_at.is_none() && self.mechanism.is_pile()) {
+        if let Some(pace) = pace.filter(|_| self.switched_at.is_none() && self.mechanism.is_many()) {
             self.replacement.review(pace, self.is_confirmed(), measured);
         }
     }

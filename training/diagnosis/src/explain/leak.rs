@@ -42,7 +42,7 @@ pub enum Mechanism {
 
 impl Mechanism {
     /// Whether ever more tensors are kept side by side.
-    pub fn is_pile(self) -> bool {
+    pub fn is_many(self) -> bool {
         !matches!(self, Self::Chain | Self::GrowingTensor | Self::Host)
     }
 

@@ -19,7 +19,7 @@ pub fn pins(visible: u64, storage_bytes: u64) -> bool {
 }
 
 /// The tensors of one site that grows.
-struct Pile<'a> {
+struct SiteTensors<'a> {
     site: &'a Site,
     tensors: Vec<&'a Tensor>,
     counters: BTreeSet<Counter>,
@@ -43,8 +43,10 @@ pub fn leaks(snapshot: &Snapshot, trends: &Trends, sites: &[Site], in_graphs: &B
     }
     // Where history has grown for longer than the snapshot reaches, or a fix has just cut it, the graph comes first.
     tensors.retain(|_, tensors| most(tensors, |tensor| tensor.grad_fn.is_none()));
-    let piles = tensors.into_iter().filter_map(|(id, tensors)| Some(pile(snapshot, sites.get(id as usize)?, tensors)));
-    let mut leaks: Vec<_> = group(piles.collect(), related).iter().map(|piles| leak(snapshot, trends, piles)).collect();
+    let groups =
+        tensors.into_iter().filter_map(|(id, tensors)| Some(site_tensors(snapshot, sites.get(id as usize)?, tensors)));
+    let mut leaks: Vec<_> =
+        group(groups.collect(), related).iter().map(|groups| leak(snapshot, trends, groups)).collect();
 
     let taken: BTreeSet<_> = leaks.iter().flat_map(|leak| leak.counters.iter().copied()).collect();
     let bytes_alone = trends.keys().filter(|counter| counter.0 == Quantity::Bytes && is_free(counter));
@@ -58,11 +60,11 @@ fn most<T>(items: &[T], test: impl Fn(&T) -> bool) -> bool {
     items.iter().filter(|item| test(item)).count() * 2 > items.len()
 }
 
-fn pile<'a>(snapshot: &'a Snapshot, site: &'a Site, tensors: Vec<&'a Tensor>) -> Pile<'a> {
+fn site_tensors<'a>(snapshot: &'a Snapshot, site: &'a Site, tensors: Vec<&'a Tensor>) -> SiteTensors<'a> {
     let storages = tensors.iter().filter_map(|tensor| tensor.storage);
     let bytes = storages.map(|storage| (Quantity::Bytes, snapshot.storages[storage].site));
     let dependants = tensors.iter().flat_map(|tensor| tensor.grad.iter().chain(&tensor.base));
-    Pile {
+    SiteTensors {
         site,
         counters: bytes.chain([(Quantity::Tensors, site.id)]).collect(),
         shapes: tensors.iter().map(|tensor| tensor.shape.as_slice()).collect(),
@@ -72,10 +74,10 @@ fn pile<'a>(snapshot: &'a Snapshot, site: &'a Site, tensors: Vec<&'a Tensor>) ->
     }
 }
 
-/// Whether two piles are parts of one leak.
-fn related(a: &Pile, b: &Pile) -> bool {
+/// Whether two sites' tensors are parts of one leak.
+fn related(a: &SiteTensors, b: &SiteTensors) -> bool {
     // Optimizer state and a module's buffers have the shapes of its parameters.
-    let goes_with = |a: &Pile, b: &Pile| {
+    let goes_with = |a: &SiteTensors, b: &SiteTensors| {
         a.dependants.contains(&b.site.id) || (a.is_parameters && b.shapes.iter().all(|shape| a.shapes.contains(shape)))
     };
     let same_builder = a.is_parameters && b.is_parameters && a.site.stack.get(1..) == b.site.stack.get(1..);
@@ -83,17 +85,17 @@ fn related(a: &Pile, b: &Pile) -> bool {
     same_line || same_builder || !a.counters.is_disjoint(&b.counters) || goes_with(a, b) || goes_with(b, a)
 }
 
-fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
-    let has_parameters = piles.iter().any(|pile| pile.is_parameters);
-    let is_dependant = |pile: &Pile| {
-        piles.iter().any(|other| other.site.id != pile.site.id && other.dependants.contains(&pile.site.id))
+fn leak(snapshot: &Snapshot, trends: &Trends, groups: &[SiteTensors]) -> Leak {
+    let has_parameters = groups.iter().any(|kept| kept.is_parameters);
+    let is_dependant = |kept: &SiteTensors| {
+        groups.iter().any(|other| other.site.id != kept.site.id && other.dependants.contains(&kept.site.id))
     };
     let mut blamed: Vec<_> =
-        piles.iter().filter(|pile| if has_parameters { pile.is_parameters } else { !is_dependant(pile) }).collect();
+        groups.iter().filter(|kept| if has_parameters { kept.is_parameters } else { !is_dependant(kept) }).collect();
     if blamed.is_empty() {
-        blamed.extend(piles);
+        blamed.extend(groups);
     }
-    blamed.sort_by_key(|pile| Reverse(growth_of(trends, &pile.counters).bytes as u64));
+    blamed.sort_by_key(|kept| Reverse(growth_of(trends, &kept.counters).bytes as u64));
 
     let tensors = &blamed[0].tensors;
     let storage_bytes = |tensor: &Tensor| tensor.storage.map_or(0, |storage| snapshot.storages[storage].bytes);
@@ -101,7 +103,7 @@ fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
     let sharing = (tensors.len() / storages.len()) as u64;
     let mechanism = if has_parameters {
         Mechanism::Parameters
-    } else if blamed.iter().all(|pile| are_first_gradients(snapshot, trends, pile)) {
+    } else if blamed.iter().all(|kept| are_first_gradients(snapshot, trends, kept)) {
         Mechanism::Gradients
     } else if blamed[0].site.in_optimizer {
         Mechanism::OptimizerState
@@ -112,7 +114,7 @@ fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
     };
 
     let mut kinds: FxHashMap<String, (u64, &Tensor)> = FxHashMap::default();
-    for &tensor in blamed.iter().flat_map(|pile| &pile.tensors) {
+    for &tensor in blamed.iter().flat_map(|kept| &kept.tensors) {
         kinds.entry(tensor.describe()).or_insert((0, tensor)).0 += 1;
     }
     let mut kinds: Vec<_> = kinds.into_iter().collect();
@@ -126,10 +128,10 @@ fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
     });
     Leak {
         mechanism,
-        culprits: blamed.iter().map(|pile| pile.site.id).collect(),
-        counters: piles
+        culprits: blamed.iter().map(|kept| kept.site.id).collect(),
+        counters: groups
             .iter()
-            .flat_map(|pile| &pile.counters)
+            .flat_map(|kept| &kept.counters)
             .filter(|counter| trends.contains_key(counter))
             .copied()
             .collect(),
@@ -140,12 +142,12 @@ fn leak(snapshot: &Snapshot, trends: &Trends, piles: &[Pile]) -> Leak {
     }
 }
 
-/// Whether a pile's tensors are the gradients of parameters whose own number does not grow.
-fn are_first_gradients(snapshot: &Snapshot, trends: &Trends, pile: &Pile) -> bool {
+/// Whether a site's tensors are the gradients of parameters whose own number does not grow.
+fn are_first_gradients(snapshot: &Snapshot, trends: &Trends, kept: &SiteTensors) -> bool {
     let is_old = |tensor: &&Tensor| tensor.is_parameter && !trends.contains_key(&(Quantity::Tensors, tensor.site));
     let gradients = snapshot.tensors.iter().filter(is_old).filter_map(|parameter| parameter.grad);
     let gradients: FxHashSet<_> = gradients.map(|gradient| snapshot.tensors[gradient].address).collect();
-    pile.tensors.iter().all(|tensor| gradients.contains(&tensor.address))
+    kept.tensors.iter().all(|tensor| gradients.contains(&tensor.address))
 }
 
 /// Bytes that grow while tensors do not: one tensor gets larger, or storages are kept by other means.

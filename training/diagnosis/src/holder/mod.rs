@@ -25,7 +25,7 @@ pub struct Search<'a> {
     /// The lines that made that.
     pub lines: Vec<Line>,
     /// Whether tensors pile up. Otherwise a few have ever more behind them, or in them.
-    pub is_pile: bool,
+    pub is_many: bool,
     /// Whether they have the types that autocast casts to.
     pub are_casts: bool,
 }

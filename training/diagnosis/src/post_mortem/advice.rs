@@ -7,7 +7,7 @@ use leaktop_protocol::text::bytes;
 use super::{Death, checkpoints};
 use crate::advice::no_grad;
 
-/// Less than one part in this many of what was wanted is not worth advice of its own.
+/// Less than 1/N of what was wanted is not worth advice of its own.
 const NOTABLE: u64 = 10;
 
 impl Death<'_> {

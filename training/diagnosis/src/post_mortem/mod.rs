@@ -15,7 +15,7 @@ pub use self::message::Figures;
 pub use self::refusal::{Memory, Refusal};
 use crate::census::{Census, Row};
 
-/// A leak, or memory outside, is the cause once it has one part in so many of all that was wanted.
+/// A leak, or memory outside, is the cause once it has 1/N of all that was wanted.
 const LEAK_PARTS: u64 = 5;
 const OUTSIDE_PARTS: u64 = 4;
 /// Some pieces are always too small to use, so fragmentation, or the private pools, must have this part.

@@ -3,7 +3,7 @@
 /// Censuses take this share of the time, and can save up this much.
 const TIME_SHARE: f64 = 0.005;
 const MOST_CREDIT: f64 = 0.25;
-/// A record that beats the last census by one part in this many may overdraw, by as much again and this share.
+/// A record that beats the last census by 1/N may overdraw, by as much again and this share.
 pub const LEAP: u64 = 8;
 const OVERDRAFT_SHARE: f64 = 0.05;
 

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::count::{Count, Descent};
 use crate::gate::Held;
 use crate::ledger::Ledger;
-use crate::runtime::{Belongings, Model, ModuleId};
+use crate::runtime::{Model, ModuleId, RoleAddresses};
 use crate::shim::{self, Id, Scratch, Shape, WeakStorage};
 
 /// Parameters are among the first tensors to be made, so only so many are asked whether they are one.
@@ -34,9 +34,9 @@ pub struct Labeller<'a> {
 impl<'a> Labeller<'a> {
     /// Asks the program's modules and optimizers, if it has any. The gate must be open, since that runs Python.
     pub fn new(model: Option<&'a dyn Model>) -> Self {
-        let belongings = model.and_then(Model::belongings);
-        let state_to_come = belongings.as_ref().map(|belongings| belongings.state_to_come);
-        let Belongings { storages, .. } = belongings.unwrap_or_default();
+        let role_addresses = model.and_then(Model::role_addresses);
+        let state_to_come = role_addresses.as_ref().map(|role_addresses| role_addresses.state_to_come);
+        let RoleAddresses { storages, .. } = role_addresses.unwrap_or_default();
         let owners = storages.into_iter().map(|(storage, role, module)| (storage, (role, module))).collect();
         Self { model, owners, trained: Vec::new(), saved: FxHashSet::default(), state_to_come }
     }

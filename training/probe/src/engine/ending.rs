@@ -33,8 +33,8 @@ impl Engine {
         let moment = Moment { step: self.process.ledger.step(), site, in_optimizer: false };
         let meter = &self.process.observer.meter;
         meter.read_all(moment);
-        let standing = meter.all().into_iter().find(|standing| standing.device == device);
-        let (in_use, most) = standing.map_or((0, 0), |standing| (standing.now, standing.step_peak));
+        let usage = meter.all().into_iter().find(|usage| usage.device == device);
+        let (in_use, most) = usage.map_or((0, 0), |usage| (usage.now, usage.step_peak));
         self.catch_up();
         let mut census = census_now(&self.process, device, moment, in_use);
         let mut sample = self.devices.accelerator(device, census.bytes);
@@ -43,7 +43,7 @@ impl Engine {
             sample.room = host::host_free();
         }
         // The graphs cannot be followed from inside backward, but no pile is being added to there.
-        let passes = round.filter(|_| !gate::is_inside()).map(|round| (round.passes, self.piles.climb_of(round)));
+        let passes = round.filter(|_| !gate::is_inside()).map(|round| (round.passes, self.passes.growth_of(round)));
         let pile = self.diagnoser.growth_behind(&census, passes, &mut self.process);
         let rss = host::rss();
         let untraced = self.complete(&mut census, most, rss);
@@ -70,7 +70,7 @@ impl Engine {
         let is_there = |device: &Device| memory_of(*device) == memory;
         // Compiled code and unwatched optimizers fail in no operator. Python's traceback still holds most of the step.
         if unnoted.filter(is_there).is_some() || noted.filter(is_there).is_none() {
-            let busiest = self.process.observer.meter.busiest().map(|standing| standing.device);
+            let busiest = self.process.observer.meter.busiest().map(|usage| usage.device);
             // CuPy may have filled a device that libtorch has never used, and of which there is nothing to tell.
             let Some(device) = [unnoted, busiest, Some(Device::HOST)].into_iter().flatten().find(is_there) else {
                 return end;

@@ -8,8 +8,8 @@ mod gauges;
 mod inbox;
 mod light;
 mod outbox;
+mod passes;
 mod peaks;
-mod piles;
 mod process;
 mod shared;
 mod spare;
@@ -36,8 +36,8 @@ use self::inbox::{Inbox, Task};
 use self::light::Light;
 use self::outbox::Outbox;
 pub use self::outbox::QUEUE_LENGTH;
+use self::passes::PassGrowth;
 use self::peaks::Peaks;
-use self::piles::Piles;
 use self::process::Process;
 pub use self::shared::SharedEngine;
 use self::spare::Spare;
@@ -71,7 +71,7 @@ pub struct Engine {
     job: JobWatch,
     gauges: Gauges,
     peaks: Peaks,
-    piles: Piles,
+    passes: PassGrowth,
     /// The evidence on the latest request in this step that was refused.
     refusal: Option<(Device, Exhaustion)>,
     spare: Spare,
@@ -103,7 +103,7 @@ impl Engine {
             outbox,
             diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore).in_light_mode(light),
             peaks: Peaks::default(),
-            piles: Piles::default(),
+            passes: PassGrowth::default(),
             refusal: None,
             spare,
             gauges: Gauges::new(),
@@ -303,7 +303,7 @@ impl Engine {
         observer.sites.step.store(step, Relaxed);
         observer.out_of_memory.end_step();
         observer.calls.put_off_pulse();
-        (self.refusal, self.piles.climb) = (None, None);
+        (self.refusal, self.passes.growth) = (None, None);
         ledger.begin_step(step + 1);
         self.spare.keep_up(step);
         if step == ADOPTING_STEPS {

@@ -6,7 +6,7 @@ use leaktop_diagnosis::census::Census;
 
 use super::process::Process;
 use crate::census::{Allowance, Count, LEAP, Labeller, Occasion};
-use crate::observer::meter::{Moment, Standing};
+use crate::observer::meter::{Moment, Usage};
 use crate::observer::nursery::Batch;
 use crate::shim::Device;
 
@@ -57,7 +57,7 @@ impl Peaks {
 
     /// The busiest device is at a record.
     pub fn count(&mut self, process: &Process) {
-        let Some(Standing { device, candidate: record, .. }) = process.observer.meter.busiest() else { return };
+        let Some(Usage { device, candidate: record, .. }) = process.observer.meter.busiest() else { return };
         let earlier = self.counted.filter(|counted| counted.0 == device).map(|counted| counted.1).unwrap_or_default();
         if !self.allowance.allows(self.began.elapsed().as_secs_f64(), record.0, earlier.0) {
             return;
@@ -118,7 +118,7 @@ impl Peaks {
         }
         let census = self.latest.as_ref()?;
         let device = self.counted?.0;
-        let record = process.observer.meter.all().into_iter().find(|standing| standing.device == device)?.record;
+        let record = process.observer.meter.all().into_iter().find(|usage| usage.device == device)?.record;
         let has_risen = self.pending.is_none() && self.sent.is_some_and(|(bytes, _)| record.0 > bytes);
         (std::mem::take(&mut self.is_news) || has_risen).then(|| {
             self.sent = Some((record.0, Instant::now()));

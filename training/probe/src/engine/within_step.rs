@@ -20,7 +20,7 @@ impl Engine {
             Call::Sweep => self.release_dead(),
             Call::Record => self.peaks.count(&self.process),
             Call::Refused(device, site, round) => self.note_refusal(device, Some(site), round),
-            Call::Piling(round) => self.look_at_pile(round, is_wanted),
+            Call::Piling(round) => self.follow_passes(round, is_wanted),
             Call::Pulse => self.pulse(is_wanted),
         }
     }
@@ -42,28 +42,27 @@ impl Engine {
         enforcer.suppressions(observer, ledger).into_iter().for_each(|fix| self.diagnoser.fix_acted(fix));
     }
 
-    fn look_at_pile(&mut self, round: Round, is_wanted: &dyn Fn() -> bool) {
-        let climb = self.piles.measure(round, &self.process.observer.meter, &mut self.devices);
-        let climb = climb.filter(|climb| self.diagnoser.cares_about(climb));
-        if climb.as_ref().is_some_and(|climb| self.diagnoser.is_out_of_room(climb)) {
+    fn follow_passes(&mut self, round: Round, is_wanted: &dyn Fn() -> bool) {
+        let growth = self.passes.measure(round, &self.process.observer.meter, &mut self.devices);
+        let growth = growth.filter(|growth| self.diagnoser.cares_about(growth));
+        if growth.as_ref().is_some_and(|growth| self.diagnoser.is_out_of_room(growth)) {
             self.process.enforcer.extend_to_passes(&self.process.observer);
         }
         let must_cut = self.process.enforcer.acts_between_passes();
-        if !must_cut && (climb.is_none() || !self.piles.can_afford_look()) {
+        if !must_cut && (growth.is_none() || !self.passes.is_count_due(round)) {
             return;
         }
-        let began = Instant::now();
         self.catch_up();
         let Self { process, diagnoser, .. } = self;
         let change = process.between_passes(|process| {
             let acted = process.cut_between_passes();
             acted.iter().for_each(|&fix| diagnoser.fix_acted(fix));
-            // After a cut, the climb is out of date.
-            let climb = climb.filter(|_| acted.is_empty());
-            let change = climb.map_or(Change::None, |climb| diagnoser.observe_passes(&climb, process));
+            // After a cut, the growth is out of date.
+            let growth = growth.filter(|_| acted.is_empty());
+            let change = growth.map_or(Change::None, |growth| diagnoser.observe_passes(&growth, process));
             change.max(diagnoser.count_passes(&process.live_sites(), process))
         });
-        self.piles.looked_since(began);
+        self.passes.counted = Some(round);
         self.send_progress();
         self.send_news(change);
         self.obey_between_passes(is_wanted);
@@ -85,7 +84,7 @@ impl Engine {
         self.obey_between_passes(is_wanted);
     }
 
-    /// A fix could otherwise cut a graph that is about to be used, so commands wait unless there is a pile to act on.
+    /// A fix could otherwise cut a graph that is about to be used, so commands wait unless a loop piles memory up.
     fn obey_between_passes(&mut self, is_wanted: &dyn Fn() -> bool) {
         if self.diagnoser.has_growth_per_pass() && self.inbox.has_commands() && !gate::is_inside() {
             let began = Instant::now();
@@ -98,20 +97,22 @@ impl Engine {
     }
 
     fn send_progress(&mut self) {
-        let climb = self.piles.climb.as_ref();
+        let growth = self.passes.growth.as_ref();
         let meter = &self.process.observer.meter;
-        let climbing =
-            meter.all().into_iter().find(|at| climb.is_some_and(|climb| climb.memory == self.devices.name(at.device)));
-        let Some(standing) = climbing.or_else(|| meter.busiest()) else { return };
+        let growing = meter
+            .all()
+            .into_iter()
+            .find(|at| growth.is_some_and(|growth| growth.memory == self.devices.name(at.device)));
+        let Some(usage) = growing.or_else(|| meter.busiest()) else { return };
         self.outbox.send_sites(&self.process.observer.sites);
         self.outbox.offer_event(Event::Progress(Progress {
             step: self.process.ledger.step(),
             seconds: self.gauges.step_seconds(),
-            passes: climb.map(|climb| climb.rises),
-            device: self.devices.name(standing.device),
-            bytes: standing.now,
-            peak: standing.step_peak,
-            room: self.devices.room(standing.device),
+            passes: growth.map(|growth| growth.rises),
+            device: self.devices.name(usage.device),
+            bytes: usage.now,
+            peak: usage.step_peak,
+            room: self.devices.room(usage.device),
         }));
     }
 }

@@ -5,7 +5,7 @@ use leaktop_protocol::job::Job;
 /// Sums are at least this many seconds apart, and one that says nothing new is sent after so many.
 const SHORTEST_WAIT: f64 = 0.25;
 const LONGEST_WAIT: f64 = 30.0;
-/// A change by less than one part in so many is no news.
+/// A change by less than 1/N is no news.
 const RESOLUTION: u64 = 200;
 
 #[derive(Debug, Default)]

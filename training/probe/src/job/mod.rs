@@ -1,8 +1,8 @@
 //! Follows the job's processes on a clock, off the training thread.
 
 mod feed;
+mod inspections;
 mod limits;
-mod looks;
 mod origins;
 mod pace;
 mod procfs;
@@ -22,7 +22,7 @@ use leaktop_diagnosis::job::JobReport;
 use leaktop_protocol::event::Event;
 use parking_lot::Mutex;
 
-pub use self::looks::look_prefix;
+pub use self::inspections::inspection_prefix;
 pub use self::origins::report_child;
 use self::procfs::Procfs;
 use self::sampler::{Results, Sampler};

@@ -2,11 +2,11 @@
 //!
 //! Times are seconds since the first step, and costs are seconds of this thread's processor time.
 
-/// Readings are this far apart, and between those bounds one part in so many of the run.
+/// Readings are this far apart, and between those bounds 1/N of the run.
 const SHORTEST_WAIT: f64 = 0.005;
 pub const LONGEST_WAIT: f64 = 1.0;
 const READINGS_PER_RUN: f64 = 32.0;
-/// Pages are walked when the steps have grown by this many, or by one part in so many, or after the longest wait.
+/// Pages are walked when the steps have grown by this many, or by 1/N, or after the longest wait.
 const FEWEST_WALK_STEPS: u64 = 4;
 const WALKS_PER_RUN: u64 = 12;
 /// Readings, and walks, may each take this much of the time. The share falls from the first to the second as the run

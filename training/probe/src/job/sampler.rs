@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::feed::Feed;
-use super::looks::Question;
+use super::inspections::Question;
 use super::pace::{LONGEST_WAIT, Pace};
 use super::tree::{TRAINING_THREAD_NAME, Tree};
 use super::{limits, origins};
@@ -45,7 +45,7 @@ pub struct Sampler {
     diagnoser: JobDiagnoser,
     pace: Pace,
     feed: Feed,
-    look: Question<Inspection>,
+    inspection: Question<Inspection>,
     holes: Question<Option<u64>>,
 }
 
@@ -57,8 +57,8 @@ fn processor_seconds() -> f64 {
 impl Sampler {
     pub fn new(observer: Arc<Observer>, results: Arc<Results>, tree: Tree) -> Self {
         let diagnoser = JobDiagnoser::new(observer.runtime.language());
-        let (look, holes) = (Question::look(), Question::holes());
-        Self { observer, results, tree, diagnoser, pace: Pace::default(), feed: Feed::default(), look, holes }
+        let (inspection, holes) = (Question::inspection(), Question::holes());
+        Self { observer, results, tree, diagnoser, pace: Pace::default(), feed: Feed::default(), inspection, holes }
     }
 
     fn step(&self) -> u64 {
@@ -104,8 +104,8 @@ impl Sampler {
     }
 
     fn take_answers(&mut self, step: u64) {
-        if let Some(look) = self.look.take_answer() {
-            self.diagnoser.take_inspection(look, step);
+        if let Some(inspection) = self.inspection.take_answer() {
+            self.diagnoser.take_inspection(inspection, step);
         }
         if let Some(bytes) = self.holes.take_answer().flatten() {
             self.diagnoser.take_holes(bytes);
@@ -114,7 +114,7 @@ impl Sampler {
 
     fn ask(&mut self) {
         if self.observer.runtime.language() == Language::Python {
-            self.look.put_to(self.diagnoser.wanted_inspection());
+            self.inspection.put_to(self.diagnoser.wanted_inspection());
             self.holes.put_to(self.diagnoser.wanted_holes());
         }
     }

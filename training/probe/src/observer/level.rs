@@ -5,16 +5,16 @@ use leaktop_protocol::site::SiteId;
 use super::storages::Storages;
 use crate::shim::{AllocatorFacts, Device};
 
-/// Differences of less than one part in this many are not worth a reading, or a census.
+/// Differences of less than 1/N are not worth a reading, or a census.
 const RESOLUTION: u64 = 128;
-/// A loop is looked at whenever it has taken another one part in this many of the room that is left.
+/// A loop is looked at whenever it has taken another 1/N of the room that is left.
 const STRIDES: u64 = 64;
 /// With the room unknown, that is this part of what is in use, or this many bytes.
 const BLIND_STRIDES: u64 = 16;
 const BLIND_STRIDE: u64 = 16 << 20;
-/// A peak stays the usual one for a while: it fades by one part in this many with each step.
+/// A peak stays the usual one for a while: it fades by 1/N with each step.
 const FADING: u64 = 16;
-/// A step that is not traced is worth tracing once it is above the record by one part in this many.
+/// A step that is not traced is worth tracing once it is above the record by 1/N.
 const ALARM_PARTS: u64 = 16;
 
 pub enum Source {

@@ -12,12 +12,12 @@ use crate::shim::{self, Device, StorageSize, WeakStorage};
 
 /// In the first steps every operator is followed by a reading, so that scratch space is laid at the right one's door.
 const THOROUGH_STEPS: u64 = 3;
-/// A bound that is above the peak by one part in this many is checked whatever that costs.
+/// A bound that is above the peak by 1/N is checked whatever that costs.
 const JUMP: u64 = 8;
 
 /// How one device stands.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct Usage {
     pub device: Device,
     pub now: u64,
     pub step_peak: u64,
@@ -34,9 +34,9 @@ pub struct Meter {
 
 type Levels<'a> = MutexGuard<'a, Vec<Level>>;
 
-fn standing(level: &Level) -> Standing {
+fn usage(level: &Level) -> Usage {
     let Level { device, now, step_peak, record, candidate, .. } = *level;
-    Standing { device, now, step_peak, record, candidate }
+    Usage { device, now, step_peak, record, candidate }
 }
 
 /// The busiest accelerator, else the host.
@@ -158,12 +158,12 @@ impl Meter {
         peaks
     }
 
-    pub fn all(&self) -> Vec<Standing> {
-        self.levels.lock().iter().map(standing).collect()
+    pub fn all(&self) -> Vec<Usage> {
+        self.levels.lock().iter().map(usage).collect()
     }
 
-    pub fn busiest(&self) -> Option<Standing> {
-        busiest(&self.levels.lock()).map(standing)
+    pub fn busiest(&self) -> Option<Usage> {
+        busiest(&self.levels.lock()).map(usage)
     }
 
     fn with_level(&self, device: Device, work: impl FnOnce(&mut Level)) {

@@ -8,7 +8,7 @@ use crate::shim::{Id, WeakStorage};
 const YOUNG: usize = 16;
 /// Each new storage pays for this many looks, so that a great number of them cannot make every operator slow.
 const LOOKS_PER_STORAGE: usize = 64;
-/// A storage that has outlived two steps is taken to last, unless it has one part in this many of all the bytes.
+/// A storage that has outlived two steps is taken to last, unless it has 1/N of all the bytes.
 const LARGE: u64 = 64;
 
 struct Block {

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use crate::shim::{Id, Object};
 
-/// The dead are let go once the set has grown by one part in this many. A reference to one keeps its shell on the heap.
+/// The dead are let go once the set has grown by 1/N. A reference to one keeps its shell on the heap.
 const PRUNE_GROWTH: usize = 16;
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ use crate::system::host;
 const FEWEST_LONG_TICKS: u64 = 256;
 /// Resident memory takes a system call to read, and cannot rise by much in this time.
 const RESIDENT_EVERY: Duration = Duration::from_millis(10);
-/// It is unusual once it is above the highest so far by one part in this many of the room.
+/// It is unusual once it is above the highest so far by 1/N of the room.
 const RESIDENT_PARTS: u64 = 16;
 
 struct Resident {

@@ -80,9 +80,9 @@ class Guard:
         return f"only {_native.format_bytes(free)} is left free" if free is not None and free < self._reserve else None
 
     def _stop(self, reason: str) -> None:
-        from leaktop import _agent
+        from leaktop._agent import _session
 
-        _agent.finish(KeyboardInterrupt(reason))
+        _session.finish(KeyboardInterrupt(reason))
         sys.exit()
 
 

@@ -16,7 +16,7 @@ use crate::source::{Line, Node};
 const CACHE_SIZE: usize = 128;
 const COMPILER: [&str; 2] = ["torch._dynamo", "torch._inductor"];
 
-pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pile: bool) -> Holder {
+pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_many: bool) -> Holder {
     let (heap, source) = (program.heap, &program.source);
     let (holder, tensor) = (route.holder().object, route.steps().last().unwrap_or(route.holder()).object);
     let spelling = spell(program, &route.to_holder);
@@ -41,7 +41,7 @@ pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pi
         return hooks(program, plain, holder);
     }
 
-    let is_container = is_pile && heap.shape(holder).is_container();
+    let is_container = is_many && heap.shape(holder).is_container();
     let aliases = program.names_of(holder).filter(|_| is_container).map(|variable| variable.name);
     let mentions = uses::find(source, &spelling, &Vec::from_iter(aliases));
     let feed = Feed::best(&mentions, &spelling, is_container, made, source);
@@ -49,7 +49,7 @@ pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_pi
         Some(feed) => {
             let below: Vec<_> = route.beyond.iter().skip(1).map(|step| step.text.as_deref()).collect();
             let is_scalar = is_container && heap.tensor_contents(tensor, false).is_some_and(|it| it.is_scalar);
-            Some(feed.store(&mentions, (!is_pile || !route.beyond.is_empty()).then_some(&below), is_scalar, made))
+            Some(feed.store(&mentions, (!is_many || !route.beyond.is_empty()).then_some(&below), is_scalar, made))
         }
         None if spelling.is_users => None,
         None => uses::handed_over(&spelling, made, source)

@@ -20,7 +20,7 @@ const MOST_HITS: u8 = 16;
 pub struct Leak {
     pub sample: Vec<Kept>,
     pub made: Vec<Line>,
-    pub is_pile: bool,
+    pub is_many: bool,
     pub are_casts: bool,
 }
 
@@ -150,7 +150,7 @@ impl<'a, 'h> Search<'a, 'h> {
         // The user's variables come before those of libraries.
         let own = Some(Tree::new(&self.walk, named.iter().filter(is_users))).filter(is_holder);
         let tree = own.or_else(|| Some(Tree::new(&self.walk, named)).filter(is_holder))?;
-        tree.route(self.program, &self.walk, &births, leak.is_pile)
+        tree.route(self.program, &self.walk, &births, leak.is_many)
     }
 
     /// The holder among the objects that native code holds, such as the callbacks of `atexit`.
@@ -163,7 +163,7 @@ impl<'a, 'h> Search<'a, 'h> {
         let tree = Tree::new(walk, self.hits[index].native.iter().filter(is_outside_graph));
         let holds_many = |roots: &[Edge<'h>]| 3 * tree.behind(roots).len() >= leak.sample.len();
         let route =
-            tree.route(program, walk, &Vec::from_iter(leak.sample.iter().map(|kept| kept.born)), leak.is_pile)?;
+            tree.route(program, walk, &Vec::from_iter(leak.sample.iter().map(|kept| kept.born)), leak.is_many)?;
         let [root, entry, part] = [0, 1, 2].map(|at| route.steps().nth(at).map(|step| step.object));
         let is_callable = |object: Object<'h>| {
             heap.shape(object) == Shape::Function
@@ -190,8 +190,8 @@ impl<'a, 'h> Search<'a, 'h> {
         }
         // A graph that owns itself through a hook has one such object for each of its tensors.
         let is_one_holder =
-            tree.roots.iter().any(|&root| holds_many(&[root]) && (!leak.is_pile || tree.count(root) >= FEWEST));
-        is_one_holder.then(|| describe::holder(program, &route, &leak.made, leak.is_pile))
+            tree.roots.iter().any(|&root| holds_many(&[root]) && (!leak.is_many || tree.count(root) >= FEWEST));
+        is_one_holder.then(|| describe::holder(program, &route, &leak.made, leak.is_many))
     }
 
     fn ownership(&self, index: usize) -> Ownership {
@@ -200,7 +200,7 @@ impl<'a, 'h> Search<'a, 'h> {
             return Ownership::Unknown;
         }
         let is_garbage = || 3 * tensors(&self.hits[index].garbage).len() >= leak.sample.len();
-        let holder = (self.route(index).map(|route| describe::holder(program, &route, &leak.made, leak.is_pile)))
+        let holder = (self.route(index).map(|route| describe::holder(program, &route, &leak.made, leak.is_many)))
             .or_else(|| self.native_holder(index))
             .or_else(|| leak.are_casts.then(|| runtime::autocast(&program.source))?)
             .or_else(|| is_garbage().then(|| runtime::garbage(&program.source, program.heap.collects())));

@@ -34,7 +34,7 @@ use self::holders::Leak;
 use self::inventory::Inventory;
 pub use self::notebook::tensors_behind;
 use self::program::Program;
-pub use self::roles::belongings;
+pub use self::roles::role_addresses;
 use crate::cells;
 use crate::owners::Owners;
 use crate::source::Line;
@@ -77,7 +77,7 @@ fn name_cells(py: Python<'_>, holder: &mut Holder) {
 
 impl Backlog for Searches {
     fn find(&self, leaks: Vec<Vec<Kept>>, take: &mut dyn FnMut(&[LiveTensor])) {
-        let leak = |sample| Leak { sample, made: Vec::new(), is_pile: true, are_casts: false };
+        let leak = |sample| Leak { sample, made: Vec::new(), is_many: true, are_casts: false };
         let leaks: Vec<_> = leaks.into_iter().map(leak).collect();
         Python::try_attach(|py| {
             let find = |program: &Program| {
@@ -91,10 +91,10 @@ impl Backlog for Searches {
 
 impl Objects for Searches {
     fn holders(&self, leaks: &[Search]) -> Vec<Ownership> {
-        let leak = |Search { kept, lines, is_pile, are_casts }: &Search| Leak {
+        let leak = |Search { kept, lines, is_many, are_casts }: &Search| Leak {
             sample: kept.to_vec(),
             made: lines.iter().map(cells::pythons_line).collect(),
-            is_pile: *is_pile,
+            is_many: *is_many,
             are_casts: *are_casts,
         };
         let leaks: Vec<_> = leaks.iter().map(leak).collect();

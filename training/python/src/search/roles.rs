@@ -2,7 +2,7 @@
 
 use leaktop_cpython::{Heap, Object};
 use leaktop_diagnosis::Optimizers;
-use leaktop_probe::{Belongings, ModuleId};
+use leaktop_probe::{ModuleId, RoleAddresses};
 use leaktop_protocol::peak::Role;
 use rustc_hash::FxHashMap;
 
@@ -83,12 +83,16 @@ fn storages<'h>(heap: &Heap<'h>, tensor: Object<'h>, wrappers: usize) -> Vec<(us
 
 /// `modules` are those that have been called. The gradient of a plain tensor is left to the probe, which knows whether
 /// the tensor at its address is still alive.
-pub fn belongings<'h>(heap: &'h Heap<'h>, modules: &[(Object<'h>, ModuleId)], registry: Object<'h>) -> Belongings {
+pub fn role_addresses<'h>(
+    heap: &'h Heap<'h>,
+    modules: &[(Object<'h>, ModuleId)],
+    registry: Object<'h>,
+) -> RoleAddresses {
     let own = |&(module, id): &(Object<'h>, ModuleId)| {
         heap.attribute(module, "_parameters").into_iter().flat_map(Object::items).map(move |(_, it)| (it, id))
     };
     let mut owners: FxHashMap<_, _> = modules.iter().flat_map(own).collect();
-    let mut found = Belongings::default();
+    let mut found = RoleAddresses::default();
     let mut add = |tensor, role, module| {
         let before = found.storages.len();
         found.storages.extend(storages(heap, tensor, 0).into_iter().map(|(storage, _)| (storage, role, module)));
@@ -125,7 +129,7 @@ pub fn belongings<'h>(heap: &'h Heap<'h>, modules: &[(Object<'h>, ModuleId)], re
             }
         });
     }
-    Belongings { state_to_come, ..found }
+    RoleAddresses { state_to_come, ..found }
 }
 
 #[cfg(test)]

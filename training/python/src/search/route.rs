@@ -108,7 +108,7 @@ impl<'h> Tree<'h> {
     }
 
     /// `births` has the step of each tensor of the sample.
-    pub fn route(&self, program: &Program<'h>, walk: &Walk<'h>, births: &[u64], is_pile: bool) -> Option<Route<'h>> {
+    pub fn route(&self, program: &Program<'h>, walk: &Walk<'h>, births: &[u64], is_many: bool) -> Option<Route<'h>> {
         let (heaviest, threads) = (self.heaviest(&self.roots)?, self.in_threads(program, walk));
         let in_threads = threads.len() >= FEWEST - 1 && self.behind(&threads).len() > self.count(heaviest);
         let first = if in_threads { self.heaviest(&threads)? } else { heaviest };
@@ -120,7 +120,7 @@ impl<'h> Tree<'h> {
         let span = |at: usize| span(births, &self.tensors[&edges[path[at].edge]]);
         let end = if in_threads {
             path.iter().rposition(Step::is_attribute).unwrap_or(0)
-        } else if !is_pile {
+        } else if !is_many {
             (1..path.len()).rfind(|&at| path[at].is_attribute() || count(at) * 2 > count(at - 1)).unwrap_or(0)
         } else if span(0) > 1 {
             // Entries are added over time, so the holder is the last object that has tensors of all ages below it.

@@ -1,0 +1,1 @@
+"""The agent, which runs inside the watched program and hooks into torch."""

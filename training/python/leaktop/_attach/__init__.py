@@ -1,0 +1,1 @@
+"""`leaktop attach`: what gets the agent into a running Python, and out again."""

@@ -1,0 +1,1 @@
+"""Builds the C++ shim for the installed torch."""
