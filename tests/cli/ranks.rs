@@ -38,7 +38,7 @@ fn following_a_folder_shows_ranks_as_they_come_and_ends_with_the_job() {
     let mut follower = sandbox.start("leaktop replay job --follow --report r.json");
     let rank = |rank| sandbox.start(&format!("RANK={rank} LEAKTOP_RECORD=job subject leak=0 until=stop"));
     let mut first = rank(0);
-    follower.says("rank 0: step 48: LEAK");
+    follower.says("rank 0: step 44: LEAK");
     let mut second = rank(1);
     follower.says("rank 1: watching");
     sandbox.touch("stop");

@@ -11,7 +11,7 @@ fn a_wrong_file_gets_its_own_message_and_a_damaged_line_its_number() {
         ("empty", 1, "empty is empty"),
         ("folder", 1, "no recording in it"),
         ("run.json", 1, "such as a report"),
-        ("<(sed '1s/\"format\":1/\"format\":2/' run.jsonl)", 1, "format 2"),
+        ("<(sed '1s/\"format\":1/\"format\":99/' run.jsonl)", 1, "format 99"),
         ("<(sed '20s/,/;/' run.jsonl)", 0, "line 20 is damaged"),
     ] {
         sandbox.run(&format!("leaktop replay {path}")).has_code(code).logs(message);

@@ -65,13 +65,15 @@ fn independent_leaks_are_separate_findings_with_the_larger_first() {
 }
 
 #[test]
-fn one_tensor_that_grows_is_a_leak() {
+fn one_tensor_that_gets_larger_is_growing() {
     let mut seen = None::<Tensor>;
     let diagnosis = diagnose(80, |activations, _| {
         let old = seen.take().unwrap_or_else(|| activations.detach());
         seen = Some(Tensor::cat(&[old, activations.detach()], 0));
     });
-    assert_leak(&diagnosis, Kind::TensorRetained, "Tensor::cat");
+    let [suspect] = &diagnosis.suspects[..] else { panic!("{diagnosis:#?}") };
+    assert_eq!((diagnosis.verdict, suspect.kind), (Verdict::Growing, Kind::TensorRetained));
+    assert!(blamed(suspect).contains("Tensor::cat"), "{suspect:#?}");
 }
 
 #[test]

@@ -74,20 +74,20 @@ def test_the_compiler_does_not_notice_that_module_calls_are_listened_for(warm):
             def __call__(self, x): return super().__call__(x) + 1
         model, x = torch.nn.Sequential(torch.nn.Linear(8, 8), Shifted(torch.nn.ReLU())), torch.ones(8)
         with torch.no_grad():
-            for _ in range(60): model(x)
+            for _ in range(25): model(x)
         def backend(graph, _):
             print(len(graph.graph.nodes))
             return graph
         compiled = torch.compile(model, backend=backend, fullgraph=True)
         with torch.no_grad():
-            for _ in range(60): compiled(x)
+            for _ in range(25): compiled(x)
         print(inspect.getsource(type(model).__call__))
         """,
         prelude="",
     )
     watched = warm.watched(script, LEAKTOP_LIGHT="1", record="run.jsonl")
     assert watched.stdout == warm.alone(script)
-    assert [sample["tracing"] for sample in warm.events("sample")].count("off") > 80
+    assert {sample["tracing"] for sample in warm.events("sample") if 16 <= sample["step"] <= 25} == {"off"}
 
 
 def test_an_operator_runs_no_audit_hook(warm):

@@ -95,7 +95,7 @@ fn what_cannot_be_read_gets_its_own_message() {
         (r#"{"format":1,"traceEvents":[]}"#.into(), "some other JSON"),
         ("step,loss\n1,0.5\n".into(), "not JSON Lines"),
         (CLEAN.split_once('\n').unwrap().1.into(), "header, is missing"),
-        (r#"{"leaktop":"9.0.0","format":2,"title":7}"#.into(), "format 2 (leaktop 9.0.0), newer than the format 1"),
+        (r#"{"leaktop":"9.0.0","format":3,"title":7}"#.into(), "format 3 (leaktop 9.0.0), newer than the format 2"),
         (CLEAN.replacen(":1,", ":\"1\",", 1).into(), "not a whole number"),
         (CLEAN.repeat(2).into(), "second recording"),
         (with_line(5, &"x".repeat(MAX_LINE_BYTES + 1)).into(), "limit of 16 MiB, line 5"),

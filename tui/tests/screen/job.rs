@@ -108,7 +108,7 @@ fn the_edit_and_a_withdrawal_are_told_everywhere() {
 }
 
 #[test]
-fn a_minor_note_stays_off_the_overview_and_what_is_not_seen_is_by_the_verdict() {
+fn a_minor_note_stays_off_the_screen_and_what_is_not_seen_is_by_the_verdict() {
     let mut screen = Driver::new(Mode::Attached, script::board(&[""]));
     script::stay_healthy(screen.run(), 200);
     script::diagnose(screen.run(), |diagnosis| {
@@ -121,5 +121,5 @@ fn a_minor_note_stays_off_the_overview_and_what_is_not_seen_is_by_the_verdict() 
     });
     ["HEALTHY, but not all is seen", "not-seen: The heap cannot be read."].iter().for_each(|text| screen.shows(text));
     screen.hides("held-over");
-    assert_told(&mut screen, &["held-over", "HEALTHY, but not all is seen"]);
+    assert_told(&mut screen, &["not-seen", "HEALTHY, but not all is seen"]);
 }

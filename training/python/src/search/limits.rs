@@ -1,10 +1,12 @@
 //! Finds what may keep a holder from growing for ever: a limit of the live object, or a sign in the source.
 
+use std::collections::BTreeSet;
+
 use leaktop_cpython::{Object, Shape};
 use leaktop_diagnosis::{Limit, LimitBasis, Upkeep};
 
 use super::path::attribute;
-use super::program::{Program, derives_from, module_of};
+use super::program::{Program, derives_from};
 use super::route::Route;
 use super::spelling::variable_of;
 use crate::source::scopes::Reachability;
@@ -93,12 +95,13 @@ fn owner_of<'h>(route: &Route<'h>) -> Option<Object<'h>> {
 /// The libraries' files that define the holder's owner, or the module that has the holder.
 fn library_source<'h>(program: &Program<'h>, route: &Route<'h>, spelling: &Spelling) -> Source {
     let heap = program.heap;
+    // A package may rewrite its classes' `__module__`, so the files are those of their methods.
     let classes = owner_of(route).into_iter().flat_map(|owner| owner.class().bases());
-    let own_module = spelling.place.strip_prefix("in module ").map(str::to_owned);
-    let modules = classes.filter_map(|class| module_of(heap, class)).chain(own_module);
-    let files = modules.filter_map(|module| heap.namespace(&module)?.item("__file__")?.text());
-    let mut files: Vec<_> = files.filter(|file| file.ends_with(".py") && !program.owners.is_users(file)).collect();
-    files.dedup();
+    let members = classes.filter_map(|class| heap.attributes(class)).flat_map(Object::items);
+    let of_methods = members.filter_map(|(_, member)| Some(heap.function(member)?.code.file()));
+    let module = spelling.place.strip_prefix("in module ").and_then(|module| heap.namespace(module));
+    let files = of_methods.chain(module.and_then(|globals| globals.item("__file__")?.text()));
+    let files: BTreeSet<_> = files.filter(|file| !program.owners.is_users(file)).collect();
     Source::new(files.into_iter().map(|file| (file, None)), Vec::new())
 }
 
