@@ -88,3 +88,19 @@ def test_light_mode_never_withdraws_a_leak_that_goes_on(warm):
 def test_a_container_that_was_long_from_the_start_hides_no_leak(warm, leak, mode):
     found = report(warm, mode, *LEAKS[leak], steps=500)
     assert [finding["holder"] for finding in found["findings"]] == ["kept"]
+
+
+@pytest.mark.parametrize("entry", ["torch.ones(2000)", "bytes(40_000)"])
+@pytest.mark.parametrize(
+    "store", ["for it in (ring, kept): it.append(make())", "ring.append(new := make()); kept.append(new)"]
+)
+def test_a_bounded_buffer_acquits_no_other_holder(warm, entry, store):
+    made = f"collections.deque(); ring = collections.deque(maxlen=5000); make = lambda: {entry}"
+    assert [finding["holder"] for finding in report(warm, "exact", made, store, steps=300)["findings"]] == ["kept"]
+
+
+def test_a_leak_of_the_heap_that_begins_late_is_found_beside_a_log(warm):
+    store = "log.append({'step': step, 'loss': step / 3, 'rate': step / 7}); step > 400 and kept.append(bytes(8000))"
+    assert [finding["holder"] for finding in report(warm, "exact", "[]; log = []", store, steps=800)["findings"]] == [
+        "kept"
+    ]

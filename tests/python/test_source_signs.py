@@ -25,6 +25,8 @@ class Buffer:
         {}
 """
 
+OPTIONS = "import argparse; args = argparse.Namespace(trim='no')"
+
 # The set-up, the holder's first value, the statement that stores, and the limit that the advice should give.
 BOUNDED = {
     "tested": ("", "[]", "kept.append(new)\n        if len(kept) > 500: kept.pop(0)", 500),
@@ -46,6 +48,11 @@ BOUNDED = {
         "kept.add(new)",
         None,
     ),
+    "ring": ("", "[]", "if step >= 500: kept[step - 500] = new\n        else: kept.append(new)", None),
+    "first-steps": ("", "[]", "if step < 500: kept.append(new)", None),
+    "flushed": ("", "[]", "kept.append(new)\n        if step % 500 == 499 and len(kept) >= 16: kept.clear()", None),
+    "switched-on": (OPTIONS, "[]", "kept.append(new)\n        if args.trim == 'no' and step > 500: kept.clear()", None),
+    "flag": ("done = False", "[]", "done = step > 500; kept.append(new)\n        if done: kept.clear()", None),
     "cache": ("", "{}", "if step not in kept: kept[step] = new", None),
     "cleared": ("", "[]", "kept.append(new)\n        if step % 500 == 499: kept.clear()", None),
     "library": ("import window", "window.Window(500)", "kept.add(new)", 500),
@@ -53,6 +60,9 @@ BOUNDED = {
 PLAIN = {
     "list": ("", "[]", "kept.append(new)"),
     "logged": ("", "[]", "kept.append(new)\n        if len(kept) > 5: kept[-1].sum()"),
+    "later-steps": ("", "[]", "if step > -1: kept.append(new)"),
+    "switched-off": (OPTIONS, "[]", "kept.append(new)\n        if args.trim != 'no' and step > 500: kept.clear()"),
+    "no-argument": ("", "[]", "kept.append(new)\n        if 'trim' in sys.argv[1:]: kept.clear()"),
     "passed": ("", "[]", "kept.extend([new, new])\n        if len(kept) == 21: kept.clear()"),
     "never-reset": (
         BUFFER.format("self.items.append(item)\n    def reset(self): self.items = []"),

@@ -169,6 +169,9 @@ pub fn status(case: &Case, step: u64) -> Option<String> {
         Stage::Unproven(Sign::Upkeep(Upkeep::Trimmed)) => {
             "The source also removes entries or tests their number, so it may have a limit. It is healthy once it levels off."
         }
+        Stage::Unproven(Sign::Upkeep(Upkeep::Counted)) => {
+            "The source adds to it only while a counter is below a limit. It is healthy once it levels off."
+        }
         Stage::Unproven(Sign::Upkeep(Upkeep::Emptied)) => {
             "The source also empties it or makes it anew. It is healthy once that is seen to give the memory back."
         }

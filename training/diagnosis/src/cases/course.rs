@@ -30,6 +30,8 @@ pub struct Moment {
 pub enum Ending {
     /// Its loop has stopped running, which proves nothing.
     Interrupted,
+    /// Its loop has stopped running, and another of the same kind has gone on for far longer than it grew.
+    Outlasted,
     /// It was freed, and the program has gone on to another kind of work.
     FreedAfterLoop,
     /// It was freed, and the same kind of work has gone on.
@@ -47,11 +49,15 @@ pub struct Course {
     /// The latest step in which it is known to have grown, and its level then.
     pub rose_at: u64,
     risen_to: f64,
+    /// The steps that came before that rise.
+    last_wait: u64,
     /// The loop with the most rises, and its lead over the others. This is Boyer and Moore's majority vote.
     own: (Loop, u64),
     /// Since the latest rise: the steps of that loop, and the lowest level in a step of its kind.
     quiet_steps: u64,
     lowest: f64,
+    /// The steps of its kind since then, in any loop.
+    alike_steps: u64,
     /// The steps since then that were not traced.
     skipped: u64,
     /// The rises in steps that trained, and the runs of rises in steps that did not.
@@ -70,9 +76,11 @@ impl Course {
             highest: level,
             rose_at: now.step,
             risen_to: level,
+            last_wait: 0,
             own: (now.running, 1),
             quiet_steps: 0,
             lowest: level,
+            alike_steps: 0,
             skipped: 0,
             trained_rises: trained_steps,
             evaluations: 1,
@@ -91,6 +99,7 @@ impl Course {
             self.rise(now);
         } else if now.running.trains == self.own.0.trains {
             self.lowest = self.lowest.min(level);
+            self.alike_steps += steps;
             self.quiet_steps += if now.running == self.own.0 { steps } else { 0 };
         }
     }
@@ -103,13 +112,16 @@ impl Course {
         };
         self.trained_rises += u64::from(now.running.trains);
         self.evaluations += u64::from(!now.running.trains && now.last_trained >= Some(self.rose_at));
+        self.last_wait = now.step - self.rose_at - self.skipped;
         (self.rose_at, self.risen_to, self.lowest) = (now.step, self.level, self.level);
-        (self.quiet_steps, self.skipped) = (0, 0);
+        (self.quiet_steps, self.alike_steps, self.skipped) = (0, 0, 0);
     }
 
     fn patience(&self, pace: Pace) -> u64 {
         let age = self.rose_at.saturating_sub(pace.since);
-        QUIET_STEPS.max(pace.period * QUIET_PERIODS).max(age / PATIENCE_DIVISOR)
+        // A buffer that doubles its size waits twice as long each time, so two of the last waits are not enough.
+        let by_waits = (pace.period * QUIET_PERIODS).max(self.last_wait * (QUIET_PERIODS + 1));
+        QUIET_STEPS.max(by_waits).max(age / PATIENCE_DIVISOR)
     }
 
     /// How the growth has ended, given that it has no trend. `None` while it may only be pausing.
@@ -120,6 +132,10 @@ impl Course {
             Some(Ending::FreedAfterLoop)
         } else if self.quiet_steps >= self.patience(pace) {
             Some(Ending::LevelledOff)
+        } else if self.alike_steps
+            >= self.patience(pace).max(self.rose_at.saturating_sub(pace.since) * PATIENCE_DIVISOR)
+        {
+            Some(Ending::Outlasted)
         } else {
             (self.latest.step - self.rose_at - self.skipped >= self.patience(pace)).then_some(Ending::Interrupted)
         }

@@ -96,7 +96,7 @@ impl Stage {
         let is_confirmed = self.status() != Status::Suspected;
         let is_acquitted = match ending {
             None | Some(Ending::Interrupted) => false,
-            Some(Ending::FreedAfterLoop) => !is_confirmed,
+            Some(Ending::FreedAfterLoop | Ending::Outlasted) => !is_confirmed,
             Some(Ending::Freed | Ending::LevelledOff) => !(is_confirmed && is_waste),
         };
         match (fixing, assessed) {

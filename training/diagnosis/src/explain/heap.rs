@@ -53,9 +53,7 @@ impl HeapExplainer {
     /// The state of the heap that no container accounts for. `can_count` says that the language has inventories.
     pub fn rest(&self, measured: &Measurements, cases: &mut Cases, can_count: bool) -> Described {
         let is_rest = |case: &Case| case.series == Series::Described(REST.to_owned());
-        // The size of objects that own themselves cannot be measured, and they are the likeliest cause.
-        let is_claimed = cases.all.iter().any(Case::hides_heap);
-        let stage = self.growth.map(|growth| self.assess(growth, is_claimed, can_count, measured));
+        let stage = self.growth.map(|growth| self.assess(growth, cases, can_count, measured));
         // Growth that a container has turned out to account for is that container's case, and a small one needs no proof.
         let stays = |case: &Case| match stage {
             Some(stage) if stage.is_harmless() => case.is_confirmed() && self.share_of_rest() >= 0.5,
@@ -73,17 +71,20 @@ impl HeapExplainer {
         self.growth.map_or(1.0, |growth| 1.0 - self.in_containers / growth.trend.rate)
     }
 
-    fn assess(&self, growth: HeapGrowth, is_claimed: bool, can_count: bool, measured: &Measurements) -> Stage {
+    fn assess(&self, growth: HeapGrowth, cases: &Cases, can_count: bool, measured: &Measurements) -> Stage {
+        // The size of objects that own themselves cannot be measured, and they are the likeliest cause.
+        let is_claimed = cases.all.iter().any(Case::hides_heap);
+        let has_suspect = cases.all.iter().any(|case| case.is_rising() && case.own_heap.is_some());
         let (share, trend) = (self.share_of_rest(), growth.trend);
         let is_counted = !can_count || self.inventories.has_seen_large(growth, measured);
-        if is_claimed || share < 0.5 || growth.gain * share < CACHE_BYTES {
+        // The containers' sizes are estimates. What is left beside them counts only if it is large, and they are harmless.
+        let is_beside = share >= 0.25 && growth.gain * share >= LARGE_BYTES && !has_suspect;
+        if !is_claimed && share < 0.5 && is_beside {
+            Stage::Unproven(Sign::Small)
+        } else if is_claimed || share < 0.5 || growth.gain * share < CACHE_BYTES {
             // A few MiB are harmless only once it has been seen that no container grows.
-            let is_unknown = can_count
-                && trend.lasting
-                && growth.gain >= WANDER_BYTES
-                && !is_claimed
-                && !self.inventories.has_ever_answered;
-            if is_unknown { Stage::Suspected } else { Stage::Harmless(Acquittal::TooSmall) }
+            let is_unknown = trend.lasting && growth.gain >= WANDER_BYTES && !self.inventories.has_ever_answered;
+            if can_count && is_unknown && !is_claimed { Stage::Suspected } else { Stage::Harmless(Acquittal::TooSmall) }
         } else if !trend.lasting {
             Stage::Suspected
         } else if may_be_kernels(trend.rate, measured) {

@@ -3,7 +3,9 @@
 use leaktop_protocol::text::{counted, signed_count};
 
 use crate::holder::{ContainerGrowth, Contents, Holder, HolderKind};
-use crate::policy::heap::{INVENTORY_BACKOFF, LARGE_BYTES, LIBRARY_SPANS, NUMBERS_PER_PASS, OBJECTS_PER_STEP};
+use crate::policy::heap::{
+    CACHE_BYTES, INVENTORY_BACKOFF, LARGE_BYTES, LIBRARY_SPANS, NUMBERS_PER_PASS, OBJECTS_PER_STEP, WANDER_BYTES,
+};
 use crate::policy::pace::PATIENCE_DIVISOR;
 use crate::policy::trend::QUIET_STEPS;
 use crate::series::{HeapGrowth, Measurements};
@@ -16,6 +18,8 @@ pub struct Inventories {
     /// Whether the last had a baseline, and whether the growth was large by then.
     has_answer: bool,
     was_large: bool,
+    /// The heap's level at the last, and its rate up to then.
+    heap: (f64, f64),
     pub has_ever_answered: bool,
     /// How many have been taken since the heap lost its trend, to check on the containers that were growing.
     pub checks: u32,
@@ -31,7 +35,12 @@ impl Inventories {
         let (step, span, trend) = (measured.step, measured.span(), growth.trend);
         let Some(steps) = self.steps_since_last(growth, measured) else { return step >= trend.since + span / 2 };
         let has_become_large = growth.gain >= LARGE_BYTES && !self.was_large;
-        trend.lasting && steps >= (span / 4).max(2 * trend.period) && (step >= self.next || has_become_large)
+        // The last inventory says nothing of growth that has begun since.
+        let (level, rate) = self.heap;
+        let has_sped_up = measured.heap.level().bytes - level - 2.0 * rate * steps as f64 >= 2.0 * WANDER_BYTES;
+        trend.lasting
+            && steps >= (span / 4).max(2 * trend.period)
+            && (step >= self.next || has_become_large || has_sped_up)
     }
 
     /// `is_open` says that a container has yet to be settled, so that the next count should come sooner.
@@ -39,8 +48,9 @@ impl Inventories {
         let (step, has_answer) = (measured.step, self.steps_since_last(growth, measured).is_some());
         let wait = step.saturating_sub(growth.trend.since) * if is_open { 1 } else { INVENTORY_BACKOFF - 1 };
         let (next, was_large) = (step + if has_answer { wait } else { 0 }, has_answer && growth.gain >= LARGE_BYTES);
+        let heap = (measured.heap.level().bytes, growth.trend.rate);
         let has_ever_answered = self.has_ever_answered || has_answer;
-        *self = Self { last: Some(step), next, has_answer, was_large, has_ever_answered, checks: 0 };
+        *self = Self { last: Some(step), next, has_answer, was_large, heap, has_ever_answered, checks: 0 };
     }
 
     /// The first check still shows the growth since the count before it, so a second follows soon. Later ones are rarer.
@@ -95,7 +105,7 @@ impl Container {
             (Some(kind), Contents::Opaque) if kind.hides_heap() && kind != HolderKind::Threads => true,
             (Some(kind), _) if kind.is_waste() => true,
             (_, Contents::Numbers) => self.rate.min(heap_rate) >= numbers,
-            _ => self.rate.min(heap_rate) >= OBJECTS_PER_STEP,
+            _ => self.rate.min(heap_rate) >= OBJECTS_PER_STEP || self.rate * self.age as f64 >= CACHE_BYTES,
         }
     }
 

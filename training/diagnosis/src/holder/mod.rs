@@ -47,6 +47,8 @@ pub enum Ownership {
 pub enum Upkeep {
     /// The source removes or overwrites entries, or tests the length before it adds one.
     Trimmed,
+    /// The source adds entries only while a counter is below some limit.
+    Counted,
     /// The source empties the holder, or makes it anew.
     Emptied,
     /// The source looks a key up before it stores it, as a cache does.
@@ -129,12 +131,17 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// Whether the live object has a limit.
+    pub fn is_bounded(&self) -> bool {
+        self.limit.is_some_and(|limit| matches!(limit.basis, LimitBasis::Object | LimitBasis::Slots))
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         let store = |holder: &Self| holder.store.as_ref().map(|store| store.line.clone());
-        self.pattern == other.pattern
-            || (self.address.is_some() && self.address == other.address)
-            // One line may feed several, such as the series of a log, and then one change cures them all.
-            || (self.store.is_some() && store(self) == store(other))
+        // One line may feed several, such as the series of a log, and then one change cures them all.
+        let is_alike = self.pattern == other.pattern || (self.store.is_some() && store(self) == store(other));
+        (self.address.is_some() && self.address == other.address)
+            || (is_alike && self.is_bounded() == other.is_bounded())
     }
 }
 

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::fake::{Fake, Training, graphs, tensors, verdicts};
 
-const UPKEEPS: [Upkeep; 4] = [Upkeep::Trimmed, Upkeep::Emptied, Upkeep::LookedUp, Upkeep::LibraryCall];
+const UPKEEPS: [Upkeep; 5] = [Upkeep::Trimmed, Upkeep::Counted, Upkeep::Emptied, Upkeep::LookedUp, Upkeep::LibraryCall];
 /// A parameter that has been trained without the graphs that lead to it.
 const TRAINED: Leaf =
     Leaf { address: 1, born: 1, first_graph: 1, last_use: 9, last_gradient: Some(9), last_trained: Some(9) };
@@ -94,6 +94,15 @@ fn growth_that_its_loop_cuts_short_is_not_healthy() {
 }
 
 #[test]
+fn a_short_first_loop_that_keeps_its_results_is_outlasted_by_the_training_that_follows() {
+    let diagnoses = held_by(Holder::default()).each(400, |step, fake| {
+        fake.running_loop = u64::from(step > 30);
+        vec![tensors(1, step.min(30))]
+    });
+    assert_eq!(verdicts(&diagnoses), [TooEarly, Growing, Healthy]);
+}
+
+#[test]
 fn waste_is_a_leak_whatever_holds_it() {
     let limit = Some(Limit { entries: 100, used: 44, basis: LimitBasis::Object });
     let mut ring = held_by(Holder { limit, upkeep: Some(Upkeep::Trimmed), ..Holder::default() });
@@ -128,6 +137,14 @@ fn a_few_bytes_a_step_are_healthy_and_a_scalar_tensor_a_step_is_not() {
     assert_eq!(verdicts(&held_by(Holder::default()).each(400, row)), [TooEarly, Healthy]);
     let scalars = |step: u64, _: &mut _| vec![SiteCounts { site: 1, tensors: step, bytes: 4 * step, nodes: 0 }];
     assert_eq!(held_by(Holder::default()).until(60, scalars).verdict, Leak);
+}
+
+#[test]
+fn a_buffer_that_doubles_is_not_healthy_between_two_doublings() {
+    let counts = |step: u64, _: &mut _| {
+        vec![SiteCounts { site: 1, tensors: 1, bytes: 1000 * step.next_power_of_two(), nodes: 0 }]
+    };
+    assert_eq!(verdicts(&held_by(Holder::default()).each(2000, counts)), [TooEarly, Growing]);
 }
 
 #[test]

@@ -17,7 +17,7 @@ const HEAP_READINGS_PER_RUN: u64 = 16;
 /// A reading walks the holes between live objects, so every so many of those widen the interval by a step.
 const OBJECTS_PER_HEAP_STEP: u64 = 400;
 /// A heap that sets a record by this much is read as often as at the start, so that a late leak is called as soon.
-const HEAP_RECORD_BYTES: u64 = 4 << 20;
+const HEAP_RECORD_BYTES: u64 = 512 << 10;
 
 pub struct Gauges {
     started: Instant,

@@ -194,13 +194,31 @@ impl<'a, 'h> Search<'a, 'h> {
         is_one_holder.then(|| describe::holder(program, &route, &leak.made, leak.is_many))
     }
 
+    /// The holder at the end of a route. One with a limit gives way to another that keeps the same line's tensors too.
+    fn named_holder(&self, index: usize, route: &Route<'h>) -> Holder {
+        let (Self { program, walk, .. }, leak) = (self, &self.leaks[index]);
+        let holder = describe::holder(program, route, &leak.made, leak.is_many);
+        let unbounded = || {
+            let is_elsewhere =
+                |hit: &&Hit<'h>| edges_to(walk, hit.0).iter().all(|edge| edge.to != route.holder().object);
+            let tree = Tree::new(walk, self.hits[index].named.iter().filter(is_elsewhere));
+            let (held, births) = (tree.behind(&tree.roots), Vec::from_iter(leak.sample.iter().map(|kept| kept.born)));
+            let has_all_ages = 2 * span(&births, &held) > span(&births, &(0..births.len()).collect());
+            let other =
+                tree.route(program, walk, &births, true).filter(|_| has_all_ages && 8 * held.len() >= births.len())?;
+            Some(describe::holder(program, &other, &leak.made, true))
+                .filter(|it| !it.is_bounded() && it.length.is_some())
+        };
+        holder.is_bounded().then(unbounded).flatten().unwrap_or(holder)
+    }
+
     fn ownership(&self, index: usize) -> Ownership {
         let (program, leak) = (self.program, &self.leaks[index]);
         if leak.sample.is_empty() {
             return Ownership::Unknown;
         }
         let is_garbage = || 3 * tensors(&self.hits[index].garbage).len() >= leak.sample.len();
-        let holder = (self.route(index).map(|route| describe::holder(program, &route, &leak.made, leak.is_many)))
+        let holder = (self.route(index).map(|route| self.named_holder(index, &route)))
             .or_else(|| self.native_holder(index))
             .or_else(|| leak.are_casts.then(|| runtime::autocast(&program.source))?)
             .or_else(|| is_garbage().then(|| runtime::garbage(&program.source, program.heap.collects())));

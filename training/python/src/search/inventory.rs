@@ -251,13 +251,20 @@ fn weigh<'h>(program: &Program<'h>, mut grown: Vec<Grown<'h>>) -> Vec<(Edge<'h>,
         };
         // Each series of a log is small, however many there are.
         let kind = if contents == Contents::Numbers { edge.to } else { edge.to.class() };
-        let group = *groups.entry((kind, length, added, bytes.checked_ilog2())).or_insert_with(|| {
-            weighed.push((
-                edge,
-                ContainerGrowth { length: length as u64, added: added as u64, contents, ..ContainerGrowth::default() },
-            ));
-            weighed.len() - 1
-        });
+        let group = *groups
+            .entry((kind, heap.deque_limit(edge.to), length, added, bytes.checked_ilog2()))
+            .or_insert_with(|| {
+                weighed.push((
+                    edge,
+                    ContainerGrowth {
+                        length: length as u64,
+                        added: added as u64,
+                        contents,
+                        ..ContainerGrowth::default()
+                    },
+                ));
+                weighed.len() - 1
+            });
         weighed[group].1.bytes += bytes;
     }
     weighed.sort_by_key(|(_, growth)| Reverse(growth.bytes));

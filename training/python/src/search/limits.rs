@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leaktop_cpython::{Object, Shape};
 use leaktop_diagnosis::{Limit, LimitBasis, Upkeep};
 
+use super::options;
 use super::path::attribute;
 use super::program::{Program, derives_from};
 use super::route::Route;
@@ -31,7 +32,8 @@ pub fn of<'h>(
 ) -> Bounds {
     let (source, root, holder) = (&program.source, variable_of(&route.to_holder), route.holder().object);
     let is_callback = |class: &str, method: &str| inherits(program, class, method);
-    let reachability = Reachability { source, is_callback: &is_callback };
+    let plain = Reachability { source, is_callback: &is_callback, options: &|_| None };
+    let reachability = Reachability { options: &|node| options::value_of(program, route, &plain, node), ..plain };
     let variables: Vec<_> = program.names_of(holder).chain([root.clone()]).collect();
     let is_meant = |mention: &Node| {
         let name =
@@ -62,7 +64,8 @@ pub fn of<'h>(
     let resets =
         if spelling.is_users { Vec::new() } else { uses::calls_on_owner(spelling, &["reset", "clear"], source) };
     let is_renewed = || {
-        resets.iter().any(|&call| reachability.may_repeat(call)) || (root.is_users && upkeep::is_renewed(&root, source))
+        resets.iter().any(|&call| reachability.may_repeat(call))
+            || (root.is_users && upkeep::is_renewed(&root, &reachability))
     };
     let is_in_call = root.call.is_some() && !root.is_users && !spelling.is_users;
     let upkeep = upkeep::sign(&found, is_container)
@@ -156,6 +159,6 @@ fn in_source<'h>(program: &Program<'h>, route: &Route<'h>, uses: &[Use]) -> Opti
 
 /// Whether the user's source runs the collector again and again.
 pub fn collects_by_hand(source: &Source) -> bool {
-    let reachability = Reachability { source, is_callback: &|_, _| true };
+    let reachability = Reachability { source, is_callback: &|_, _| true, options: &|_| None };
     source.calls(&["collect"]).into_iter().any(|call| call.receiver() == Some("gc") && reachability.may_repeat(call))
 }

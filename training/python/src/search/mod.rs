@@ -11,6 +11,7 @@ mod holders;
 mod inventory;
 mod limits;
 mod notebook;
+mod options;
 mod path;
 mod program;
 mod roles;

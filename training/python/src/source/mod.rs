@@ -3,6 +3,7 @@
 //! It is parsed here and not by Python's `ast`, whose many objects would start the program's collector on our behalf.
 
 mod files;
+pub mod options;
 pub mod scopes;
 mod syntax;
 mod tree;

@@ -1,10 +1,10 @@
 //! Which mentions of a name mean the same variable, and which code can run again and again.
 
-use super::files::{Line, Source};
-use super::tree::Node;
+use rustc_hash::FxHashSet;
 
-/// Calls are followed back through at most this many functions.
-const MOST_CALLERS: usize = 5;
+use super::files::{Line, Source};
+use super::options::{Lookup, is_switched_off};
+use super::tree::Node;
 
 /// A function that is running or suspended.
 #[derive(Clone, Debug)]
@@ -69,53 +69,57 @@ pub struct Reachability<'s> {
     pub source: &'s Source,
     /// Whether a class, given by its name, inherits a method from a library, which may then call it.
     pub is_callback: &'s dyn Fn(&str, &str) -> bool,
+    pub options: Lookup<'s>,
 }
 
 impl Reachability<'_> {
     pub fn may_run(&self, node: Node) -> bool {
-        self.is_reached(node, false, MOST_CALLERS)
+        self.is_reached(node, false)
     }
 
     pub fn may_repeat(&self, node: Node) -> bool {
-        self.is_reached(node, true, MOST_CALLERS)
+        self.is_reached(node, true)
     }
 
-    fn is_reached(&self, node: Node, must_repeat: bool, callers_left: usize) -> bool {
-        if is_switched_off(node) {
-            return false;
-        }
-        let must_repeat = must_repeat && !node.is_in_loop();
-        let Some(function) = node.function() else { return !must_repeat };
-        let name = function.label();
-        let is_running = |(file, line): &Line| *file == function.file.name && function.lines().contains(line);
-        let class = function.ancestors().find(|it| it.is("class_definition")).map(Node::label);
-        match name {
-            _ if !must_repeat && self.source.running.iter().any(is_running) => true,
-            // It runs once for each object, and so is no upkeep of that object.
-            "__init__" => !must_repeat,
-            _ if name.is_empty() || name.starts_with("__") => true,
-            _ if class.is_some_and(|class| (self.is_callback)(class, name)) => true,
-            _ => {
-                let references = self.source.nodes(&[name]).into_iter();
-                let mut references = references.filter(|it| !it.is("call") && it.is_named(&[name])).peekable();
-                // A decorator may register a function that nothing else mentions.
-                let is_decorated = function.parent().is_some_and(|parent| parent.is("decorated_definition"));
-                (is_decorated && references.peek().is_none())
-                    || references.filter(|it| it.function() != Some(function)).any(|reference| {
-                        // A function that is handed over as a value may be called any number of times.
-                        let must_repeat = must_repeat && reference.role() == "function";
-                        callers_left == 0 || self.is_reached(reference, must_repeat, callers_left - 1)
-                    })
+    pub fn is_switched_off(&self, node: Node) -> bool {
+        is_switched_off(node, self.options)
+    }
+
+    /// Follows the callers of the function around `start`, and each function once, until one is known to run.
+    fn is_reached(&self, start: Node, must_repeat: bool) -> bool {
+        let (mut pending, mut seen) = (vec![(start, must_repeat)], FxHashSet::default());
+        while let Some((node, must_repeat)) = pending.pop() {
+            if self.is_switched_off(node) {
+                continue;
+            }
+            let must_repeat = must_repeat && !node.is_in_loop();
+            let function = match node.function() {
+                Some(function) => function,
+                None if must_repeat => continue,
+                None => return true,
+            };
+            let name = function.label();
+            // `__init__` runs once for each object, and so is no upkeep of that object.
+            if (name == "__init__" && must_repeat) || !seen.insert((&function.file.name, function.line(), must_repeat))
+            {
+                continue;
+            }
+            let is_running = |(file, line): &Line| *file == function.file.name && function.lines().contains(line);
+            let class = function.ancestors().find(|it| it.is("class_definition")).map(Node::label);
+            let is_called_unseen =
+                name.is_empty() || name.starts_with("__") || class.is_some_and(|class| (self.is_callback)(class, name));
+            if is_called_unseen || (!must_repeat && self.source.running.iter().any(is_running)) {
+                return true;
+            }
+            let references = self.source.nodes(&[name]).into_iter().filter(|it| !it.is("call") && it.is_named(&[name]));
+            let known = pending.len();
+            // A function that is handed over as a value may be called any number of times.
+            pending.extend(references.map(|reference| (reference, must_repeat && reference.role() == "function")));
+            // A decorator may register a function that nothing else mentions.
+            if pending.len() == known && function.parent().is_some_and(|parent| parent.is("decorated_definition")) {
+                return true;
             }
         }
+        false
     }
-}
-
-/// Whether it is under `if False:` or the like.
-pub fn is_switched_off(node: Node) -> bool {
-    let is_false = |test: Node| test.is_any(&["false", "none"]) || test.integer() == Some(0);
-    std::iter::once(node).chain(node.ancestors()).any(|part| {
-        ["consequence", "body"].contains(&part.role())
-            && part.parent().and_then(|it| it.field("condition")).is_some_and(is_false)
-    })
 }

@@ -5,7 +5,7 @@
 use leaktop_diagnosis::{LimitBasis, Upkeep};
 
 use super::files::Source;
-use super::scopes::{Variable, is_switched_off, parameters};
+use super::scopes::{Reachability, Variable, parameters};
 use super::tree::Node;
 use super::uses::{ADDS, depth, length_call};
 
@@ -103,6 +103,31 @@ impl<'f> Use<'f> {
             || self.modulus().is_some()
     }
 
+    /// Whether it writes over an entry at a position that varies.
+    fn overwrites(self) -> bool {
+        let varies = |key: Node| !key.negated().unwrap_or(key).is_constant();
+        self.is_entry() && self.node.is_stored() && self.node.key().is_some_and(varies)
+    }
+
+    /// Whether it adds an entry under a test such as `step < 100`, whose smaller side counts up.
+    fn adds_while_counting(self) -> bool {
+        let counts_up = |name: &str| {
+            let is_counter = |it: Node| it.statement().is_any(&["for_statement", "augmented_assignment"]);
+            self.node.file.nodes().any(|it| it.last_name() == Some(name) && it.is_stored() && is_counter(it))
+        };
+        let is_below_limit = |test: Node| {
+            let smaller = match test.label() {
+                "<" | "<=" => test.children().next(),
+                ">" | ">=" => test.children().last(),
+                _ => None,
+            };
+            smaller.filter(|it| !it.is("call")).and_then(Node::last_name).is_some_and(counts_up)
+        };
+        let branches =
+            std::iter::once(self.node).chain(self.node.within_function()).filter(|it| it.role() == "consequence");
+        self.adds() && branches.filter_map(|branch| branch.parent()?.field("condition")).any(is_below_limit)
+    }
+
     /// Whether it is given a new, empty value.
     pub fn is_made_anew(self) -> bool {
         let is_all =
@@ -167,8 +192,12 @@ fn declares(function: Node, name: &str) -> bool {
 
 /// The strongest sign among the uses that can run again and again.
 pub fn sign(uses: &[Use], is_container: bool) -> Option<Upkeep> {
+    let is_ring =
+        uses.iter().any(|it| it.is_holder() && it.calls(&["append"])) && uses.iter().any(|it| it.overwrites());
+    let is_trimmed = is_ring || uses.iter().any(|it| it.removes() || it.tested_limit(uses).is_some());
     let signs = [
-        (Upkeep::Trimmed, is_container && uses.iter().any(|it| it.removes() || it.tested_limit(uses).is_some())),
+        (Upkeep::Trimmed, is_container && is_trimmed),
+        (Upkeep::Counted, is_container && uses.iter().any(|it| it.adds_while_counting())),
         (Upkeep::Emptied, uses.iter().any(|it| it.empties())),
         (Upkeep::LookedUp, is_container && uses.iter().any(|it| it.is_looked_up())),
     ];
@@ -177,7 +206,9 @@ pub fn sign(uses: &[Use], is_container: bool) -> Option<Upkeep> {
 
 /// The expressions that limit the holder's length, and how they do.
 pub fn limits<'f>(uses: &[Use<'f>]) -> (Vec<Node<'f>>, LimitBasis) {
-    let tested: Vec<_> = uses.iter().filter_map(|it| it.tested_limit(uses)).collect();
+    // In `is_due and len(pending) >= 16`, the number may as well be a minimum.
+    let decides_alone = |limit: &Node| limit.parent().is_some_and(|test| test.role() == "condition");
+    let tested: Vec<_> = uses.iter().filter_map(|it| it.tested_limit(uses)).filter(decides_alone).collect();
     match tested.is_empty() {
         true => (uses.iter().flat_map(|it| it.trimmed_limits()).collect(), LimitBasis::Trim),
         false => (tested, LimitBasis::Test),
@@ -185,7 +216,8 @@ pub fn limits<'f>(uses: &[Use<'f>]) -> (Vec<Node<'f>>, LimitBasis) {
 }
 
 /// Whether the variable that leads to a holder is set up anew in each round of a loop that is running.
-pub fn is_renewed(variable: &Variable, source: &Source) -> bool {
+pub fn is_renewed(variable: &Variable, reachability: &Reachability) -> bool {
+    let source = reachability.source;
     let is_running = |node: Node| {
         node.is_loop()
             && source.running.iter().any(|(file, line)| *file == node.file.name && node.lines().contains(line))
@@ -194,7 +226,7 @@ pub fn is_renewed(variable: &Variable, source: &Source) -> bool {
     source.nodes(&[&variable.name]).into_iter().any(|node| {
         variable.is_meant_by(node)
             && Use::new(node, 0).is_made_anew()
-            && !is_switched_off(node)
+            && !reachability.is_switched_off(node)
             && (is_called_in_loop || node.within_function().any(is_running))
     })
 }
