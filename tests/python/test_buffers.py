@@ -92,7 +92,12 @@ def test_a_container_that_was_long_from_the_start_hides_no_leak(warm, leak, mode
 
 @pytest.mark.parametrize("entry", ["torch.ones(2000)", "bytes(40_000)"])
 @pytest.mark.parametrize(
-    "store", ["for it in (ring, kept): it.append(make())", "ring.append(new := make()); kept.append(new)"]
+    "store",
+    [
+        "for it in (ring, kept): it.append(make())",
+        "ring.append(new := make()); kept.append(new)",
+        "ring.append((make(), make()))\n            kept.append(make())",
+    ],
 )
 def test_a_bounded_buffer_acquits_no_other_holder(warm, entry, store):
     made = f"collections.deque(); ring = collections.deque(maxlen=5000); make = lambda: {entry}"

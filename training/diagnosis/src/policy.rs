@@ -23,8 +23,9 @@ pub mod trend {
     pub const LEAST_PERSISTENCE: f64 = 0.25;
     /// Of regular rises, one interval may have up to twice as many as another of the same length.
     pub const UNEVENNESS: f64 = 2.0;
-    /// The next sawtooth cycle may be somewhat longer and higher than all before it.
-    pub const CYCLE_STEPS_PERCENT: u64 = 125;
+    /// The next sawtooth cycle may be somewhat longer and higher than all before it. A cycle's steps are counted from a
+    /// quarter of its height, so an equal cycle is 134% of them.
+    pub const CYCLE_STEPS_PERCENT: u64 = 150;
     pub const CYCLE_HEIGHT_PERCENT: i64 = 150;
 }
 

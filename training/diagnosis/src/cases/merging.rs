@@ -5,7 +5,7 @@ use leaktop_protocol::site::Place;
 
 use super::case::{Case, Series};
 use super::stage::Stage;
-use crate::explain::Leak;
+use crate::explain::{Leak, Mechanism, spread};
 use crate::series::weight;
 use crate::sources::Sources;
 
@@ -34,15 +34,22 @@ fn join(leak: &mut Leak, places: &mut Vec<Place>, other: Found) {
 /// Leaks of one kind of object that blame the same line first become one.
 pub fn join_by_line(all: impl Iterator<Item = Found>) -> Vec<Found> {
     let mut joined: Vec<Found> = Vec::new();
-    for found in all {
+    for mut found in all {
         let is_alike = |other: &&mut Found| {
             (other.leak.is_graph(), other.places.first()) == (found.leak.is_graph(), found.places.first())
         };
         match joined.iter_mut().find(is_alike) {
-            Some(earlier) => earlier.join(found),
+            Some(earlier) => {
+                // The callers of one helper may give its tensors to different holders, and the search must meet them all.
+                if [&earlier.leak, &found.leak].iter().all(|leak| leak.mechanism == Mechanism::KeptTensors) {
+                    earlier.leak.kept.append(&mut found.leak.kept);
+                }
+                earlier.join(found);
+            }
             None => joined.push(found),
         }
     }
+    joined.iter_mut().for_each(|found| found.leak.kept = spread(&found.leak.kept));
     joined
 }
 

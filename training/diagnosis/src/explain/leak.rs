@@ -108,7 +108,9 @@ pub fn spread<T: Copy>(items: &[T]) -> Vec<T> {
 /// At most `size` of the last of `items`, evenly spread.
 pub fn sample<T: Copy>(items: &[T], size: usize) -> Vec<T> {
     let items = &items[items.len().saturating_sub(KEPT_WINDOW)..];
-    items.iter().copied().step_by(items.len().div_ceil(size).max(1)).collect()
+    // A fixed stride could keep time with the program's loop, and never meet one of the holders that it feeds in turn.
+    let runs = items.chunks(items.len().div_ceil(size).max(1));
+    runs.enumerate().map(|(index, run)| run[index % run.len()]).collect()
 }
 
 /// Folds each item into the first earlier group that it is `related` to, and joins groups that it connects.

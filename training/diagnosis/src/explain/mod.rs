@@ -18,7 +18,7 @@ use leaktop_protocol::site::Site;
 pub use self::blame::Blame;
 pub use self::device::DeviceSeries;
 pub use self::heap::HeapExplainer;
-pub use self::leak::{Leak, Mechanism};
+pub use self::leak::{Leak, Mechanism, spread};
 pub use self::tensors::pins;
 use crate::series::Trends;
 use crate::snapshot::Snapshot;

@@ -45,9 +45,9 @@ proptest! {
     }
 
     #[test]
-    fn a_sawtooth_is_not_called_once_it_has_fallen(period in 2..300_u64, slope in 1..1_u64 << 20) {
+    fn a_sawtooth_is_not_suspected_once_it_has_fallen(period in 2..300_u64, slope in 1..1_u64 << 20) {
         let looks = trends(2000, |step| step % period * slope);
-        prop_assert!(looks.iter().all(|(step, trend)| *step < period || trend.is_none_or(|trend| !trend.lasting)));
+        prop_assert!(looks.iter().all(|(step, trend)| *step < period || trend.is_none()));
     }
 
     #[test]
