@@ -105,7 +105,11 @@ impl Fix {
         };
         let elsewhere: f64 =
             cases.all.iter().filter(is_elsewhere).map(|case| case.rate.bytes - case.pace.per_step.bytes).sum();
-        let left = (measured.heap.rate - elsewhere).min(self.heap_before);
+        // The graphs of an episode take heap too, without being a case. So beyond its own tensors, this leak is charged only
+        // with what no tensor or node explains.
+        let unexplained = measured.heap.unexplained.map_or(0.0, |growth| growth.trend.rate);
+        let most = self.heap_before.min(unexplained + weight(Growth { bytes: 0.0, ..after }));
+        let left = (measured.heap.rate - elsewhere).min(most);
         let is_measured = measured.heap.has_trend && left >= LEAST_RATE.max(after.bytes * LEAST_SHARE);
         if is_measured { left } else { 0.0 }
     }
