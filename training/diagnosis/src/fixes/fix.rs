@@ -5,9 +5,9 @@ use leaktop_protocol::site::SiteId;
 
 use crate::cases::{Case, Cases, Series};
 use crate::policy::fixes::{FEWEST_PERIODS, FEWEST_STEPS, REDUCED, STOPPED, TRIAL_SPAN};
-use crate::policy::heap::LEAST_SHARE;
-use crate::policy::pace::LEAST_RATE;
-use crate::series::{CountFloors, Measurements, weight};
+use crate::policy::heap::{LEAST_SHARE, WANDER_BYTES};
+use crate::policy::pace::{LEAST_RATE, PERSISTENCE};
+use crate::series::{CountFloors, HeapGrowth, Measurements, weight};
 use crate::subject::FixId;
 
 /// Who asks for a fix, which decides how safe it must be.
@@ -26,6 +26,11 @@ pub enum Authority {
 /// Whether a leak with this period would have shown again since `step`.
 pub fn has_had_time(period: u64, step: u64, now: u64) -> bool {
     now >= step + FEWEST_STEPS.max((period as f64 * FEWEST_PERIODS) as u64)
+}
+
+/// About the heap that so many tensors and nodes take, apart from their storages.
+fn heap_of_objects(growth: Growth) -> f64 {
+    weight(Growth { bytes: 0.0, ..growth })
 }
 
 /// A fix that was asked for, and the measurements behind its trial.
@@ -71,7 +76,7 @@ impl Fix {
         after.bytes += self.heap_left(after, measured, cases);
         let before = self.trial.growth_before;
         // Storages that were measured on the heap must not also count by their number.
-        let cost = |growth: Growth| growth.bytes.max(weight(Growth { bytes: 0.0, ..growth }));
+        let cost = |growth: Growth| growth.bytes.max(heap_of_objects(growth));
         let is_mostly_gone = before.is_none_or(|before| cost(after) < cost(before) * STOPPED);
         let (outcome, reason) = match before.map(|before| before.nodes) {
             _ if !self.on_graph => (Outcome::NoEffect, Some("what grows here has no graph, so no toggle can stop it")),
@@ -105,10 +110,13 @@ impl Fix {
         };
         let elsewhere: f64 =
             cases.all.iter().filter(is_elsewhere).map(|case| case.rate.bytes - case.pace.per_step.bytes).sum();
+        // Every heap creeps while malloc's caches fill. A small gain is the leak's only if it has kept the leak's pace.
+        let is_more_than_noise =
+            |growth: &HeapGrowth| growth.gain >= WANDER_BYTES || growth.trend.rate >= self.heap_before * PERSISTENCE;
         // The graphs of an episode take heap too, without being a case. So beyond its own tensors, this leak is charged only
         // with what no tensor or node explains.
-        let unexplained = measured.heap.unexplained.map_or(0.0, |growth| growth.trend.rate);
-        let most = self.heap_before.min(unexplained + weight(Growth { bytes: 0.0, ..after }));
+        let unexplained = measured.heap.unexplained.filter(is_more_than_noise).map_or(0.0, |growth| growth.trend.rate);
+        let most = self.heap_before.min(unexplained + heap_of_objects(after));
         let left = (measured.heap.rate - elsewhere).min(most);
         let is_measured = measured.heap.has_trend && left >= LEAST_RATE.max(after.bytes * LEAST_SHARE);
         if is_measured { left } else { 0.0 }

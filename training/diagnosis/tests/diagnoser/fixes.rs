@@ -56,6 +56,22 @@ fn a_fix_has_stopped_a_leak_only_if_its_memory_has_stopped() {
 }
 
 #[test]
+fn a_fix_is_charged_with_heap_that_goes_on_growing_but_not_with_its_creep() {
+    for (heap_per_step, charged, outcome) in [(400, 0.0, Outcome::Stopped), (1_900, 1_900.0, Outcome::Reduced)] {
+        let mut training = Training::new(&["auto"]);
+        training.fake.leaves = vec![TRAINED];
+        let (mut heap, mut trials) = (50 << 20, Vec::new());
+        for step in 1..=100 {
+            let is_fixed = !training.fake.in_force.is_empty();
+            heap += if is_fixed { heap_per_step } else { 2_000 };
+            let sites = vec![SiteCounts { bytes: 0, ..graphs(1, if is_fixed { 0 } else { step }) }];
+            trials = training.take(&training.sample(step, sites), (step % 4 == 2).then_some(heap)).fixes;
+        }
+        assert_eq!((trials[0].growth_after.map(|after| after.bytes), trials[0].outcome), (Some(charged), outcome));
+    }
+}
+
+#[test]
 fn auto_waits_while_a_backward_may_yet_come() {
     let trained_before = Leaf { first_graph: 41, ..TRAINED };
     let trained_in_the_same_step = Leaf { first_graph: 40, ..TRAINED };
