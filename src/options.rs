@@ -28,6 +28,7 @@ const MAX_PEAK: &str = "LEAKTOP_MAX_PEAK";
 const FIX: &str = "LEAKTOP_FIX";
 const IGNORE: &str = "LEAKTOP_IGNORE";
 const INSIST: &str = "LEAKTOP_INSIST";
+const TRACE: &str = "LEAKTOP_TRACE";
 const LIGHT: &str = "LEAKTOP_LIGHT";
 const RECORD: &str = "LEAKTOP_RECORD";
 const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
@@ -70,7 +71,11 @@ pub struct Options {
     /// Take the growth of this holder, scope or file:line as intended; repeatable [env: LEAKTOP_IGNORE]
     #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ignored_name)]
     pub ignore: Vec<String>,
-    /// Trace few steps until something grows [env: LEAKTOP_LIGHT=1]
+    /// Trace every step, and not only while something grows [env: LEAKTOP_TRACE=1]
+    #[arg(long)]
+    #[serde(default)]
+    pub trace: bool,
+    /// Stop tracing once growth is explained [env: LEAKTOP_LIGHT=1]
     #[arg(long)]
     pub light: bool,
     /// Record the run as JSON Lines; with DIR/, one file for each rank [env: LEAKTOP_RECORD]
@@ -131,6 +136,7 @@ impl Options {
     pub fn or_env(mut self) -> Result<Self, Error> {
         self.showing = self.showing.or_env()?;
         self.insist |= flag(INSIST)?;
+        self.trace |= flag(TRACE)?;
         self.light |= flag(LIGHT)?;
         self.no_nvml |= flag(NO_NVML)?;
         self.record = self.record.or(variable(RECORD).map(PathBuf::from));
@@ -159,7 +165,8 @@ impl Options {
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
         child.env(IGNORE, self.ignore.join(","));
-        for (name, is_on) in [(INSIST, self.insist), (LIGHT, self.light), (NO_NVML, self.no_nvml)] {
+        for (name, is_on) in [(INSIST, self.insist), (TRACE, self.trace), (LIGHT, self.light), (NO_NVML, self.no_nvml)]
+        {
             child.env(name, if is_on { "1" } else { "0" });
         }
     }

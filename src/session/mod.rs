@@ -51,9 +51,10 @@ impl Session {
         // Ranks would fight over the terminal.
         options.showing.headless |= embedded || rank.is_some();
         let (fixes, insist, nvml) = (options.fix.clone(), options.insist, !options.no_nvml);
-        // A comparison needs every step's counts and digest.
-        let (ignore, light) = (options.ignore.clone(), options.light && !is_lane);
-        let config = Config { program: program.clone(), rank, fixes, insist, ignore, light, nvml, digest: is_lane };
+        // A comparison needs every step's digest, which is of the parameters that backward is seen to reach.
+        let (ignore, trace, light) = (options.ignore.clone(), options.trace || is_lane, options.light);
+        let config =
+            Config { program: program.clone(), rank, fixes, insist, ignore, trace, light, nvml, digest: is_lane };
         let (watch, link) = Watch::start(runtime, config).map_err(|error| match error {
             StartError::AlreadyWatching => Error::AlreadyWatching,
             error => Error::System(error.to_string()),

@@ -17,10 +17,11 @@ impl Run {
         let value = |figure| self.history.series(figure)?.at(step);
         let whole = |figure| value(figure).map(|value| value as u64);
         (sample.step, sample.ms) = (step, value(Figure::Millis)?);
-        let count = |figure| whole(figure).or(self.is_light().then_some(0));
+        let count = |figure| whole(figure).or(self.has_gaps.then_some(0));
         (sample.tensors, sample.bytes) = (count(Figure::Tensors)?, count(Figure::Bytes)?);
         (sample.nodes, sample.backward_nodes) = (count(Figure::Nodes)?, count(Figure::BackwardNodes)?);
-        sample.tracing = last.tracing.map(|_| if value(Figure::Nodes).is_some() { Tracing::On } else { Tracing::Off });
+        sample.tracing =
+            last.tracing.map(|_| if value(Figure::Nodes).is_some() { Tracing::On } else { Tracing::Uncounted });
         (sample.rss, sample.heap, sample.host_free) = (whole(Figure::Rss), whole(Figure::Heap), None);
         for (name, scalar) in &mut sample.scalars {
             *scalar = self.history.scalar(name).and_then(|number| value(Figure::Scalar(number)));

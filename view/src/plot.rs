@@ -88,7 +88,7 @@ impl Run {
         let series = figure.and_then(|figure| self.history.series(figure));
         let missing = match figure {
             None => "not recorded",
-            Some(figure) if figure.is_count() && self.is_light() => NOT_TAKEN,
+            Some(figure) if figure.is_count() && self.has_gaps => NOT_TAKEN,
             Some(_) => UNKNOWN,
         };
         Plot { label: label.to_owned(), figure, series, peaks: None, unit, missing }
@@ -117,7 +117,7 @@ impl Run {
         let mut memories: Vec<_> = devices
             .filter_map(|device| {
                 let number = self.history.device(&device.name)?;
-                let is_live = self.is_light() && device.requested.is_some();
+                let is_live = self.has_gaps && device.requested.is_some();
                 let figure = if is_live { Figure::DeviceRequested(number) } else { Figure::DeviceTensors(number) };
                 let held = self.plot(&format!("{} memory", device.name), Some(figure), Unit::Bytes);
                 Some(Plot { peaks: Some(Figure::DevicePeak(number)), ..held })
@@ -140,14 +140,14 @@ impl Run {
             self.plot("heap", Some(Figure::Heap), Unit::Bytes),
             self.plot("backward graph", Some(Figure::BackwardNodes), Unit::Count),
         ];
-        if self.is_light() {
+        if self.has_gaps {
             // What is read on every step comes first.
             plots.sort_by_key(|plot| plot.figure.is_some_and(Figure::is_count));
         }
         if self.has_had_children {
             plots.insert(0, self.plot("job memory", Some(Figure::Job), Unit::Bytes));
             // The count of tensors says least, so it makes way.
-            plots[1..5].rotate_left(usize::from(!self.is_light()));
+            plots[1..5].rotate_left(usize::from(!self.has_gaps));
         }
         plots.extend(self.outside_plot());
         plots.extend(memories);

@@ -30,6 +30,8 @@ pub struct Run {
     pub last: Option<Sample>,
     /// The last step whose counts were taken.
     pub counted_step: u64,
+    /// Whether any step's were not, as in an old recording of light mode.
+    pub has_gaps: bool,
     /// The step that is going on, if it is a long one; or the one in which the run died.
     pub long_step: Option<LongStep>,
     /// The latest diagnosis.
@@ -108,6 +110,7 @@ impl Run {
             device.peak.inspect(|&peak| self.note_peak(&device.name, peak));
         }
         self.long_step.take_if(|long| long.latest.step <= sample.step);
+        self.has_gaps |= !sample.is_counted();
         match &self.last {
             _ if sample.is_counted() => self.counted_step = sample.step,
             Some(last) => carry_counts(last, &mut sample),
@@ -180,11 +183,6 @@ impl Run {
     /// Whether memory ran out, or the kernel killed the run for want of it.
     pub fn has_died_of_memory(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.ended == Ending::OutOfMemory || end.oom.is_some())
-    }
-
-    /// Whether it is watched in light mode.
-    pub fn is_light(&self) -> bool {
-        self.last.as_ref().is_some_and(|last| last.tracing.is_some())
     }
 
     /// Steps completed.

@@ -19,7 +19,7 @@ impl Run {
     /// This run's row in a table of ranks.
     pub fn rank_cells(&self) -> [String; 5] {
         let bytes = |last: &Sample| {
-            if self.is_light() { last.devices.first()?.requested.or(last.rss) } else { Some(last.bytes) }
+            if self.has_gaps { last.devices.first()?.requested.or(last.rss) } else { Some(last.bytes) }
         };
         let memory = self.last.as_ref().and_then(bytes).map_or(UNKNOWN.to_owned(), size);
         let place = self.leaks().next().map(|finding| list_places(&finding.sites)).unwrap_or_default();

@@ -18,7 +18,6 @@ mod forecast;
 mod holder;
 mod ignores;
 pub mod job;
-mod light;
 mod notes;
 mod policy;
 pub mod post_mortem;
@@ -27,6 +26,7 @@ mod series;
 pub mod snapshot;
 mod sources;
 mod subject;
+mod tracing;
 
 pub use self::diagnoser::{Change, Diagnoser};
 pub use self::holder::{

@@ -176,21 +176,17 @@ pub mod fixes {
     pub const MOST_TRIALS: usize = 200;
 }
 
-/// Which steps light mode traces.
-pub mod light {
-    /// The first steps are, since they show a program's lines, its peak, and what backward runs through.
-    pub const LEARNING_STEPS: u64 = 12;
-    /// Then one in so many is. It is a prime, so that it keeps step with no period of the program's.
-    pub const SPOT_EVERY: u64 = 199;
-    /// One that has left more alive than any before is repeated this soon. After three in a row, every step is traced.
-    pub const SPOT_AGAIN: u64 = 13;
-    pub const SPOT_RECORDS: u32 = 3;
-    /// Known growth is traced again once its rate or its gain has changed by this factor.
+/// Which steps are traced.
+pub mod tracing {
+    /// After a rise that was not traced, another is waited for as if they came at most this many steps apart. It
+    /// doubles with each such rise, so that one-off rises cost little and even the rarest leak is traced in the end.
+    pub const FIRST_LONGEST_WAIT: u64 = 512;
+    /// In light mode, known growth is traced again once its rate has changed by this factor.
     pub const NEWS_FACTOR: f64 = 2.0;
     /// Otherwise it is traced after this many times the steps that were traced, and then ever more rarely.
     pub const BACKOFF: u64 = 8;
-    /// A rapid rise of any memory has this many steps traced.
-    pub const LEAP_STEPS: u64 = 8;
+    /// It is also traced for this many steps before a memory is full, so that `auto` can act and a death be explained.
+    pub const LAST_STEPS: f64 = 64.0;
     /// A finding is traced for one span, or for this many if `auto` has a fix to prove.
     pub const PROOF_SPANS: u64 = 4;
     /// After a gap, a case is judged again once it has had this many of its periods to show.

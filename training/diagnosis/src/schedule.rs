@@ -43,6 +43,11 @@ impl Schedule {
         self.walks < WALKS_PER_DOUBLING * u64::from((step / REVIEW_EVERY).max(1).ilog2()) + step / STEPS_PER_WALK
     }
 
+    /// The snapshot has had too few of these counters' objects to explain them, so the next is to try again.
+    pub fn examine_again(&mut self, is_unexplained: impl Fn(&Counter) -> bool) {
+        self.examined.retain(|counter| !is_unexplained(counter));
+    }
+
     pub fn walked(&mut self) {
         self.walks += 1;
     }

@@ -14,11 +14,8 @@
 namespace leaktop {
 
 inline const Hooks* hooks = nullptr;
-inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0, tick_callback = 0, range_callback = 0;
+inline std::atomic<at::CallbackHandle> output_callback = 0, input_callback = 0, range_callback = 0;
 inline std::atomic<bool> is_tracing = true;
-
-// A pass of even a small model has about half this many operators, nested ones included.
-constexpr double kOperatorsPerTick = 64;
 
 struct ThreadState {
   const at::RecordFunction* outermost;
@@ -151,11 +148,6 @@ inline std::unique_ptr<at::ObserverContext> on_inputs(const at::RecordFunction& 
   return nullptr;
 }
 
-inline std::unique_ptr<at::ObserverContext> on_tick(const at::RecordFunction&) {
-  hooks->tick();
-  return nullptr;
-}
-
 // torch.optim puts this range around a step and its hooks. It ends even if the step raises, when no hook is called.
 inline void on_range_end(const at::RecordFunction& range, at::ObserverContext*) {
   if (std::string_view(range.name()).starts_with("Optimizer.step#")) hooks->end_optimizer();
@@ -190,7 +182,6 @@ inline void enable_callback(const std::atomic<at::CallbackHandle>& handle, bool 
 inline void watch(const Hooks* given) noexcept {
   if (given) hooks = given;
   is_tracing = true;
-  set_callback(tick_callback, false, at::RecordFunctionCallback(on_tick));
   set_callback(output_callback, given != nullptr, at::RecordFunctionCallback(on_start, on_end).needsOutputs(true));
   set_callback(range_callback, given != nullptr, at::RecordFunctionCallback(nullptr, on_range_end), at::RecordScope::USER_SCOPE);
 }
@@ -210,9 +201,6 @@ inline void set_tracing(bool on) noexcept {
   is_tracing = on;
   suspend_callbacks(!on);
   enable_callback(range_callback, on);
-  set_callback(tick_callback, !on, at::RecordFunctionCallback(on_tick).samplingProb(1 / kOperatorsPerTick));
 }
-
-inline void pause_ticks(bool paused) noexcept { enable_callback(tick_callback, !paused); }
 
 }  // namespace leaktop

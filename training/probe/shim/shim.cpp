@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/accumulate.h>
 
+#include "births.h"
 #include "contents.h"
 #include "loss.h"
 #include "observer.h"
@@ -204,7 +205,9 @@ constexpr Table kTable{
     .watch_inputs = watch_inputs,
     .suspend_callbacks = suspend_callbacks,
     .set_tracing = set_tracing,
-    .pause_ticks = pause_ticks,
+    .count = count,
+    .with_known_graph = with_known_graph,
+    .has_python_object = has_python_object,
     .show = show,
     .is_alive = is_alive,
     .copy = copy,

@@ -66,9 +66,19 @@ struct Hooks {
   void (*begin_node)(Ref node);
   void (*begin_accumulator)(const Leaf* leaf);
   void (*end_node)(const void* gradient);  // The storage of an accumulator's gradient, or null.
-  void (*tick)();                          // Some operator, at any depth, begins while none is traced.
+  void (*resume)();                        // Has the rest of the step traced.
   void (*end_optimizer)();                 // An optimizer's step has returned or raised.
 };
+
+// The probe's counters. Each birth is followed by one death, which comes before anything of the object is destroyed.
+struct CounterHooks {
+  void (*born)(Kind kind, const void* object, StorageSize size);
+  void (*died)(Kind kind, const void* object);
+  void (*resized)(const void* storage, StorageSize size);
+  void (*node_runs)();
+};
+
+enum class Counting : uint8_t { Works, NotTried, CannotHook };
 
 // Gives a borrowed value to the probe. `sink` is the probe's own.
 using TakeText = void (*)(void* sink, const char* text, size_t length);
@@ -121,9 +131,11 @@ struct Table {
   void (*watch)(const Hooks* hooks);
   void (*watch_inputs)(bool on);
   void (*suspend_callbacks)(bool suspended);
-  // With tracing off, only one operator in many is noticed, as a tick.
   void (*set_tracing)(bool on);
-  void (*pause_ticks)(bool paused);
+  Counting (*count)(const CounterHooks* hooks);
+  void (*with_known_graph)(void* sink, void (*look)(void* sink));
+  // Of a tensor whose death the counters hold up.
+  bool (*has_python_object)(void* tensor);
   // Reports tensors, which the caller keeps alive, as the results of an operator that no profiler or mode can see.
   void (*show)(const char* name, const Shown* tensors, size_t count);
 

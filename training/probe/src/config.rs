@@ -17,7 +17,9 @@ pub struct Config {
     pub insist: bool,
     /// The `--ignore` options.
     pub ignore: Vec<String>,
-    /// Trace few steps until something grows.
+    /// Trace every step, from the first.
+    pub trace: bool,
+    /// Stop tracing once growth is explained.
     pub light: bool,
     /// Ask NVML for the device's totals.
     pub nvml: bool,

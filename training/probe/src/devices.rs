@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use leaktop_protocol::event::DeviceSample;
 
-use crate::ledger::Tally;
+use crate::counters::Totals;
 use crate::pools;
 use crate::runtime::Runtime;
 use crate::shim::{self, AllocatorFacts, Device};
@@ -64,9 +64,9 @@ impl Devices {
     }
 
     /// Every device that has held a tensor, the host last. `peaks` are those of the step.
-    pub fn sample(&mut self, tally: &Tally, peaks: &[(Device, u64)]) -> Vec<(Device, DeviceSample)> {
+    pub fn sample(&mut self, totals: &Totals, peaks: &[(Device, u64)]) -> Vec<(Device, DeviceSample)> {
         let mut all: BTreeMap<_, _> = peaks.iter().map(|&(device, _)| (device, 0)).collect();
-        all.extend(&tally.device_bytes);
+        all.extend(&totals.device_bytes);
         let on_host = all.remove(&Device::HOST);
         let mut samples: Vec<_> =
             all.into_iter().map(|(device, bytes)| (device, self.accelerator(device, bytes))).collect();
@@ -78,7 +78,7 @@ impl Devices {
         let pinned =
             uses_cuda.then(|| self.pinned.get(shim::pinned_bytes)).flatten().filter(|&bytes| bytes > OWN_PINNED_BYTES);
         if on_host.is_some() || pinned.is_some() || samples.is_empty() {
-            let (tensor_bytes, shared) = (on_host.unwrap_or(0), Some(tally.shared_bytes).filter(|&bytes| bytes > 0));
+            let (tensor_bytes, shared) = (on_host.unwrap_or(0), Some(totals.shared_bytes).filter(|&bytes| bytes > 0));
             let name = self.name(Device::HOST);
             samples
                 .push((Device::HOST, DeviceSample { name, tensor_bytes, pinned, shared, ..DeviceSample::default() }));

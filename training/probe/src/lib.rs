@@ -1,10 +1,11 @@
 //! The part of leaktop that watches libtorch from inside the training process.
 //!
 //! This crate is internal. Programs depend on `leaktop`, whose API is the stable one.
-//! All of the project's `unsafe` is in its `shim` and `system` modules, and in the `cpython` crate within its folder.
+//! All of the project's `unsafe` is in this crate, nearly all in `shim` and `system`, and in `cpython` within its folder.
 
 mod census;
 mod config;
+mod counters;
 mod devices;
 mod engine;
 mod gate;
@@ -20,6 +21,7 @@ mod trace;
 mod watch;
 
 pub use config::{Config, Summary};
+pub use counters::CannotCount;
 pub use job::{inspection_prefix, report_child};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;

@@ -222,14 +222,7 @@ impl Watch {
 
     /// Whether the step that is under way is being traced.
     pub fn is_tracing(&self) -> bool {
-        self.observer.ticks.is_tracing()
-    }
-
-    /// Says that a backward call begins, or has ended.
-    pub fn set_in_backward(&self, is_in: bool) {
-        if !process::is_forked() {
-            self.observer.ticks.pause(is_in);
-        }
+        self.observer.switch.is_tracing()
     }
 
     /// Records the loss, if the tensor is one number.

@@ -55,7 +55,7 @@ pub enum Command {
         /// Mark or unmark.
         on: bool,
     },
-    /// In light mode, trace every step, or go back to tracing few.
+    /// Trace every step, or go back to tracing only those that need it.
     Trace {
         /// Every step or few.
         on: bool,

@@ -123,21 +123,30 @@ impl SiteCounts {
     }
 }
 
-/// Whether a step of light mode was traced, and why.
+/// Whether a step was traced, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tracing {
-    /// It was not, so its counts were not taken.
+    /// It was not, so its totals are the counters' and the sites' counts stand as they were.
     Off,
-    /// By itself, or from the moment at which its memory rose.
+    /// From the moment at which it turned out unusual.
     Spot,
-    /// As every step is, until a question is settled.
+    /// Since the diagnosis has a use for that.
     On,
-    /// As every step is, at the user's wish.
+    /// At the user's wish.
     Held,
+    /// It was not, and no counts were taken. Only recordings of format 1 have such steps.
+    Uncounted,
 }
 
-/// A count that was not taken is written as `null`. [`Sample::is_counted`] tells that from 0.
+impl Tracing {
+    /// Whether the step was traced from its start.
+    pub fn is_whole(self) -> bool {
+        matches!(self, Self::On | Self::Held)
+    }
+}
+
+/// A count that was not taken is `null` in format 1. [`Sample::is_counted`] tells that from 0.
 fn count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     Ok(Option::deserialize(deserializer)?.unwrap_or(0))
 }
@@ -181,7 +190,7 @@ pub struct Sample {
     pub digest: Option<String>,
     /// Samples dropped so far because the viewer was behind.
     pub dropped: u64,
-    /// `None` in the default mode, which traces every step.
+    /// `None` in a recording of format 1 whose every step was traced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracing: Option<Tracing>,
 }
@@ -189,7 +198,7 @@ pub struct Sample {
 impl Sample {
     /// Whether its counts were taken. If not, they mean nothing.
     pub fn is_counted(&self) -> bool {
-        self.tracing != Some(Tracing::Off)
+        self.tracing != Some(Tracing::Uncounted)
     }
 }
 

@@ -6,7 +6,7 @@ use humansize::{BINARY, format_size};
 
 /// Stands for a figure that could not be measured.
 pub const UNKNOWN: &str = "unknown";
-/// Stands for a count of a step that light mode did not trace.
+/// Stands for a count that an old recording lacks.
 pub const NOT_TAKEN: &str = "not taken";
 
 /// `2.1 MiB`.

@@ -107,19 +107,13 @@ impl Session {
         self.session.watch().is_tracing()
     }
 
-    fn backward_begins(&self) {
-        self.session.watch().set_in_backward(true);
-    }
-
     /// `loss` is the tensor that backward ran on, if that is to be read.
     fn backward_ended(&self, py: Python<'_>, loss: Option<Bound<'_, PyAny>>) {
-        self.session.watch().set_in_backward(false);
         loss.iter().filter_map(live_tensor).for_each(|loss| self.session.watch().read_loss(loss));
         self.steps.backward_ended(py);
     }
 
     fn backward_failed(&self, ends: Vec<Bound<'_, PyAny>>) {
-        self.session.watch().set_in_backward(false);
         self.session.watch().backward_failed(&addresses(&ends));
     }
 

@@ -84,7 +84,7 @@ pub(crate) const BINDINGS: &[Binding] = {
         },
         Binding {
             label: "t",
-            help: "in light mode, trace every step, or go back to tracing few",
+            help: "trace every step, or again only those that need it",
             purpose: Purpose::Training,
             keys: &[(&[Char('t')], App::switch_tracing)],
             ..USUAL

@@ -1,4 +1,4 @@
-//! Turns full tracing on and off, in light mode.
+//! Holds tracing on, and lets it go.
 
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::Tracing;
@@ -12,12 +12,8 @@ impl App {
         let Some((run, last)) = board.runs.get(self.focus).and_then(|run| Some((run, run.last.as_ref()?))) else {
             return;
         };
-        let Some(tracing) = last.tracing else {
-            self.notice = Some("this run traces every step; start it with --light to trace few".to_owned());
-            return;
-        };
-        // Light mode may begin a stretch at any moment, which must not turn the key into its opposite.
-        let on = tracing != Tracing::Held;
+        // Tracing may begin by itself at any moment, which must not turn the key into its opposite.
+        let on = last.tracing != Some(Tracing::Held);
         if !on && run.diagnosis.fixes.iter().any(|trial| trial.is_on()) {
             self.notice = Some("every step is traced for as long as a fix is on".to_owned());
         }

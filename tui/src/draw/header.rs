@@ -111,11 +111,7 @@ impl Scene<'_> {
             (None, None) => {}
         }
         let tracing = self.run().filter(|_| end.is_none()).and_then(|run| run.last.as_ref()?.tracing);
-        states.extend(tracing.map(|tracing| match tracing {
-            Tracing::Off | Tracing::Spot => chip("LIGHT", ACCENT),
-            Tracing::On => chip("TRACING", DOUBTFUL),
-            Tracing::Held => chip("TRACING until t", DOUBTFUL),
-        }));
+        states.extend(tracing.filter(|&tracing| tracing == Tracing::Held).map(|_| chip("TRACING until t", ACCENT)));
         states.extend(unusual.filter(|_| end.is_none() && self.app.timeline.cursor.is_none()).map(|progress| {
             let (step, time) = (text::count(progress.step), text::duration(progress.seconds));
             let style = if progress.passes.is_some() { DOUBTFUL } else { PLAIN };

@@ -157,7 +157,7 @@ fn a_fix_that_worked_gets_its_credit_while_another_leak_grows() {
 }
 
 #[test]
-fn the_key_holds_tracing_on_also_while_light_mode_traces_by_itself() {
+fn the_key_holds_tracing_on_also_while_steps_are_traced_anyway() {
     for tracing in [Tracing::Off, Tracing::Spot, Tracing::On, Tracing::Held] {
         let mut screen = Driver::new(Mode::Demo, script::board(&[""]));
         screen.run().apply(Event::Sample(Sample { tracing: Some(tracing), ..script::sample(1, 0) }));

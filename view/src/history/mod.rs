@@ -48,7 +48,7 @@ pub enum Figure {
     Scalar(usize),
     /// Bytes of live storages on one device.
     DeviceTensors(usize),
-    /// What the allocator was asked for on one device. Only light mode keeps it.
+    /// What the allocator was asked for on one device. It stands in for counts that an old recording lacks.
     DeviceRequested(usize),
     /// What the allocator holds of one device.
     DeviceReserved(usize),

@@ -125,9 +125,9 @@ struct Last<'a> {
 
 impl<'a> Last<'a> {
     fn of(run: &'a Run) -> Option<Self> {
-        let Sample { step, tensors, bytes, nodes, backward_nodes, rss, ref scalars, ref devices, .. } =
+        let Sample { step, tensors, bytes, nodes, backward_nodes, rss, ref scalars, ref devices, tracing, .. } =
             *run.last.as_ref()?;
-        let counted_step = run.is_light().then_some(run.counted_step);
+        let counted_step = tracing.map(|_| run.counted_step);
         Some(Self { step, counted_step, tensors, bytes, nodes, backward_nodes, rss, scalars, devices })
     }
 }

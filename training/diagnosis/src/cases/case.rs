@@ -176,13 +176,8 @@ impl Case {
     /// Moves on to the stage that the evidence points to. Gives how it has ended, if that closes the case.
     pub(super) fn advance(&mut self, program: Program, fixing: Fixing, step: u64) -> Result<(), Option<Ending>> {
         let ending = (!self.has_trend).then(|| self.course.ending(self.pace)).flatten();
-        let assessed = self.has_trend.then(|| match self.replacement.has_ended() && !self.is_waste() {
-            true => Stage::Harmless(Acquittal::Replaces),
-            false => self.assess(program),
-        });
-        // The limit that a confirmed leak has passed does not come back, and only a gap in tracing can refute it.
-        let assessed =
-            assessed.map(|it| if self.is_confirmed() && !self.replacement.has_ended() { Stage::Leak } else { it });
+        // The limit that a confirmed leak has passed does not come back.
+        let assessed = self.has_trend.then(|| if self.is_confirmed() { Stage::Leak } else { self.assess(program) });
         let stage = self.stage.after(Review { assessed, ending, fixing, is_waste: self.is_waste() }).ok_or(ending)?;
         let until_step = ending.filter(|_| fixing == Fixing::Untouched).map(|_| self.course.rose_at);
         if (stage, until_step) != (self.stage, self.finding.until_step) {

@@ -78,18 +78,17 @@ impl Cases {
         &mut self.all[last]
     }
 
-    /// Takes in the end of a step. One that was not traced tells nothing of the sites' counts.
-    pub fn observe(&mut self, measured: &Measurements, is_traced: bool, subject: &dyn Subject) {
+    /// Takes in the end of a step. One of a rest tells nothing of the sites' counts.
+    pub fn observe(&mut self, measured: &Measurements, is_resting: bool, subject: &dyn Subject) {
         let (step, last_trained) = (measured.step, measured.training.latest());
-        // Whether backward runs is not seen in a step that is not traced, so it is taken to go on as it did.
-        let trains = if is_traced { last_trained == Some(step) } else { self.now.running.trains };
+        let trains = last_trained == Some(step);
         let is_needed = !self.all.is_empty() || step.is_multiple_of(REVIEW_EVERY);
         let stack = if is_needed { subject.running_loop() } else { 0 };
         self.now = Moment { step, running: Loop { stack, trains }, last_trained };
         for case in &mut self.all {
             let reading = match &case.series {
                 Series::Described(name) => self.levels.iter().find(|(known, _)| known == name).map(|known| known.1),
-                _ if !is_traced => {
+                Series::Sites if is_resting => {
                     case.course.skip_to(step);
                     None
                 }
@@ -152,9 +151,9 @@ impl Cases {
     pub fn measure(&mut self, measured: &Measurements) {
         for case in &mut self.all {
             match case.series {
-                Series::Sites => case.measure_sites(measured),
+                Series::Sites if measured.has_site_counts() => case.measure_sites(measured),
                 Series::Container => case.set_pace(shares::pace_of_container(case, measured)),
-                Series::Described(_) => {}
+                Series::Sites | Series::Described(_) => {}
             }
         }
         shares::share_out(&mut self.all, measured);
@@ -184,6 +183,11 @@ impl Cases {
         touched
             .min_by_key(|(_, case)| (!case.finding.kind.is_graph(), case.finding.sites != places))
             .map(|found| found.0)
+    }
+
+    /// The cases of tensors and graphs, which only traced steps tell of.
+    pub fn at_sites(&self) -> impl Iterator<Item = &Case> {
+        self.all.iter().filter(|case| case.series == Series::Sites)
     }
 
     /// The cases that the verdict rests on and that still grow: the leaks, or else the suspects.

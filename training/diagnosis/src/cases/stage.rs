@@ -104,7 +104,6 @@ impl Stage {
             (Fixing::Works, _) => Some(Self::Stopped),
             (Fixing::Settled, None) => is_confirmed.then_some(Self::Stopped),
             (Fixing::Untouched, None) if is_acquitted => None,
-            (_, Some(harmless @ Self::Harmless(Acquittal::Replaces))) => Some(harmless),
             _ if is_confirmed => Some(Self::Leak),
             _ => Some(assessed.unwrap_or(self)),
         }

@@ -1,12 +1,12 @@
 //! The diagnosis of one process, as the probe drives it.
 
 mod deaths;
-mod light;
 mod rapid;
 mod review;
+mod tracing;
 
 use leaktop_protocol::command::{FixKind, FixPlan};
-use leaktop_protocol::event::{Language, Sample};
+use leaktop_protocol::event::{Language, Sample, Tracing};
 use leaktop_protocol::finding::{Diagnosis, Finding, Forecast, Verdict};
 use leaktop_protocol::site::{Place, Site};
 use leaktop_protocol::text::counted;
@@ -18,13 +18,13 @@ use crate::fixes::{Authority, Context, Fixes, Plans, Request};
 use crate::forecast;
 use crate::ignores::Ignores;
 use crate::job::JobReport;
-use crate::light::TracingPlan;
 use crate::notes::Notes;
 use crate::policy::fixes::EMERGENCY_STEPS;
 use crate::policy::pace::REVIEW_EVERY;
 use crate::schedule::Schedule;
 use crate::series::{Measurements, StepExtras, totals_of};
 use crate::subject::{FixId, Subject};
+use crate::tracing::TracingPlan;
 
 /// How much a step has changed the diagnosis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,10 +55,7 @@ pub struct Diagnoser {
 
     fixes: Fixes,
     plans: Plans,
-    /// Only in light mode.
-    tracing: Option<TracingPlan>,
-    /// The sites' counts are not judged before this step. Steps that were not traced are unknown, and not flat.
-    resumes_at: u64,
+    tracing: TracingPlan,
     /// Whether enough steps have run for a verdict. A run never goes back to having too few.
     has_warmed_up: bool,
     has_given_up: bool,
@@ -103,7 +100,7 @@ impl Diagnoser {
         self.measured.observe(sample, StepExtras { program_heap, ..extras });
         self.devices.observe(sample);
         self.fixes.observe(&self.measured, totals_of(sample));
-        self.cases.observe(&self.measured, sample.is_counted(), subject);
+        self.cases.observe(&self.measured, self.tracing.is_resting(), subject);
 
         let mut change = Change::None;
         if sample.step.is_multiple_of(REVIEW_EVERY) {
@@ -114,13 +111,17 @@ impl Diagnoser {
             change = Change::Reviewed;
         }
         change = change.max(self.continue_line_search(subject));
-        if sample.is_counted() {
+        let tracing = sample.tracing.unwrap_or(Tracing::On);
+        // A fix acts on operators, so it waits for a step in which those are traced.
+        if tracing != Tracing::Off {
             let emergency = self.forecast.as_ref().and_then(emergency);
             let mut requests = self.plans.due(sample.step);
             requests.extend(self.automatic(|case| !case.finding.per_pass, emergency));
-            change = change.max(self.carry_out(requests, subject)).max(self.observe_rapid(sample, subject));
+            change = change.max(self.carry_out(requests, subject));
         }
-        self.plan_tracing(sample, program_heap);
+        change = change.max(self.observe_rapid(sample, subject));
+        self.tracing.observe(sample.step, tracing, &extras);
+        self.plan_tracing();
         self.has_warmed_up |= sample.step >= self.first_verdict_step();
         change
     }
@@ -164,7 +165,7 @@ impl Diagnoser {
             }
             (false, false) => fixes.switch_on(kind, places, Authority::Key, &mut context),
         }
-        self.trace_if_fixing();
+        self.plan_tracing();
     }
 
     /// Switches a fix off, if it is on.
@@ -178,6 +179,7 @@ impl Diagnoser {
         self.plans.add(plans, insist, &mut self.fixes);
         self.ignores.add(ignore);
         self.mark_ignored();
+        self.plan_tracing();
     }
 
     /// Switches every fix off, and forgets the plans.
@@ -242,7 +244,7 @@ impl Diagnoser {
         let verdict = match findings.is_empty() {
             false => Verdict::Leak,
             true if !self.has_warmed_up => Verdict::TooEarly,
-            true if !suspects.is_empty() || self.has_unexamined_growth() => Verdict::Growing,
+            true if !suspects.is_empty() || self.schedule.has_unexamined(measured) => Verdict::Growing,
             true if self.has_given_up => Verdict::TooEarly,
             true => Verdict::Healthy,
         };
@@ -274,9 +276,7 @@ impl Diagnoser {
 
     /// The heap that grows with the run, so that it is not taken for the program's.
     pub fn heap_bytes(&self) -> usize {
-        self.measured.heap_bytes()
-            + self.devices.heap_bytes()
-            + self.tracing.as_ref().map_or(0, TracingPlan::heap_bytes)
+        self.measured.heap_bytes() + self.devices.heap_bytes()
     }
 }
 

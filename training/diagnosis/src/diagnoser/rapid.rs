@@ -1,6 +1,6 @@
 //! Drives the diagnosis of growth that would fill a memory before a trend could show: within one step, or a few.
 
-use leaktop_protocol::event::{Counts, Sample, SiteCounts};
+use leaktop_protocol::event::{Counts, Sample, SiteCounts, Tracing};
 use leaktop_protocol::site::{Place, SiteId};
 
 use super::{Change, Diagnoser, emergency};
@@ -91,6 +91,13 @@ impl Diagnoser {
         }
     }
 
+    /// Growth from step to step that is about to fill a memory, and that no known leak accounts for.
+    pub(super) fn new_threat(&self) -> Option<&RapidGrowth> {
+        let threat = self.rapid.latest.as_ref().filter(|growth| growth.is_threat())?;
+        let leaks = self.cases.rising().into_iter().filter(|case| case.is_confirmed() && case.rapid.is_none());
+        (2.0 * leaks.map(|case| case.rate.bytes).sum::<f64>() < threat.rate / threat.period).then_some(threat)
+    }
+
     /// The work of a step's end.
     pub(super) fn observe_rapid(&mut self, sample: &Sample, subject: &mut dyn Subject) -> Change {
         self.rapid.latest = self.rapid.series.observe(sample);
@@ -98,9 +105,10 @@ impl Diagnoser {
         for case in self.cases.all.iter_mut().filter(|case| case.rapid.is_some()) {
             case.has_trend &= is_climbing && !case.finding.per_pass;
         }
-        let leaks = self.cases.rising().into_iter().filter(|case| case.is_confirmed() && case.rapid.is_none());
-        let known: f64 = leaks.map(|case| case.rate.bytes).sum();
-        let threat = self.rapid.latest.clone().filter(|it| it.is_threat() && 2.0 * known < it.rate / it.period);
+        if sample.tracing == Some(Tracing::Off) {
+            return Change::None;
+        }
+        let threat = self.new_threat().cloned();
         let change = self.settle_passes(|measured, sites| measured.sites.sum(sites), subject);
         let Some(threat) = threat else { return change };
         self.take_rapid(&threat, subject);

@@ -4,35 +4,26 @@ use super::{Change, Diagnoser};
 use crate::advice::Adviser;
 use crate::cases::{Case, Program, Series};
 use crate::explain;
+use crate::policy::pace::OLD_AGE;
 use crate::subject::Subject;
 
 impl Diagnoser {
-    /// Whether the sites' counts cover enough of the latest steps to be judged.
-    pub(super) fn has_counts(&self) -> bool {
-        self.measured.step >= self.resumes_at
-    }
-
     pub(super) fn review(&mut self, subject: &mut dyn Subject) {
-        let (step, has_counts) = (self.measured.step, self.has_counts());
+        let (step, has_site_counts) = (self.measured.step, self.measured.has_site_counts());
         self.fixes.judge(&self.measured, &self.cases);
-        for described in self.devices.review(step, self.measured.span(), has_counts) {
+        for described in self.devices.review(step, self.measured.span()) {
             self.cases.take_described(described, &self.measured);
         }
         self.take_job();
-        if has_counts {
-            self.measured.find_trends();
-            self.schedule.review(&self.measured);
-            self.cases.measure(&self.measured);
-            self.heap.review(&self.measured, &self.cases);
-            self.examine(subject);
-            let rest = self.heap.rest(&self.measured, &mut self.cases, subject.objects().is_some());
-            self.cases.take_described(rest, &self.measured);
-        }
-        let is_described = |case: &Case| matches!(case.series, Series::Described(_));
-        self.settle(|case| has_counts || is_described(case), subject);
-        if has_counts {
-            self.heap.begin_search(step, &self.cases);
-        }
+        self.measured.find_trends();
+        self.schedule.review(&self.measured);
+        self.cases.measure(&self.measured);
+        self.heap.review(&self.measured, &self.cases);
+        self.examine(subject);
+        let rest = self.heap.rest(&self.measured, &mut self.cases, subject.objects().is_some());
+        self.cases.take_described(rest, &self.measured);
+        self.settle(|case| has_site_counts || case.series != Series::Sites, subject);
+        self.heap.begin_search(step, &self.cases);
     }
 
     pub(super) fn take_job(&mut self) {
@@ -45,14 +36,17 @@ impl Diagnoser {
     fn examine(&mut self, subject: &mut dyn Subject) {
         let (step, may_walk) = (self.measured.step, self.schedule.allows_walk(self.measured.step));
         let may_search = may_walk || subject.objects().is_none();
-        let wants_search = may_search && self.cases.all.iter().any(|case| case.wants_search(step));
-        let has_news = self.schedule.allows_snapshot(step) && self.schedule.has_unexamined(&self.measured);
+        // A snapshot has only what was traced, and a loop's variables take a step or two to come back into it.
+        let is_complete = self.measured.has_site_counts() && self.measured.traced_steps >= OLD_AGE;
+        let may_snapshot = is_complete && self.schedule.allows_snapshot(step);
+        let wants_search = is_complete && may_search && self.cases.all.iter().any(|case| case.wants_search(step));
+        let has_news = may_snapshot && self.schedule.has_unexamined(&self.measured);
         let wants_inventory = may_walk && self.heap.wants_inventory(&self.measured, &self.cases);
         if let Some(objects) = subject.objects().filter(|_| wants_inventory && !wants_search && !has_news) {
             self.schedule.walked();
             self.heap.take_inventory(&self.measured, &mut self.cases, objects);
             self.measured.heap.disturb();
-        } else if wants_search || has_news || (self.schedule.allows_snapshot(step) && self.notes.are_due(step)) {
+        } else if wants_search || has_news || (may_snapshot && self.notes.are_due(step)) {
             self.take_snapshot(may_search, subject);
         } else {
             return;
@@ -74,6 +68,8 @@ impl Diagnoser {
         let shown = cases.take_leaks(explain::leaks(&snapshot, &measured.trends, sites), &snapshot, sites, measured);
         cases.drop_superseded(&shown, measured);
         cases.measure(measured);
+        let has_case = |counter: &_| cases.all.iter().any(|case| case.leak.counters.contains(counter));
+        schedule.examine_again(|counter| measured.sites.credits.is_needed_by(counter) && !has_case(counter));
         self.notes.take(&snapshot, sites, measured, self.language, subject);
 
         let is_due = |case: &&Case| may_search && shown.contains(&case.finding.id) && case.wants_search(measured.step);
@@ -87,7 +83,7 @@ impl Diagnoser {
 
     /// Moves the cases that are due on to their next stage, and brings their fixes and their advice up to date.
     pub(super) fn settle(&mut self, is_due: impl Fn(&Case) -> bool, subject: &mut dyn Subject) {
-        let has_counts = self.has_counts();
+        let has_counts = self.measured.has_site_counts() && self.measured.traced_steps > 0;
         let Self { sites, measured, cases, fixes, language, .. } = self;
         let adviser = Adviser { sites, measured, language: *language };
         if has_counts || cases.all.iter().any(|case| case.rapid.is_some()) {

@@ -64,7 +64,7 @@ impl DeviceSeries {
     pub fn observe(&mut self, sample: &Sample) {
         for device in sample.devices.iter().filter(|_| sample.step > WARM_UP_STEPS) {
             for part in [Part::Libraries, Part::Workspaces, Part::Anybody] {
-                if let Some(value) = part.of(device).filter(|_| part != Part::Workspaces || sample.is_counted()) {
+                if let Some(value) = part.of(device) {
                     let (floor, latest) = self.floors.entry((device.name.clone(), part)).or_default();
                     floor.observe(sample.step, value);
                     *latest = value;
@@ -73,13 +73,8 @@ impl DeviceSeries {
         }
     }
 
-    /// Workspaces are told from tensors by counting those, so their floors start anew after a gap in tracing.
-    pub fn resume(&mut self) {
-        self.floors.retain(|(_, part), _| *part != Part::Workspaces);
-    }
-
-    /// The state of each series. Workspaces are left out unless the tensors' counts `are_current`.
-    pub fn review(&mut self, step: u64, span: u64, are_current: bool) -> Vec<Described> {
+    /// The state of each series.
+    pub fn review(&mut self, step: u64, span: u64) -> Vec<Described> {
         self.notes.clear();
         let mut all = Vec::new();
         for ((device, part), (floor, latest)) in &self.floors {
@@ -95,7 +90,7 @@ impl DeviceSeries {
                     );
                     Note { kind: NoteKind::NotSeen, text, is_minor: false }
                 }));
-            } else if are_current || *part != Part::Workspaces {
+            } else {
                 let growth = trend.map(|trend| {
                     let (explanation, change) = part.words(device);
                     let evidence = vec![format!("{} of {device} has no tensor", bytes((*latest).max(0) as u64))];

@@ -117,11 +117,9 @@ impl HeapExplainer {
         is_due && self.search.is_none()
     }
 
-    /// Whether some work on the growth is yet to be done.
-    pub fn is_inquiring(&self, measured: &Measurements, cases: &Cases, can_count: bool) -> bool {
-        let awaits_answer = |growth| can_count && !self.inventories.has_answer(growth, measured);
-        let awaits_check = || self.inventories.checks < 2 && cases.all.iter().any(is_unverified);
-        self.is_searching() || self.growth.map_or_else(awaits_check, awaits_answer)
+    /// Whether the growth is nearing a size at which it matters if new shapes account for it. Only tracing shows those.
+    pub fn needs_shapes(&self) -> bool {
+        self.growth.is_some_and(|growth| growth.gain * self.share_of_rest() >= CACHE_BYTES / 2.0)
     }
 
     /// Counts the containers, and gives each that is more than a log to the cases.

@@ -42,13 +42,12 @@ impl Untraced {
     fn caveat(self) -> String {
         match self {
             Self::None => String::new(),
-            Self::Earlier => " What was made in the steps that light mode did not trace is unattributed.".to_owned(),
+            Self::Earlier => " What was made in steps that were not traced is unattributed.".to_owned(),
             Self::Fatal(None) => {
-                " Light mode had not traced that step from its start, so what it made before is unattributed."
-                    .to_owned()
+                " That step was not traced from its start, so what it made before is unattributed.".to_owned()
             }
             Self::Fatal(Some(step)) => format!(
-                " Light mode had not traced that step, so the parts shown are those of the peak in step {step}, and the rest is unattributed."
+                " That step was not traced, so the parts shown are those of the peak in step {step}, and the rest is unattributed."
             ),
         }
     }
@@ -65,7 +64,7 @@ pub struct Exhaustion {
     pub rss: Option<u64>,
     /// Growth that had been too quick to be called.
     pub pile: Option<Finding>,
-    /// What light mode has left out.
+    /// What the census lacks.
     pub untraced: Untraced,
     /// What the allocator's error says.
     pub figures: Figures,

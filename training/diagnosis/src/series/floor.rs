@@ -166,11 +166,9 @@ impl Floor {
         intervals.map(|steps| series.steady_over(end, steps)).max_by(|a, b| a.gain.total_cmp(&b.gain))
     }
 
-    /// The longest wait for a rise within the upper half of what has been gained from step `since` on.
-    pub fn late_wait(&self, since: u64) -> u64 {
-        let stairs = &self.stairs[self.stairs.partition_point(|stair| stair.step < since)..];
-        let half = stairs.first().zip(stairs.last()).map(|(first, last)| first.level.midpoint(last.level));
-        stairs.iter().filter(|stair| Some(stair.level) > half).map(|stair| stair.wait).max().unwrap_or(0)
+    /// The step of the highest stair. No earlier one may be observed.
+    pub fn last_rise(&self) -> Option<u64> {
+        self.stairs.last().map(|stair| stair.step)
     }
 
     /// Rises too old or too low to be undone by another dip of the usual size, and the last step that they cover.

@@ -8,7 +8,6 @@ use super::Level;
 use super::floor::{Floor, Trend};
 use super::heap_readings::HeapReadings;
 use crate::policy::heap::{OBJECT_BYTES, SLOPE_READINGS};
-use crate::policy::trend::CONFIRM_RISES;
 
 /// Growth of the heap, without its one-off jumps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,17 +15,6 @@ pub struct HeapGrowth {
     pub trend: Trend,
     /// What has been added at an even pace.
     pub gain: f64,
-}
-
-impl HeapGrowth {
-    /// The two as one, if this is most of what `earlier` was.
-    fn after(self, earlier: Self) -> Self {
-        let share = (self.trend.rate / earlier.trend.rate).min(1.0);
-        if share < 0.5 {
-            return self;
-        }
-        Self { trend: Trend { since: earlier.trend.since, ..self.trend }, gain: self.gain + earlier.gain * share }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -54,10 +42,6 @@ pub struct Heap {
     pub has_trend: bool,
     /// What they cannot account for.
     pub unexplained: Option<HeapGrowth>,
-    /// How the whole heap had grown before these readings, in steps that were not traced.
-    untraced: Option<HeapGrowth>,
-    /// The rate before those steps, which stands until there are enough new readings.
-    earlier_rate: Option<f64>,
 }
 
 impl Heap {
@@ -101,17 +85,13 @@ impl Heap {
         };
         let Floors { whole, beyond_storages, beyond_objects } = &self.floors;
         let all = growth(whole).zip(growth(beyond_storages)).map(|(a, b)| lesser(a, b));
-        let unexplained = all.zip(growth(beyond_objects)).map(|(a, b)| lesser(a, b));
-        self.unexplained = unexplained.map(|growth| self.untraced.map_or(growth, |earlier| growth.after(earlier)));
+        self.unexplained = all.zip(growth(beyond_objects)).map(|(a, b)| lesser(a, b));
         self.has_trend = all.is_some();
         self.rate = all.map_or_else(|| self.slope(), |growth| growth.trend.rate);
     }
 
     /// The median slope of the latest readings. It proves no growth, but measures one that is lost in their noise.
     fn slope(&self) -> f64 {
-        if let Some(rate) = self.earlier_rate.filter(|_| self.recent.len() < CONFIRM_RISES as usize) {
-            return rate;
-        }
         let half = self.recent.len() / 2;
         let pairs = self.recent.iter().zip(self.recent.iter().skip(half.max(1)));
         let mut slopes: Vec<_> =
@@ -122,15 +102,7 @@ impl Heap {
 
     /// Starts the floors anew, so that what a fix gave back is not taken for a sawtooth.
     pub fn restart(&mut self) {
-        (self.floors, self.recent, self.earlier_rate, self.has_trend) = Default::default();
-    }
-
-    /// Starts anew after steps that were not traced, in which the whole heap has grown by `untraced`.
-    pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
-        let rate = self.rate;
-        self.restart();
-        (self.rate, self.unexplained) = Default::default();
-        (self.untraced, self.earlier_rate) = (untraced, Some(rate));
+        (self.floors, self.recent, self.has_trend) = Default::default();
     }
 
     pub fn heap_bytes(&self) -> usize {

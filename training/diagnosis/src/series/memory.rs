@@ -54,9 +54,7 @@ impl Memory {
                 self.devices.insert(device.name.clone(), DeviceFloors::default());
             }
             if let Some(floors) = self.devices.get_mut(&device.name) {
-                // Light mode's counts lack what the steps that were not traced have left.
-                let held = device.requested.filter(|_| sample.tracing.is_some());
-                floors.tensors.observe(step, held.unwrap_or(device.tensor_bytes) as i64);
+                floors.tensors.observe(step, device.tensor_bytes as i64);
                 floors.allocated.observe(step, device.allocated.unwrap_or(device.tensor_bytes) as i64);
                 floors.reserved.observe(step, device.reserved.unwrap_or_default() as i64);
             }

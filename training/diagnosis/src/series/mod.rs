@@ -1,5 +1,6 @@
 //! Says *that* something grows, from the samples alone.
 
+mod credits;
 mod floor;
 mod heap;
 mod heap_readings;
@@ -9,7 +10,7 @@ mod rapid;
 mod sites;
 mod training;
 
-use leaktop_protocol::event::{Counts, Sample};
+use leaktop_protocol::event::{Counts, Sample, Tracing};
 use leaktop_protocol::site::{ADOPTED, SiteId};
 
 pub use self::floor::{Floor, Trend};
@@ -21,7 +22,7 @@ pub use self::rapid::{RapidGrowth, RapidSeries};
 use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Pace, Quantity, Trends, growth_of, weight};
 use self::training::Training;
-use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS};
+use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS, REVIEW_EVERY};
 
 /// What a step offers beyond its sample.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +37,10 @@ pub struct StepExtras {
     pub has_replayed_training: bool,
     /// How many operators that apply weights have had a shape for the first time.
     pub new_shapes: u64,
+    /// All that the counters have alive, which includes what no operator has returned.
+    pub counted: Counts,
+    /// What is alive of that which was made untraced.
+    pub untraced: Counts,
 }
 
 /// All that the samples so far show.
@@ -46,12 +51,15 @@ pub struct Measurements {
     passes_per_step: u64,
     /// Whether backward has ever run.
     pub has_trained: bool,
-    /// Whether any step has not been traced.
-    pub has_gaps: bool,
+    /// The steps in a row that have been traced from their start.
+    pub traced_steps: u64,
+    /// The sites' counts are not judged before this step, since light mode has left growth untraced.
+    sites_resume_at: u64,
     /// Whether the program made tensors before the monitor began. Only those that it used at once are counted.
     pub has_older_tensors: bool,
-    /// The tensors alive after the last step that was traced.
+    /// The tensors alive, and those of them that were made untraced.
     pub tensors: u64,
+    pub untraced_tensors: u64,
     pub training: Training,
     pub sites: SiteFloors,
     pub totals: CountFloors,
@@ -64,6 +72,8 @@ pub struct Measurements {
     pub device_room: Option<u64>,
     /// The counters that were growing at the last review.
     pub trends: Trends,
+    /// The weight that the totals gained per step then.
+    pub rate_of_totals: f64,
 }
 
 pub fn totals_of(sample: &Sample) -> Counts {
@@ -76,14 +86,16 @@ impl Measurements {
         self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
         self.has_trained |= sample.backward_nodes > 0;
         self.memory.observe(sample, extras.program_heap);
-        self.has_gaps |= !sample.is_counted();
-        if sample.is_counted() {
-            self.tensors = sample.tensors;
-            self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
-            self.training.observe(sample, extras);
-            self.sites.observe(sample.step, &sample.sites);
-            self.totals.observe(sample.step, totals_of(sample));
-            self.heap.observe(sample, extras.program_heap);
+        let is_traced = sample.tracing.is_none_or(Tracing::is_whole);
+        self.traced_steps = if is_traced { self.traced_steps + 1 } else { 0 };
+        (self.tensors, self.untraced_tensors) = (sample.tensors, extras.untraced.tensors);
+        self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
+        self.training.observe(sample, extras);
+        self.sites.credits.observe(sample.step, totals_of(sample), sample.tracing != Some(Tracing::Off));
+        self.sites.observe(sample.step, &sample.sites);
+        self.totals.observe(sample.step, totals_of(sample));
+        self.heap.observe(sample, extras.program_heap);
+        if is_traced {
             self.new_shapes += (extras.new_shapes as f64 - self.new_shapes) / self.span() as f64;
         }
         self.host_room = sample.host_free;
@@ -91,7 +103,10 @@ impl Measurements {
     }
 
     pub fn find_trends(&mut self) {
-        self.trends = self.sites.trends(self.step, self.span());
+        if self.has_site_counts() {
+            self.trends = self.sites.trends(self.step, self.span());
+        }
+        self.rate_of_totals = weight(self.totals.growth(self.step, self.span()));
         self.heap.find_growth(self.step, self.span());
     }
 
@@ -117,11 +132,25 @@ impl Measurements {
         self.heap.restart();
     }
 
-    /// Starts anew after steps that were not traced.
-    pub fn resume(&mut self, untraced: Option<HeapGrowth>) {
+    /// Whether the sites' counts cover enough of the latest steps to be judged.
+    pub fn has_site_counts(&self) -> bool {
+        self.step >= self.sites_resume_at
+    }
+
+    /// Whether they have been judged since.
+    pub fn has_reviewed_sites(&self) -> bool {
+        self.step >= self.sites_resume_at.saturating_add(REVIEW_EVERY)
+    }
+
+    /// Growth goes untraced from now on. Its counts are then unknown, and not level.
+    pub fn rest(&mut self) {
+        self.sites_resume_at = u64::MAX;
+    }
+
+    /// The sites start anew, and are judged again after `patience` steps.
+    pub fn resume(&mut self, patience: u64) {
         self.sites.restart(&Vec::from_iter(self.sites.sites()));
-        (self.totals, self.trends) = Default::default();
-        self.heap.resume(untraced);
+        self.sites_resume_at = self.step + patience;
     }
 
     pub fn heap_bytes(&self) -> usize {

@@ -7,6 +7,7 @@ use leaktop_protocol::finding::Growth;
 use leaktop_protocol::site::{ADOPTED, SiteId};
 use rustc_hash::FxHashMap;
 
+use super::credits::Credits;
 use super::floor::{Floor, Trend};
 use crate::policy::pace::OBJECT_WEIGHT;
 
@@ -19,9 +20,9 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    const ALL: [Self; 3] = [Self::Nodes, Self::Tensors, Self::Bytes];
+    pub(super) const ALL: [Self; 3] = [Self::Nodes, Self::Tensors, Self::Bytes];
 
-    fn of(self, counts: Counts) -> i64 {
+    pub(super) fn of(self, counts: Counts) -> i64 {
         let value = match self {
             Self::Nodes => counts.nodes,
             Self::Tensors => counts.tensors,
@@ -98,6 +99,7 @@ pub struct SiteFloors {
     /// The counters that have changed since they were last found not to be growing.
     changed_lately: BTreeSet<Counter>,
     floor_bytes: usize,
+    pub credits: Credits,
 }
 
 impl SiteFloors {
@@ -107,9 +109,15 @@ impl SiteFloors {
             for quantity in
                 Quantity::ALL.into_iter().filter(|quantity| quantity.of(before) != quantity.of(row.counts()))
             {
-                let floor = self.floors.entry((quantity, row.site)).or_default();
+                let (floor, now) = (self.floors.entry((quantity, row.site)).or_default(), quantity.of(row.counts()));
+                let (earlier, credit) = self.credits.changed((quantity, row.site), quantity.of(before), now);
                 self.floor_bytes -= floor.heap_bytes();
-                floor.observe(step, quantity.of(row.counts()));
+                let latest = floor.last_rise();
+                for (step, value) in
+                    earlier.into_iter().filter(|&(step, _)| Some(step) > latest).chain([(step, now + credit)])
+                {
+                    floor.observe(step, value);
+                }
                 self.floor_bytes += floor.heap_bytes();
                 if floor.may_trend() {
                     self.changed_lately.insert((quantity, row.site));
@@ -133,6 +141,7 @@ impl SiteFloors {
     pub fn restart(&mut self, sites: &[SiteId]) {
         for counter in sites.iter().flat_map(|&site| Quantity::ALL.map(|quantity| (quantity, site))) {
             self.floor_bytes -= self.floors.remove(&counter).map_or(0, |floor| floor.heap_bytes());
+            self.credits.forget(&counter);
         }
     }
 

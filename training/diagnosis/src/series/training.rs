@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use leaktop_protocol::event::Sample;
+use leaktop_protocol::event::{Sample, Tracing};
 
 use super::StepExtras;
 use crate::policy::pace::TRAINING_STEPS;
@@ -11,7 +11,7 @@ use crate::policy::pace::TRAINING_STEPS;
 pub struct Training {
     /// The latest steps in which backward ran, the newest first.
     steps: VecDeque<u64>,
-    /// A bit for each of the latest: whether the graph of the one before lived into its forward pass.
+    /// A bit for each of the latest that were traced: whether the graph of the one before lived into its forward pass.
     held_over: u8,
 }
 
@@ -20,7 +20,9 @@ impl Training {
         if sample.backward_nodes > 0 || extras.has_replayed_training {
             self.steps.truncate(TRAINING_STEPS - 1);
             self.steps.push_front(sample.step);
-            self.held_over = self.held_over << 1 | u8::from(extras.held_over);
+            if sample.tracing != Some(Tracing::Off) {
+                self.held_over = self.held_over << 1 | u8::from(extras.held_over);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use leaktop_protocol::site::SiteId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::counters;
 use crate::ledger::Ledger;
 use crate::observer::meter::Moment;
 use crate::observer::nursery::{Making, Nursery};
@@ -38,8 +39,9 @@ pub struct Count {
     pub moment: Moment,
     pub blocks: Vec<Block>,
     pub crumbs: FxHashMap<Descent, u64>,
-    /// Of both.
+    /// Of both, and of the storages that were made untraced.
     pub bytes: u64,
+    pub untraced: u64,
     /// The storages of gradients, each with that of its leaf. They are added as backward shows them.
     pub gradients: FxHashMap<Id, Id>,
 }
@@ -51,7 +53,8 @@ impl Count {
         nursery.peek(|batch| nodes.extend(batch.nodes.iter().filter(|seen| seen.0.is_alive()).map(|seen| (seen.1, 0))));
 
         let ((blocks, crumbs), gradients) = (Default::default(), ledger.gradients.clone());
-        let mut count = Self { device, moment, blocks, crumbs, bytes: 0, gradients };
+        let untraced = counters::book().untraced_bytes(device);
+        let mut count = Self { device, moment, blocks, crumbs, bytes: untraced, untraced, gradients };
         let mut add = |storage: &WeakStorage, bytes: u64, (site, age), making: Option<Making>| {
             if bytes == 0 {
                 return;
@@ -76,6 +79,7 @@ impl Count {
                 if let Some(size) = storage.glance().filter(|size| size.device.or_host() == device)
                     && !ledger.has_storage(storage.id())
                     && seen.insert(storage.id())
+                    && (untraced == 0 || !counters::book().is_untraced(storage.address()))
                 {
                     add(storage, size.bytes, (*site, 0), Some(*making));
                 }

@@ -1,4 +1,4 @@
-//! Lets `detach` free what a leak had kept before the monitor came, or while light mode did not trace.
+//! Lets `detach` free what a leak had kept before the monitor came, or in steps that were not traced.
 //!
 //! Those tensors have no site. They count as the leak's if they are in the same container as its newer ones, and were
 //! made by the same operator. Being older than the graphs that the fix was judged on, they are no less stale.
@@ -11,6 +11,7 @@ use leaktop_protocol::command::FixKind;
 use leaktop_protocol::site::{ADOPTED, SiteId};
 
 use super::process::Process;
+use crate::counters;
 use crate::gate::DRAIN_PATIENCE;
 use crate::observer::callbacks;
 use crate::shim::{self, Bin, Object, WeakTensor};
@@ -25,7 +26,7 @@ const FEWEST_KEPT: usize = 3;
 impl Process {
     /// Call it before the fix cuts the newer tensors, by which the older are found.
     pub(super) fn find_backlog(&self, order: &Order) -> Vec<WeakTensor> {
-        let is_due = self.has_missed_steps
+        let is_due = (self.observer.runtime.starts_late || counters::book().untraced().nodes > 0)
             && order.kind == FixKind::Detach
             && self.ledger.step() > order.delay
             && !self.is_between_passes;
@@ -76,7 +77,7 @@ impl Process {
             return 0;
         }
         let in_use = || {
-            let on_devices = self.ledger.tally.device_bytes.keys().filter_map(|&device| shim::allocator(device));
+            let on_devices = self.ledger.tally.totals.device_bytes.keys().filter_map(|&device| shim::allocator(device));
             heap::malloc_bytes().unwrap_or(0) + on_devices.map(|facts| facts.requested).sum::<u64>()
         };
         let mut bin = Bin::default();

@@ -16,7 +16,7 @@ pub struct Digests {
 impl Digests {
     pub fn take(&mut self, ledger: &Ledger, gate: &Gate) -> Option<String> {
         let step = Some(ledger.step()).filter(|&step| step > 1)?;
-        let steps_per_digest = (ledger.tally.total.bytes / DIGEST_BYTES_PER_STEP).next_power_of_two();
+        let steps_per_digest = (ledger.tally.totals.counts.bytes / DIGEST_BYTES_PER_STEP).next_power_of_two();
         let every = *self.every.get_or_insert(steps_per_digest.min(LONGEST_DIGEST_INTERVAL));
         let held = step.is_multiple_of(every).then(|| gate.hold(DRAIN_PATIENCE))??;
         Some(format!("{:016x}", ledger.digest(&held)?))

@@ -34,7 +34,7 @@ impl Engine {
         let meter = &self.process.observer.meter;
         meter.read_all(moment);
         let usage = meter.all().into_iter().find(|usage| usage.device == device);
-        let (in_use, most) = usage.map_or((0, 0), |usage| (usage.now, usage.step_peak));
+        let in_use = usage.map_or(0, |usage| usage.now);
         self.catch_up();
         let mut census = census_now(&self.process, device, moment, in_use);
         let mut sample = self.devices.accelerator(device, census.bytes);
@@ -46,7 +46,7 @@ impl Engine {
         let passes = round.filter(|_| !gate::is_inside()).map(|round| (round.passes, self.passes.growth_of(round)));
         let pile = self.diagnoser.growth_behind(&census, passes, &mut self.process);
         let rss = host::rss();
-        let untraced = self.complete(&mut census, most, rss);
+        let untraced = self.complete(&mut census, device);
         let figures = Figures::default();
         self.refusal = Some((device, Exhaustion { census, device: sample, rss, pile, untraced, figures }));
     }

@@ -53,11 +53,6 @@ impl Gauges {
         self.step_began = Instant::now();
     }
 
-    /// Reads the heap as often as at the start of a run, for a diagnosis that starts anew after `step`.
-    pub fn restart_pace(&mut self, step: u64) {
-        (self.paced_from, self.next_heap_step) = (step, step + 2);
-    }
-
     /// Takes a pause within the step out of its time.
     pub fn leave_out(&mut self, pause: Duration) {
         self.step_began += pause;

@@ -1,12 +1,12 @@
 //! The work of a step boundary: count, diagnose, report, and obey the viewer.
 
 mod backlog;
+mod counts;
 mod digests;
 mod ending;
 mod enforcer;
 mod gauges;
 mod inbox;
-mod light;
 mod outbox;
 mod passes;
 mod peaks;
@@ -16,6 +16,7 @@ mod spare;
 mod sparing;
 mod subject;
 mod suspects;
+mod tracing;
 mod within_step;
 
 use std::collections::BTreeMap;
@@ -27,13 +28,13 @@ use flume::{Receiver, Sender};
 use leaktop_diagnosis::post_mortem::Exhaustion;
 use leaktop_diagnosis::{Change, Diagnoser, StepExtras};
 use leaktop_protocol::command::Command;
-use leaktop_protocol::event::{Counts, DeviceSample, End, Event, Language, Sample, Start, Tracing};
+use leaktop_protocol::event::{DeviceSample, End, Event, Language, Sample, Start, Tracing};
 use leaktop_protocol::finding::Diagnosis;
 
+use self::counts::StepCounts;
 use self::digests::Digests;
 use self::gauges::Gauges;
 use self::inbox::{Inbox, Task};
-use self::light::Light;
 use self::outbox::Outbox;
 pub use self::outbox::QUEUE_LENGTH;
 use self::passes::PassGrowth;
@@ -42,7 +43,9 @@ use self::process::Process;
 pub use self::shared::SharedEngine;
 use self::spare::Spare;
 use self::suspects::Suspects;
+use self::tracing::Plan;
 use crate::config::{Config, Summary};
+use crate::counters::{self, Totals};
 use crate::devices::Devices;
 use crate::job::JobWatch;
 use crate::observer::Observer;
@@ -77,13 +80,14 @@ pub struct Engine {
     spare: Spare,
     suspects: Suspects,
     digests: Option<Digests>,
-    light: Option<Light>,
+    plan: Plan,
+    counts: StepCounts,
     last: Option<Sample>,
 }
 
 impl Engine {
     pub fn new(observer: Arc<Observer>, config: Config, events: Sender<Event>, commands: Receiver<Command>) -> Self {
-        let Config { program, rank, fixes, insist, ignore, light, nvml, digest } = config;
+        let Config { program, rank, fixes, insist, ignore, trace, light, nvml, digest } = config;
         let language = observer.runtime.language();
         let mut outbox = Outbox::new(events.clone());
         outbox.send(Event::Start(Start {
@@ -93,15 +97,21 @@ impl Engine {
             rank,
             torch: shim::torch_version(),
         }));
+        let counting = counters::start();
+        if let Err(why) = counting {
+            outbox.send(Event::Warning { text: format!("every step is traced, which slows training more: {why}.") });
+        }
         let mut spare = Spare::default();
         spare.keep_up(0);
         Self {
             devices: Devices::new(observer.runtime.clone(), nvml),
             job: JobWatch::start(&observer, events),
-            process: Process::new(observer, light),
+            process: Process::new(observer),
             inbox: Inbox::new(commands),
             outbox,
-            diagnoser: Diagnoser::new(language, fixes, insist).ignoring(ignore).in_light_mode(light),
+            diagnoser: Diagnoser::new(language, fixes, insist)
+                .ignoring(ignore)
+                .tracing_as(trace, light && counting.is_ok()),
             peaks: Peaks::default(),
             passes: PassGrowth::default(),
             refusal: None,
@@ -109,7 +119,8 @@ impl Engine {
             gauges: Gauges::new(),
             suspects: Suspects::default(),
             digests: digest.then(Digests::default),
-            light: light.then(Light::default),
+            plan: Plan::new(trace, counting.is_ok()),
+            counts: StepCounts::default(),
             last: None,
         }
     }
@@ -118,15 +129,16 @@ impl Engine {
     pub fn step(&mut self, annotations: Annotations, is_wanted: &dyn Fn() -> bool) {
         let ended = Instant::now();
         match self.tracing() {
-            Some(Tracing::Off) => self.pass_over_step(ended, annotations),
-            _ => self.count_step(ended, annotations),
+            Tracing::Off => self.pass_over_step(ended, annotations),
+            tracing => self.count_step(ended, annotations, tracing),
         }
         self.obey(is_wanted);
-        self.plan_tracing(ended);
         self.begin_next_step();
+        self.plan_tracing();
+        self.gauges.begin_step();
     }
 
-    fn count_step(&mut self, ended: Instant, annotations: Annotations) {
+    fn count_step(&mut self, ended: Instant, annotations: Annotations, tracing: Tracing) {
         self.process.absorb_step();
         self.peaks.note_gradients(&self.process.batch);
         let held_over = self.follow_finished_graph();
@@ -134,13 +146,18 @@ impl Engine {
         let harm = self.withdraw_harmful_fixes();
         self.apply_fixes();
         self.process.sweep();
-        let (sample, extras) = self.measure(ended, annotations, digest);
+        let (sample, extras) = self.measure(ended, annotations, tracing);
+        self.report_step(Sample { digest, ..sample }, StepExtras { held_over, ..extras }, harm);
+    }
+
+    /// Sends the sample, and has the diagnosis take it in. `change` is what the step has already done to the diagnosis.
+    fn report_step(&mut self, sample: Sample, extras: StepExtras, change: Change) {
         self.send_sample(&sample);
         self.send_peak(false);
         self.take_job_report();
-        let change = self.diagnoser.observe(&sample, StepExtras { held_over, ..extras }, &mut self.process);
+        let change = change.max(self.diagnoser.observe(&sample, extras, &mut self.process));
         self.last = Some(sample);
-        self.send_news(change.max(harm));
+        self.send_news(change);
     }
 
     /// Gives whether the last step's graph has lived into this step's forward pass.
@@ -153,15 +170,20 @@ impl Engine {
         let Process { observer, ledger, .. } = &self.process;
         let moment =
             Moment { step: ledger.step(), site: Some(observer.last_forward_site.load(Relaxed)), in_optimizer: false };
-        if observer.meter.settle(&ledger.tally.device_bytes, moment, observer.runtime.starts_late) {
+        if observer.meter.settle(&ledger.tally.totals, moment, observer.runtime.starts_late) {
             self.peaks.count(&self.process);
         }
         self.peaks.end_step(&self.process);
     }
 
-    fn sample_devices(&mut self, peaks: &[(Device, u64)], host_free: Option<u64>) -> Vec<DeviceSample> {
+    fn sample_devices(
+        &mut self,
+        totals: &Totals,
+        peaks: &[(Device, u64)],
+        host_free: Option<u64>,
+    ) -> Vec<DeviceSample> {
         let meter = &self.process.observer.meter;
-        let samples = self.devices.sample(&self.process.ledger.tally, peaks);
+        let samples = self.devices.sample(totals, peaks);
         for (device, sample) in &samples {
             meter.set_room(*device, if *device == Device::HOST { host_free } else { sample.room });
         }
@@ -198,38 +220,15 @@ impl Engine {
         enforcer.act(observer, ledger).into_iter().for_each(|fix| self.diagnoser.fix_acted(fix));
     }
 
-    /// The sample without its counts and devices, and the program's heap if that was read just now.
-    fn read_gauges(&mut self, ended: Instant, warnings: Vec<String>) -> (Sample, Option<u64>) {
-        warnings.into_iter().for_each(|text| self.warn(text));
-        let Process { ledger, observer, .. } = &self.process;
-        let (sample, heap) = self.gauges.read(ledger.step(), ended, ledger.len() as u64, observer.ticks.is_tracing());
-        (
-            Sample { tracing: self.tracing(), ..sample },
-            heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64)),
-        )
-    }
-
-    fn measure(&mut self, ended: Instant, annotations: Annotations, digest: Option<String>) -> (Sample, StepExtras) {
-        let (sample, program_heap) = self.read_gauges(ended, annotations.warnings);
+    fn measure(&mut self, ended: Instant, annotations: Annotations, tracing: Tracing) -> (Sample, StepExtras) {
+        let (sample, extras, totals) = self.read_gauges(ended, annotations, tracing);
         self.settle_peak();
-        let devices = self.sample_devices(&self.process.observer.meter.end_step(), sample.host_free);
-        let tally = &mut self.process.ledger.tally;
-        let Counts { tensors, bytes, nodes } = tally.total;
-        let sample = Sample {
-            tensors,
-            bytes,
-            nodes,
-            backward_nodes: self.process.observer.backward_nodes.swap(0, Relaxed),
-            scalars: annotations.scalars,
-            devices,
-            sites: tally.take_changes(),
-            digest,
-            ..sample
-        };
+        let peaks = self.process.observer.meter.end_step();
+        self.counts.take_peaks(&peaks);
+        let devices = self.sample_devices(&totals, &peaks, sample.host_free);
+        let sample = Sample { devices, sites: self.process.ledger.tally.take_changes(), ..sample };
         self.suspects.mark(&sample, &self.process.observer.sites);
-        let new_shapes = self.process.observer.shapes.take_new();
-        let (passes, has_replayed_training) = (annotations.passes, annotations.has_replayed_training);
-        (sample, StepExtras { program_heap, passes, held_over: false, has_replayed_training, new_shapes })
+        (sample, StepExtras { new_shapes: self.process.observer.shapes.take_new(), ..extras })
     }
 
     fn own_heap_bytes(&self) -> usize {
@@ -266,7 +265,7 @@ impl Engine {
     /// Carries out the viewer's commands, and waits for more while paused.
     fn obey(&mut self, is_wanted: &dyn Fn() -> bool) {
         loop {
-            let is_traced = self.process.observer.ticks.is_tracing();
+            let is_traced = self.process.observer.switch.is_tracing();
             let is_timely =
                 |places: &[_]| is_traced && (!self.process.is_between_passes || self.diagnoser.grows_per_pass(places));
             let Some(task) = self.inbox.next(&mut self.outbox, is_wanted, &is_timely) else { return };
@@ -310,7 +309,6 @@ impl Engine {
             observer.adopts_inputs.store(false, Relaxed);
             observer.watch_inputs_if_needed();
         }
-        self.gauges.begin_step();
     }
 
     /// The time since the last step was no part of training.
@@ -339,7 +337,8 @@ impl Engine {
                 .into_iter()
                 .for_each(|fix| self.diagnoser.fix_harmed(fix, &mut self.process));
         }
-        self.process.observer.ticks.set_tracing(true);
+        self.process.observer.switch.set_tracing(true);
+        self.resume_after_gap();
         self.job.stop();
         self.take_job_report();
         self.catch_up();

@@ -93,10 +93,10 @@ impl Outbox {
         self.flush();
         self.unsent_sites.extend(sample.sites.iter().map(|row| row.site));
         if sample.step.is_multiple_of(ALL_SITES_EVERY) {
-            self.unsent_sites.extend(tally.live_sites());
+            self.unsent_sites.extend(tally.reported_sites());
         }
         self.dropped += u64::from(self.unsent_sample.take().is_some());
-        let sites = self.unsent_sites.iter().map(|&site| tally.site(site)).collect();
+        let sites = self.unsent_sites.iter().map(|&site| tally.reported(site)).collect();
         match self.events.try_send(Event::Sample(Sample { sites, dropped: self.dropped, ..sample.clone() })) {
             Err(TrySendError::Full(Event::Sample(sample))) => self.unsent_sample = Some(sample),
             _ => self.unsent_sites.clear(),

@@ -12,6 +12,8 @@ use crate::shim::Device;
 
 /// A peak that keeps changing is sent this often.
 const REFRESH: Duration = Duration::from_millis(500);
+/// A census is partial if 1/N of its bytes were made untraced.
+const PARTIAL: u64 = 32;
 
 pub struct Peaks {
     /// Taken in this step, and yet to be labelled for good.
@@ -19,6 +21,8 @@ pub struct Peaks {
     latest: Option<Census>,
     /// The device and the record of the last count.
     counted: Option<(Device, (u64, Moment))>,
+    /// Whether much of that count was made untraced, so that a step that peaks as high should replace it.
+    is_partial: bool,
     allowance: Allowance,
     began: Instant,
     /// Whether the viewer lacks the latest count, and the bytes and time of what it has.
@@ -28,8 +32,8 @@ pub struct Peaks {
 
 impl Default for Peaks {
     fn default() -> Self {
-        let (pending, latest, counted, allowance, is_news, sent) = Default::default();
-        Self { pending, latest, counted, allowance, began: Instant::now(), is_news, sent }
+        let (pending, latest, counted, is_partial, allowance, is_news, sent) = Default::default();
+        Self { pending, latest, counted, is_partial, allowance, began: Instant::now(), is_news, sent }
     }
 }
 
@@ -64,8 +68,10 @@ impl Peaks {
         }
         self.paid(|peaks| {
             let count = Count::take(device, record.1, record.0, &process.ledger, &process.observer.nursery);
-            let record = process.observer.meter.census_taken(device, count.bytes, earlier);
-            if record.0 > earlier.0 {
+            let record = process.observer.meter.census_taken(device, (count.bytes, count.untraced), earlier);
+            if record.0 > earlier.0 || (peaks.is_partial && count.untraced < count.bytes / PARTIAL) {
+                peaks.is_partial = count.untraced >= count.bytes / PARTIAL && count.untraced > 0;
+                let record = if record.0 > earlier.0 { record } else { earlier };
                 (peaks.pending, peaks.counted, peaks.is_news) = (Some(count), Some((device, record)), true);
             }
         });
@@ -91,6 +97,9 @@ impl Peaks {
         if let Some(count) = self.pending.take() {
             self.latest = Some(self.paid(|_| label(process, &count, Occasion::StepEnded)));
             self.is_news = true;
+            if self.is_partial {
+                process.observer.meter.ask_for_census(count.device);
+            }
         }
     }
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leaktop_diagnosis::{Enforced, FixId, Order};
-use leaktop_protocol::event::SiteCounts;
+use leaktop_protocol::event::{Counts, SiteCounts};
 
 use super::enforcer::Enforcer;
+use crate::counters;
 use crate::ledger::{Ledger, Sweep};
 use crate::observer::Observer;
 use crate::observer::churn::CHECKS_PER_SWEEP;
@@ -30,16 +31,13 @@ pub struct Process {
     unspent_checks: usize,
     /// A step is under way, so only graphs that backward has never used may be cut.
     pub is_between_passes: bool,
-    /// The program may hold tensors that the ledger has never seen.
-    pub has_missed_steps: bool,
 }
 
 impl Process {
-    pub fn new(observer: Arc<Observer>, is_light: bool) -> Self {
+    pub fn new(observer: Arc<Observer>) -> Self {
         let mut ledger = Ledger::default();
         ledger.begin_step(1);
         Self {
-            has_missed_steps: is_light || observer.runtime.starts_late,
             observer,
             ledger,
             enforcer: Enforcer::default(),
@@ -115,6 +113,13 @@ impl Process {
         self.observer.taint.release_dead();
     }
 
+    /// Lets go of what has died while nothing was traced. The gate keeps no untraced operator out, so it is not used.
+    pub fn sweep_after_gap(&mut self) {
+        self.ledger.sweep(Sweep::Everything, None);
+        self.ledger.drop_dead();
+        self.observer.meter.release_dead(true);
+    }
+
     fn sweep_everything(&mut self) {
         self.ledger.sweep(Sweep::Everything, self.observer.gate.hold(Duration::ZERO).as_ref());
         self.ledger.drop_dead();
@@ -123,18 +128,23 @@ impl Process {
     /// Puts a fix into force, and measures what that frees.
     pub fn carry_out(&mut self, order: Order) -> Enforced {
         self.sweep_everything();
-        let on_host = |ledger: &Ledger| ledger.tally.device_bytes.get(&Device::HOST).copied().unwrap_or(0);
-        let (mut reclaimed, was_on_host) = (self.ledger.tally.total, on_host(&self.ledger));
+        let on_host =
+            |ledger: &Ledger| ledger.tally.totals.on(Device::HOST) + counters::book().untraced_bytes(Device::HOST);
+        let (mut reclaimed, was_on_host) = (self.ledger.tally.totals.counts, on_host(&self.ledger));
+        let mut of_untraced = counters::book().untraced();
         let (fix, backlog) = (order.id, self.find_backlog(&order));
         let has_acted = self.enforcer.enforce(order, self.is_between_passes, &self.observer, &self.ledger);
         let of_backlog = if has_acted { self.cut_backlog(backlog, fix) } else { 0 };
         self.sweep_everything();
-        let freed_nodes = reclaimed.nodes.saturating_sub(self.ledger.tally.total.nodes);
-        if was_on_host.saturating_sub(on_host(&self.ledger)) + freed_nodes * NODE_BYTES + of_backlog >= WORTH_TRIMMING {
+        reclaimed -= self.ledger.tally.totals.counts;
+        of_untraced -= counters::book().untraced();
+        // The backlog is what was made untraced, and what is older than the counters.
+        reclaimed += Counts { bytes: of_backlog.max(of_untraced.bytes), ..of_untraced };
+        if was_on_host.saturating_sub(on_host(&self.ledger)) + reclaimed.nodes * NODE_BYTES + of_backlog
+            >= WORTH_TRIMMING
+        {
             host::trim_heap();
         }
-        reclaimed -= self.ledger.tally.total;
-        reclaimed.bytes += of_backlog;
         Enforced { reclaimed, has_acted }
     }
 
@@ -156,6 +166,7 @@ impl Process {
             + taint.heap_bytes()
             + meter.heap_bytes()
             + shapes.heap_bytes()
+            + counters::book().heap_bytes()
     }
 
     /// Lets go of what the observer holds, which threads may keep for longer than the watch.

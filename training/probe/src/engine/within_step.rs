@@ -18,6 +18,7 @@ impl Engine {
     pub fn answer(&mut self, call: Call, is_wanted: &dyn Fn() -> bool) {
         match call {
             Call::Sweep => self.release_dead(),
+            Call::Resume => self.resume(),
             Call::Record => self.peaks.count(&self.process),
             Call::Refused(device, site, round) => self.note_refusal(device, Some(site), round),
             Call::Piling(round) => self.follow_passes(round, is_wanted),

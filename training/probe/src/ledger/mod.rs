@@ -10,6 +10,6 @@ mod tally;
 mod training;
 
 pub use self::in_use::{Reach, Reaches};
-pub use self::live_set::Sweep;
+pub use self::live_set::{Amount, Sweep};
 pub use self::objects::Ledger;
 pub use self::tally::Tally;

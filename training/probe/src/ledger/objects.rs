@@ -6,9 +6,10 @@ use rustc_hash::FxHashMap;
 use super::live_set::{Amount, Birth, LiveSet, Sweep};
 use super::tally::Tally;
 use super::training::Training;
+use crate::counters;
 use crate::gate::Held;
 use crate::observer::nursery::{Batch, Making};
-use crate::shim::{Id, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakTensor};
+use crate::shim::{Id, Kind, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakTensor};
 
 /// The making of a smaller storage is not worth its room once its step has ended.
 const NOTABLE_BYTES: u64 = 4096;
@@ -16,6 +17,8 @@ const NOTABLE_BYTES: u64 = 4096;
 #[derive(Default)]
 pub struct Ledger {
     pub tally: Tally,
+    /// Whether any step has gone untraced.
+    pub has_gaps: bool,
     /// The step in progress, or the one that is ending.
     pub(super) step: u64,
     pub(super) tensors: LiveSet<TENSOR>,
@@ -52,8 +55,11 @@ impl Ledger {
         // The first sighting of an object is its making. Adopted inputs come first only if they are older.
         let counted = batch.tensors.iter().map(|seen| (seen, Amount::ONE));
         for ((tensor, site), amount) in counted.chain(batch.inner_tensors.iter().map(|seen| (seen, Amount::NONE))) {
-            if tensor.is_alive() && self.tensors.add(tensor, Birth::new(*site, self.step), amount) {
-                self.tally.change_tensor(*site, Amount::NONE, amount);
+            if tensor.is_alive() && self.tensors.birth(tensor.id()).is_none() {
+                let site =
+                    if amount == Amount::ONE && self.claim(Kind::Tensor, tensor.address()) { ADOPTED } else { *site };
+                self.tensors.add(tensor, Birth::new(site, self.step), amount);
+                self.tally.change_tensor(site, Amount::NONE, amount);
             }
         }
         self.batch_sizes.clear();
@@ -61,9 +67,11 @@ impl Ledger {
         self.batch_sizes.extend(alive.map(|(storage, _, size, _)| (storage.id(), *size)));
         for (storage, site, _, making) in &batch.storages {
             if let Some(amount) = self.batch_sizes.remove(&storage.id()).map(Amount::of_storage)
-                && self.storages.add(storage, Birth::new(*site, self.step), amount)
+                && !self.has_storage(storage.id())
             {
-                self.tally.change_storage(*site, Amount::NONE, amount);
+                let site = if self.claim(Kind::Storage, storage.address()) { ADOPTED } else { *site };
+                self.storages.add(storage, Birth::new(site, self.step), amount);
+                self.tally.change_storage(site, Amount::NONE, amount);
                 self.makings.insert(storage.id(), *making);
             }
         }
@@ -90,9 +98,16 @@ impl Ledger {
         batch.written.iter().for_each(|&storage| self.training.was_written(storage, self.step));
     }
 
+    /// Takes an object over from the counters. Gives whether it was made untraced, and so not where it was seen.
+    fn claim(&self, kind: Kind, address: usize) -> bool {
+        self.has_gaps && counters::book().claim(kind, address)
+    }
+
     fn add_node(&mut self, node: &WeakNode, site: SiteId) -> bool {
         let is_new = node.is_alive() && self.nodes.add(node, Birth::new(site, self.step), Amount::ONE);
         if is_new {
+            // A node that was made untraced is part of the graph that leads to it, and so goes by that graph's site.
+            self.claim(Kind::Node, node.address());
             self.tally.change_node(site, Amount::NONE, Amount::ONE);
             if self.unknown_run_nodes.contains_key(&node.id()) {
                 self.nodes.mark_run(node.id());

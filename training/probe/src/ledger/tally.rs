@@ -1,12 +1,10 @@
 //! Running totals of the ledger, per site and per device.
 
-use std::collections::BTreeMap;
-
 use leaktop_protocol::event::{Counts, SiteCounts};
 use leaktop_protocol::site::SiteId;
 
 use super::live_set::Amount;
-use crate::shim::Device;
+use crate::counters::Totals;
 
 #[derive(Clone, Copy, Default)]
 struct Row {
@@ -21,9 +19,7 @@ struct Row {
 
 #[derive(Default)]
 pub struct Tally {
-    pub total: Counts,
-    pub device_bytes: BTreeMap<Device, u64>,
-    pub shared_bytes: u64,
+    pub totals: Totals,
     rows: Vec<Row>,
     touched: Vec<SiteId>,
 }
@@ -43,8 +39,8 @@ impl Tally {
         if !std::mem::replace(&mut row.is_touched, true) {
             self.touched.push(site);
         }
-        self.total -= before;
-        self.total += after;
+        self.totals.counts -= before;
+        self.totals.counts += after;
     }
 
     pub fn change_tensor(&mut self, site: SiteId, before: Amount, after: Amount) {
@@ -60,12 +56,12 @@ impl Tally {
     pub fn change_storage(&mut self, site: SiteId, before: Amount, after: Amount) {
         let counts = |amount: Amount| Counts { bytes: amount.size(), ..Counts::default() };
         self.change(site, counts(before), counts(after));
-        self.shared_bytes = self.shared_bytes + after.shared_size() - before.shared_size();
+        self.totals.shared_bytes = self.totals.shared_bytes + after.shared_size() - before.shared_size();
         if before.size() > 0 {
-            *self.device_bytes.entry(before.device()).or_default() -= before.size();
+            *self.totals.device_bytes.entry(before.device()).or_default() -= before.size();
         }
         if after.size() > 0 {
-            *self.device_bytes.entry(after.device()).or_default() += after.size();
+            *self.totals.device_bytes.entry(after.device()).or_default() += after.size();
         }
     }
 
@@ -91,6 +87,17 @@ impl Tally {
     /// The sites with anything alive.
     pub fn live_sites(&self) -> impl Iterator<Item = SiteId> {
         (0..).zip(&self.rows).filter(|(_, row)| row.now != Counts::default()).map(|(site, _)| site)
+    }
+
+    /// A site's counts as of the last call of [`Tally::take_changes`]. They stand while steps are not traced.
+    pub fn reported(&self, site: SiteId) -> SiteCounts {
+        let Counts { tensors, bytes, nodes } = self.rows.get(site as usize).map(|row| row.reported).unwrap_or_default();
+        SiteCounts { site, tensors, bytes, nodes }
+    }
+
+    /// The sites that had anything alive then.
+    pub fn reported_sites(&self) -> impl Iterator<Item = SiteId> {
+        (0..).zip(&self.rows).filter(|(_, row)| row.reported != Counts::default()).map(|(site, _)| site)
     }
 
     /// The sites whose counts differ from what the last call gave.

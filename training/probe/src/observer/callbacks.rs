@@ -10,9 +10,9 @@ use super::mute::is_muted;
 use super::nursery::Batch;
 use super::shared::Observer;
 use super::thread::Thread;
-use crate::gate;
 use crate::shim::{self, Callbacks, Id, Leaf, Operator, Seen, Treatment, WeakNode};
 use crate::system::process;
+use crate::{counters, gate};
 
 static CURRENT: Mutex<Option<Arc<Observer>>> = Mutex::new(None);
 /// The address of the current observer, by which a thread sees that its own is out of date.
@@ -45,6 +45,7 @@ pub fn uninstall(observer: &Observer) {
     let mut current = CURRENT.lock();
     shim::watch_inputs(false);
     shim::stop_watching();
+    counters::stop();
     CURRENT_ADDRESS.store(0, Relaxed);
     *current = None;
     observer.sites.close();
@@ -57,6 +58,11 @@ pub fn begin_unwatched() -> bool {
 
 pub fn end_unwatched() {
     with_thread(Thread::end_unwatched);
+}
+
+/// Has the rest of this step traced.
+pub fn resume_tracing() {
+    with_joined_thread(|thread| thread.observer.switch.resume());
 }
 
 /// What this thread has seen, which the ledger is then not told of.
@@ -133,8 +139,8 @@ impl Callbacks for CurrentThread {
         }
     }
 
-    fn tick() {
-        with_joined_thread(|thread| thread.observer.ticks.tick(&thread.observer.meter));
+    fn resume() {
+        resume_tracing();
     }
 
     fn end_optimizer() {

@@ -17,6 +17,8 @@ const PULSE: Duration = Duration::from_millis(250);
 pub enum Call {
     /// The nursery is full, or the shells of its dead objects could be in malloc's way.
     Sweep,
+    /// This is the first operator to be traced in a step that began untraced.
+    Resume,
     /// More memory is in use than at the last census.
     Record,
     /// An operator has been refused memory, and nothing has been unwound yet.

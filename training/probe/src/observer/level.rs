@@ -14,8 +14,6 @@ const BLIND_STRIDES: u64 = 16;
 const BLIND_STRIDE: u64 = 16 << 20;
 /// A peak stays the usual one for a while: it fades by 1/N with each step.
 const FADING: u64 = 16;
-/// A step that is not traced is worth tracing once it is above the record by 1/N.
-const ALARM_PARTS: u64 = 16;
 
 pub enum Source {
     /// With its own peak as it last stood. That is never reset, since the program may read it.
@@ -96,19 +94,13 @@ impl Level {
         }
     }
 
-    /// Takes the one reading of a step that was not traced. Gives its peak if that is known, as it is for a record.
-    pub fn pass_over_step(&mut self, facts: AllocatorFacts, moment: Moment) -> Option<u64> {
-        let record = self.record.0;
-        self.take_facts(facts, moment);
-        (self.step_peak, self.outline, self.mark) = (self.now, self.now, self.now);
-        self.candidate = (self.now, moment);
-        Some(self.record.0).filter(|&now| now > record)
-    }
-
-    /// More than this in a step that is not traced is a new record, or halfway from the usual peak to a full device.
-    pub fn alarm_level(&self) -> u64 {
-        let halfway = self.room.map_or(u64::MAX, |room| (self.usual_peak.max(self.now) + self.now + room) / 2);
-        halfway.min(self.record.0 + self.record.0 / ALARM_PARTS)
+    /// Ends a step that was not traced, with `now` in use after a peak of about `peak`. Gives the step's peak.
+    pub fn pass_over_step(&mut self, now: u64, peak: u64, moment: Moment) -> u64 {
+        self.reach(peak.max(now), moment);
+        let peak = self.step_peak;
+        (self.now, self.bound, self.candidate) = (now, now, (now, moment));
+        (self.step_peak, self.outline, self.mark) = (now, now, now);
+        peak
     }
 
     pub fn take_reading(&mut self, bytes: u64, moment: Moment) {
@@ -124,6 +116,10 @@ impl Level {
         if bytes > self.record.0 {
             self.record = (bytes, moment);
         }
+    }
+
+    pub fn ask_for_census(&mut self) {
+        self.counted -= 2 * self.counted / RESOLUTION;
     }
 
     pub fn wants_census(&self) -> bool {

@@ -1,6 +1,5 @@
 //! Follows the bytes in use on every device through a step, and reads them only when they could be at a new peak.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -8,7 +7,8 @@ use parking_lot::{Mutex, MutexGuard};
 pub use super::level::Moment;
 use super::level::{Level, Source};
 use super::storages::Storages;
-use crate::shim::{self, Device, StorageSize, WeakStorage};
+use crate::counters::{self, Totals};
+use crate::shim::{self, AllocatorFacts, Device, StorageSize, WeakStorage};
 
 /// In the first steps every operator is followed by a reading, so that scratch space is laid at the right one's door.
 const THOROUGH_STEPS: u64 = 3;
@@ -65,9 +65,10 @@ fn read(levels: &mut Levels, index: usize, moment: Moment, is_exact: bool) {
     let level = &mut levels[index];
     let (device, ceiling, outline) = (level.device, level.ceiling(), level.outline);
     if let Source::Storages(storages) = &mut level.source {
-        let (mut dropped, is_jump) = (Vec::new(), storages.bytes > ceiling + ceiling / JUMP);
-        if storages.prune(if is_exact { 0 } else { outline }, is_jump, &mut dropped) {
-            let bytes = storages.bytes;
+        let untraced = counters::book().untraced_bytes(device);
+        let (mut dropped, is_jump) = (Vec::new(), storages.bytes + untraced > ceiling + ceiling / JUMP);
+        if storages.prune(if is_exact { 0 } else { outline.saturating_sub(untraced) }, is_jump, &mut dropped) {
+            let bytes = storages.bytes + untraced;
             level.take_reading(bytes, moment);
         }
         if !dropped.is_empty() {
@@ -133,29 +134,23 @@ impl Meter {
         has_piled_up
     }
 
-    /// Whether an allocator has handed out more than a step that is not traced should need.
-    pub fn is_above_usual(&self) -> bool {
-        let alarm = |index: usize| {
-            let levels = self.levels.lock();
-            let level = levels.iter().filter(|level| matches!(level.source, Source::Allocator { .. })).nth(index)?;
-            Some((level.device, level.alarm_level()))
-        };
-        (0..)
-            .map_while(alarm)
-            .any(|(device, level)| shim::allocator(device).is_some_and(|facts| facts.requested > level))
-    }
-
-    /// Ends a step that was not traced. Gives the peaks that are known.
-    pub fn pass_over_step(&self, moment: Moment) -> Vec<(Device, u64)> {
-        let (mut levels, mut peaks) = (self.levels.lock(), Vec::new());
-        for index in 0..levels.len() {
-            let (device, has_allocator) =
-                (levels[index].device, matches!(levels[index].source, Source::Allocator { .. }));
-            let facts = has_allocator.then(|| MutexGuard::unlocked(&mut levels, || shim::allocator(device))).flatten();
-            peaks
-                .extend(facts.and_then(|facts| levels[index].pass_over_step(facts, moment)).map(|peak| (device, peak)));
-        }
-        peaks
+    /// Ends a step that was not traced, on a device whose tensors now have `bytes`. `estimate` is given the device's
+    /// record, and gives about the step's peak. Gives that peak, which is exact if an allocator has seen a new one.
+    pub fn pass_over_step(
+        &self,
+        (device, bytes, facts): (Device, u64, Option<AllocatorFacts>),
+        moment: Moment,
+        estimate: impl FnOnce(u64) -> u64,
+    ) -> u64 {
+        let mut levels = self.levels.lock();
+        let index = find(&mut levels, device, false);
+        let level = &mut levels[index];
+        let facts = facts.filter(|_| matches!(level.source, Source::Allocator { .. }));
+        let peak = estimate(level.record.0);
+        // What the last step left is in this step's estimate, and the ledger's idea of it is out of date.
+        level.step_peak = 0;
+        facts.into_iter().for_each(|facts| level.take_facts(facts, moment));
+        level.pass_over_step(facts.map_or(bytes, |facts| facts.requested), peak, moment)
     }
 
     pub fn all(&self) -> Vec<Usage> {
@@ -172,14 +167,24 @@ impl Meter {
         }
     }
 
-    /// A census has found `bytes` in storages, which is more exact than a count that takes old ones to last.
-    /// Gives what the census is then of.
-    pub fn census_taken(&self, device: Device, bytes: u64, earlier_record: (u64, Moment)) -> (u64, Moment) {
+    /// Has another census taken when this device is as full again.
+    pub fn ask_for_census(&self, device: Device) {
+        self.with_level(device, Level::ask_for_census);
+    }
+
+    /// A census has found `bytes` in storages, which is more exact than a count that takes old ones to last. Of those,
+    /// `untraced` were made untraced. Gives what the census is then of.
+    pub fn census_taken(
+        &self,
+        device: Device,
+        (bytes, untraced): (u64, u64),
+        earlier_record: (u64, Moment),
+    ) -> (u64, Moment) {
         let mut record = earlier_record;
         self.with_level(device, |level| {
             if let Source::Storages(storages) = &mut level.source {
                 let moment = level.candidate.1;
-                (storages.bytes, level.record) = (bytes, earlier_record);
+                (storages.bytes, level.record) = (bytes - untraced, earlier_record);
                 level.step_peak = level.step_peak.min(bytes.max(earlier_record.0));
                 level.outline = level.outline.min(level.step_peak);
                 level.take_reading(bytes, moment);
@@ -198,14 +203,15 @@ impl Meter {
         self.with_level(device, |level| level.room = room);
     }
 
-    /// Takes in what the ledger counts at the step's end. Gives whether a census would show something new.
-    pub fn settle(&self, tensor_bytes: &BTreeMap<Device, u64>, moment: Moment, is_late: bool) -> bool {
+    /// Takes in what the ledger counts after a sweep. Gives whether a census would show something new.
+    pub fn settle(&self, ledger: &Totals, moment: Moment, is_late: bool) -> bool {
         let (mut dropped, mut levels) = (Vec::new(), self.levels.lock());
-        for (&device, &bytes) in tensor_bytes {
+        for (&device, &bytes) in &ledger.device_bytes {
             let index = find(&mut levels, device, is_late);
             if let Source::Storages(storages) = &mut levels[index].source {
                 storages.end_step(bytes, &mut dropped);
-                levels[index].take_reading(bytes, moment);
+                let untraced = counters::book().untraced_bytes(device);
+                levels[index].take_reading(bytes + untraced, moment);
             } else {
                 read(&mut levels, index, moment, true);
             }

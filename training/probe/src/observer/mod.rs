@@ -18,8 +18,8 @@ pub mod scope;
 mod shapes;
 mod shared;
 mod storages;
+mod switch;
 pub mod taint;
 mod thread;
-mod ticks;
 
 pub use self::shared::Observer;

@@ -12,8 +12,8 @@ use super::meter::Meter;
 use super::nursery::Nursery;
 use super::out_of_memory::OutOfMemory;
 use super::shapes::Shapes;
+use super::switch::Switch;
 use super::taint::Taint;
-use super::ticks::Ticks;
 use crate::gate::Gate;
 use crate::runtime::Runtime;
 use crate::shim;
@@ -39,7 +39,7 @@ pub struct Observer {
     pub adopts_inputs: AtomicBool,
     pub calls: Calls,
     pub meter: Meter,
-    pub ticks: Ticks,
+    pub switch: Switch,
     pub held_over: HeldOver,
     pub gate: Gate,
     /// The site of the latest operator outside backward. Backward's own threads have no stack, and go by this.
@@ -65,7 +65,7 @@ impl Observer {
             backward_nodes: AtomicU64::new(0),
             calls: Calls::default(),
             meter: Meter::default(),
-            ticks: Ticks::default(),
+            switch: Switch::default(),
             held_over: HeldOver::default(),
             gate: Gate::default(),
             last_forward_site: AtomicU32::new(0),

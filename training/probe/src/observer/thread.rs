@@ -94,7 +94,7 @@ impl Thread {
 
     pub fn begin_unwatched(&self) -> bool {
         self.end_unwatched();
-        if self.attention.get() != Attention::Watched || gate::is_inside() || !self.observer.ticks.is_tracing() {
+        if self.attention.get() != Attention::Watched || gate::is_inside() || !self.observer.switch.is_tracing() {
             return false;
         }
         let is_suspended = self.observer.is_lone_thread(self.id());
@@ -133,7 +133,10 @@ impl Thread {
 
     /// Lets the engine release dead objects, and see a step that is long or in which memory piles up.
     fn between_operators(&self, site: SiteId, module: ModuleId, is_forward: bool) {
-        let Observer { meter, calls, churn, .. } = &*self.observer;
+        let Observer { meter, calls, churn, switch, .. } = &*self.observer;
+        if switch.has_just_resumed() {
+            calls.make(Call::Resume);
+        }
         if churn.take_sweep() {
             calls.make(Call::Sweep);
         }

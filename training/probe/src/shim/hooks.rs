@@ -17,8 +17,8 @@ pub trait Callbacks {
     fn begin_accumulator(leaf: Leaf);
     /// `gradient` is the storage of an accumulator's gradient, or 0.
     fn end_node(gradient: Id);
-    /// Some operator begins, while none is traced.
-    fn tick();
+    /// The rest of this step must be traced.
+    fn resume();
     /// An optimizer's step has returned or raised.
     fn end_optimizer();
     /// One of the others has panicked.
@@ -34,7 +34,7 @@ pub const fn hooks<C: Callbacks>() -> Hooks {
         begin_node: begin_node::<C>,
         begin_accumulator: begin_accumulator::<C>,
         end_node: end_node::<C>,
-        tick: tick::<C>,
+        resume: resume::<C>,
         end_optimizer: end_optimizer::<C>,
     }
 }
@@ -158,8 +158,8 @@ extern "C" fn end_node<C: Callbacks>(gradient: Id) {
     contain::<C, _>(|| C::end_node(gradient));
 }
 
-extern "C" fn tick<C: Callbacks>() {
-    contain::<C, _>(C::tick);
+extern "C" fn resume<C: Callbacks>() {
+    contain::<C, _>(C::resume);
 }
 
 extern "C" fn end_optimizer<C: Callbacks>() {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod contents;
+mod counting;
 mod hooks;
 #[cfg(feature = "linked")]
 pub mod linked;
@@ -13,25 +14,30 @@ use std::ffi::{CStr, c_void};
 use std::path::Path;
 
 pub use self::contents::{TensorContents, tensor_contents};
+pub use self::counting::{Births, count, has_python_object, stop_counting, with_known_graph};
 pub use self::hooks::{Callbacks, Object, Operator, Seen};
 pub use self::live::{LiveTensor, read_loss, show};
-pub use self::table::{AllocatorFacts, Backing, Device, Shape, StorageSize, Treatment};
+pub use self::table::{AllocatorFacts, Backing, Counting, Device, Kind, Shape, StorageSize, Treatment};
 use self::table::{TABLE, Table, table};
 pub use self::weak::{Bin, Id, Leaf, NODE, STORAGE, Scratch, TENSOR, Weak, WeakNode, WeakStorage, WeakTensor};
 
 /// The files of the shim, for compiling against a torch that is only known at run time.
-pub const SOURCES: [(&str, &str); 12] = [
+pub const SOURCES: [(&str, &str); 16] = [
     ("shim.cpp", include_str!("../../shim/shim.cpp")),
     ("allocators.h", include_str!("../../shim/allocators.h")),
+    ("births.h", include_str!("../../shim/births.h")),
     ("contents.h", include_str!("../../shim/contents.h")),
+    ("deaths.h", include_str!("../../shim/deaths.h")),
     ("fields.h", include_str!("../../shim/fields.h")),
     ("forks.h", include_str!("../../shim/forks.h")),
     ("holdable.h", include_str!("../../shim/holdable.h")),
+    ("known_graph.h", include_str!("../../shim/known_graph.h")),
     ("loss.h", include_str!("../../shim/loss.h")),
     ("observer.h", include_str!("../../shim/observer.h")),
     ("refs.h", include_str!("../../shim/refs.h")),
     ("saved.h", include_str!("../../shim/saved.h")),
     ("sightings.h", include_str!("../../shim/sightings.h")),
+    ("slots.h", include_str!("../../shim/slots.h")),
     ("table.h", include_str!("../../shim/table.h")),
 ];
 
@@ -72,13 +78,9 @@ pub fn suspend_callbacks(suspended: bool) {
     (table().suspend_callbacks)(suspended);
 }
 
-/// With tracing off, the callbacks are out of libtorch's path, and one operator in many is a tick.
+/// With tracing off, the callbacks are out of libtorch's path.
 pub fn set_tracing(on: bool) {
     (table().set_tracing)(on);
-}
-
-pub fn pause_ticks(paused: bool) {
-    (table().pause_ticks)(paused);
 }
 
 pub fn allocator(device: Device) -> Option<AllocatorFacts> {

@@ -89,8 +89,25 @@ pub struct Hooks {
     pub begin_node: unsafe extern "C" fn(Ref),
     pub begin_accumulator: unsafe extern "C" fn(&Leaf),
     pub end_node: extern "C" fn(usize),
-    pub tick: extern "C" fn(),
+    pub resume: extern "C" fn(),
     pub end_optimizer: extern "C" fn(),
+}
+
+#[repr(C)]
+pub struct CounterHooks {
+    pub born: extern "C" fn(Kind, usize, StorageSize),
+    pub died: extern "C" fn(Kind, usize),
+    pub resized: extern "C" fn(usize, StorageSize),
+    pub node_runs: extern "C" fn(),
+}
+
+#[repr(u8)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "only the shim makes them")]
+pub enum Counting {
+    Works,
+    NotTried,
+    CannotHook,
 }
 
 pub type TakeText = unsafe extern "C" fn(*mut c_void, *const u8, usize);
@@ -165,7 +182,9 @@ pub struct Table {
     pub watch_inputs: extern "C" fn(bool),
     pub suspend_callbacks: extern "C" fn(bool),
     pub set_tracing: extern "C" fn(bool),
-    pub pause_ticks: extern "C" fn(bool),
+    pub count: extern "C" fn(Option<&'static CounterHooks>) -> Counting,
+    pub with_known_graph: unsafe extern "C" fn(*mut c_void, unsafe extern "C" fn(*mut c_void)),
+    pub has_python_object: unsafe extern "C" fn(usize) -> bool,
     pub show: unsafe extern "C" fn(*const c_char, *const Shown, usize),
     pub is_alive: unsafe extern "C" fn(Kind, &Ref) -> bool,
     pub copy: unsafe extern "C" fn(Kind, &Ref) -> Ref,
@@ -233,7 +252,8 @@ mod tests {
             Shown { tensor is_new }
             Sighting { reference size shape kind inner maybe_older carries_grad is_written }
             Leaf { tensor storage version }
-            Hooks { begin inputs outputs end begin_node begin_accumulator end_node tick end_optimizer }
+            Hooks { begin inputs outputs end begin_node begin_accumulator end_node resume end_optimizer }
+            CounterHooks { born died resized node_runs }
             Device { kind index }
             TensorFacts {
                 shape dimensions owners element_bytes storage grad_fn grad base device backing is_parameter was_in_graph
@@ -245,14 +265,15 @@ mod tests {
             NodeFacts { leaf is_accumulator }
             AllocatorFacts { requested allocated reserved failures peak private_pools splits }
             Table {
-                torch_version watch watch_inputs suspend_callbacks set_tracing pause_ticks show is_alive copy glance
+                torch_version watch watch_inputs suspend_callbacks set_tracing count with_known_graph has_python_object
+                show is_alive copy glance
                 release next_nodes digest storage_size grad_fn leaf tensor_facts node_facts cut empty_bin tensor_contents
                 device_name dtype_name allocator pinned_bytes read_loss hide_inherited_references restore_references
             }
         };
         let values = values! {
             Kind::Tensor Kind::Storage Kind::Node Treatment::Ignore Treatment::Watch Treatment::WatchWithoutGrad
-            Backing::Plain Backing::Pinned Backing::Shared
+            Backing::Plain Backing::Pinned Backing::Shared Counting::Works Counting::NotTried Counting::CannotHook
         };
         let claims: String = layouts.iter().chain(&values).map(|claim| format!("static_assert({claim});\n")).collect();
         let folder = tempfile::tempdir().unwrap();

@@ -64,6 +64,11 @@ impl<const KIND: u8> Weak<KIND> {
         self.0.owner
     }
 
+    /// What the counters know it by.
+    pub fn address(&self) -> usize {
+        self.0.object
+    }
+
     pub fn is_alive(&self) -> bool {
         // SAFETY: we own a reference of this kind.
         unsafe { (table().is_alive)(Self::KIND, &self.0) }

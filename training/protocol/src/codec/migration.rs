@@ -2,6 +2,15 @@
 
 use serde_json::Value;
 
+use crate::event::{Sample, Tracing};
+
+/// In format 1, a step that was not traced had no counts.
+pub fn upgrade_sample(sample: &mut Sample) {
+    if sample.tracing == Some(Tracing::Off) {
+        sample.tracing = Some(Tracing::Uncounted);
+    }
+}
+
 /// In format 1 a finding had `advice`, which ended with its `change`. Since format 2 it has an `explanation` instead.
 pub fn upgrade_diagnosis(diagnosis: &mut Value) {
     for list in ["findings", "suspects", "ignored", "withdrawn"] {

@@ -3,7 +3,6 @@
 mod header;
 mod migration;
 mod reader;
-mod uncounted;
 mod writer;
 
 pub use self::header::{FORMAT, Header};

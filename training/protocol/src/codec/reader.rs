@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::header::{FORMAT, Header};
-use super::migration::upgrade_diagnosis;
+use super::migration::{upgrade_diagnosis, upgrade_sample};
 use crate::event::{Event, Sample};
 use crate::site::{MAX_SITES, SiteId};
 use crate::text;
@@ -141,7 +141,11 @@ fn header(line: &[u8]) -> Result<Header, Fault> {
 
 fn entry(line: &[u8], number: u64, format: u64) -> Result<Option<Entry>, Fault> {
     let is_beyond = |site: SiteId| site as usize >= MAX_SITES;
-    match own_sample(line).or_else(|| any_entry(line, format)) {
+    let mut entry = own_sample(line).or_else(|| any_entry(line, format));
+    if let Some(Entry::Event(_, Event::Sample(sample))) = entry.as_mut().filter(|_| format < 2) {
+        upgrade_sample(sample);
+    }
+    match entry {
         None if header(line).is_ok() => Err(Fault::Joined(number)),
         None | Some(Entry::Event(_, Event::Sample(Sample { step: 0, .. }))) => Ok(Some(Entry::Damaged(number))),
         Some(Entry::Event(_, Event::Unknown)) => Ok(None),

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::uncounted::Uncounted;
 use crate::event::Event;
 
 /// The line that ends a complete recording.
@@ -24,8 +23,5 @@ pub fn write_event(sink: &mut impl Write, run: usize, event: &Event) -> io::Resu
         #[serde(flatten)]
         event: &'a Event,
     }
-    match event {
-        Event::Sample(sample) if !sample.is_counted() => write_line(sink, &Uncounted::new(run, sample)),
-        _ => write_line(sink, &Line { run, event }),
-    }
+    write_line(sink, &Line { run, event })
 }

@@ -34,7 +34,7 @@ impl Sample {
     pub fn memory_sums(&self) -> Vec<(String, String)> {
         let (host, accelerators): (Vec<_>, Vec<_>) = self.devices.iter().partition(|device| device.name == "cpu");
         let mut sums: Vec<_> =
-            accelerators.iter().map(|device| (device.name.clone(), device.sum(self.tracing.is_none()))).collect();
+            accelerators.iter().map(|device| (device.name.clone(), device.sum(self.is_counted()))).collect();
         sums.push(("host".to_owned(), self.host_sum(host.first().copied().unwrap_or(&DeviceSample::default()))));
         sums
     }

@@ -155,8 +155,6 @@ def _run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _backward_begins() -> None:
     # An optimizer step that raised never reached its second hook.
     _end_unwatched()
-    if session := _state.session:
-        session.backward_begins()
 
 
 @hook
