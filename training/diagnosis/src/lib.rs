@@ -34,4 +34,4 @@ pub use self::holder::{
 };
 pub use self::series::{RapidGrowth, StepExtras};
 pub use self::sources::remember_source;
-pub use self::subject::{Enforced, FixId, Leaf, LineSearch, Objects, Optimizers, Order, Subject};
+pub use self::subject::{Enforced, FixId, Leaf, LineSearch, Objects, Optimizers, Order, Reach, Subject};

@@ -34,12 +34,22 @@ pub trait Objects {
     fn holders(&self, leaks: &[Search]) -> Vec<Ownership>;
     /// Counts the entries of the program's containers, and gives those that have grown since the last count.
     /// Only those that have added `least_bytes` are named, and those whose size says nothing.
-    fn inventory(&self, least_bytes: u64) -> Vec<ContainerGrowth>;
+    fn inventory(&self, reach: Reach, least_bytes: u64) -> Vec<ContainerGrowth>;
     /// What trains the program's parameters.
     fn optimizers(&self) -> Option<Optimizers>;
     /// Starts or continues a search for the line that grows the heap.
     /// A line counts only if it adds `least` bytes per step.
     fn heap_line(&self, least: f64, is_last: bool) -> LineSearch;
+}
+
+/// How far an inventory goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reach {
+    /// To what the user's own variables lead to, which in most programs takes some milliseconds.
+    #[default]
+    Users,
+    /// To every object, which takes as long as a full collection.
+    Whole,
 }
 
 /// The progress of a search for the line that grows the heap.

@@ -12,7 +12,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::frames::Frames;
 use crate::rank;
-use crate::steps::{Answer, Call, Steps};
+use crate::steps::{Answer, Call, Key, Steps};
 
 pub struct StepFinder {
     pub session: OnceLock<Weak<Session>>,
@@ -25,9 +25,11 @@ pub struct StepFinder {
     this: Weak<Self>,
     /// `torch.is_grad_enabled`.
     grad_mode: Py<PyAny>,
-    /// `Module._call_impl`, by which light mode hears of module calls where nothing else ends a step.
+    /// `Module._call_impl`, by which module calls are heard of in untraced steps that nothing else ends.
     module_call: Py<PyAny>,
     is_listening: AtomicBool,
+    /// The latest module call that an operator has told of, with its key. Heard at its start, it has another stack.
+    last_traced_call: Mutex<Option<(usize, Key)>>,
     cannot_listen: AtomicBool,
 }
 
@@ -46,6 +48,7 @@ impl StepFinder {
             grad_mode,
             module_call,
             is_listening: AtomicBool::new(false),
+            last_traced_call: Mutex::default(),
             cannot_listen: AtomicBool::new(false),
         }))
     }
@@ -57,6 +60,11 @@ impl StepFinder {
 
     fn call(&self, stack: u64, callee: usize, grad_mode: bool) {
         let key = FxBuildHasher.hash_one((stack, callee));
+        if !self.is_listening.load(Relaxed) {
+            *self.last_traced_call.lock() = Some((callee, key));
+        } else if let Some((_, old)) = { self.last_traced_call.lock().take_if(|(last, _)| *last == callee) } {
+            self.with_steps(|steps| steps.rename(old, key));
+        }
         self.follow(self.with_steps(|steps| steps.call(key, Call::Module { grad_mode })));
     }
 
@@ -66,7 +74,7 @@ impl StepFinder {
         }
     }
 
-    /// Takes in a module call that light mode has heard of.
+    /// Takes in a module call that has been heard of.
     fn heard(&self, module: &Bound<'_, PyAny>) {
         let py = module.py();
         let is_watched = || self.session.get().and_then(Weak::upgrade).is_some_and(|it| !it.watch().is_forked_child());

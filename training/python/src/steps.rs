@@ -86,6 +86,13 @@ impl Steps {
         Answer::Ends(1)
     }
 
+    /// A call of the pass in progress is known by another key from now on.
+    pub fn rename(&mut self, old: Key, new: Key) {
+        if self.calls.remove(&old) {
+            self.calls.insert(new);
+        }
+    }
+
     /// Takes note of a backward call, whether or not it is left out.
     pub fn backward_ran(&mut self) {
         self.has_run_backward = true;

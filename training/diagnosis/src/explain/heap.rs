@@ -48,6 +48,9 @@ impl HeapExplainer {
             let is_steady = growth.trend.persistence >= PERSISTENCE || growth.gain >= LARGE_BYTES;
             is_steady && growth.trend.rate >= in_modules.max(LEAST_RATE)
         });
+        if let Some(growth) = self.growth {
+            self.inventories.widen_for(growth, self.share_of_rest(), measured);
+        }
     }
 
     /// The state of the heap that no container accounts for. `can_count` says that the language has inventories.
@@ -126,7 +129,8 @@ impl HeapExplainer {
     pub fn take_inventory(&mut self, measured: &Measurements, cases: &mut Cases, objects: &dyn Objects) {
         let Some(growth) = self.growth else { return self.check_containers(measured, cases, objects) };
         let steps = self.inventories.steps_since_last(growth, measured);
-        let grown = objects.inventory(steps.map_or(u64::MAX, |steps| steps * OBJECTS_PER_STEP as u64)).into_iter();
+        let least_bytes = steps.map_or(u64::MAX, |steps| steps * OBJECTS_PER_STEP as u64);
+        let grown = objects.inventory(self.inventories.reach, least_bytes).into_iter();
         let all = grown.filter_map(|container| Some(Container::new(container, steps?)));
         // What claims far more than the heap gains is replaced as it goes, or refers to what was there before.
         let all = all.filter(|container| container.rate <= measured.heap.rate * MOST_OVERCOUNT);
@@ -164,7 +168,8 @@ impl HeapExplainer {
 
     /// The heap has lost its trend. Finds out which of the containers that were growing have really stopped.
     fn check_containers(&mut self, measured: &Measurements, cases: &mut Cases, objects: &dyn Objects) {
-        let grown: Vec<_> = objects.inventory(0).into_iter().filter_map(|container| container.holder).collect();
+        let grown: Vec<_> =
+            objects.inventory(self.inventories.reach, 0).into_iter().filter_map(|container| container.holder).collect();
         self.inventories.checked(measured.step);
         for case in cases.all.iter_mut().filter(|case| is_unverified(case)) {
             match grown.iter().any(|holder| case.is_held_by(holder)) {

@@ -6,13 +6,15 @@ use crate::holder::{ContainerGrowth, Contents, Holder, HolderKind};
 use crate::policy::heap::{
     CACHE_BYTES, INVENTORY_BACKOFF, LARGE_BYTES, LIBRARY_SPANS, NUMBERS_PER_PASS, OBJECTS_PER_STEP, WANDER_BYTES,
 };
-use crate::policy::pace::PATIENCE_DIVISOR;
+use crate::policy::pace::{MEASURABLE_BYTES, PATIENCE_DIVISOR};
 use crate::policy::trend::QUIET_STEPS;
 use crate::series::{HeapGrowth, Measurements};
+use crate::subject::Reach;
 
 /// The first inventory is a baseline. Each later one shows what has grown since the one before.
 #[derive(Debug, Default)]
 pub struct Inventories {
+    pub reach: Reach,
     last: Option<u64>,
     next: u64,
     /// Whether the last had a baseline, and whether the growth was large by then.
@@ -26,6 +28,18 @@ pub struct Inventories {
 }
 
 impl Inventories {
+    /// Every heap creeps a little, so libraries' objects are walked only for growth that is, or soon will be, more than
+    /// that. `unexplained` is the share of it that the containers of the last inventory leave.
+    pub fn widen_for(&mut self, growth: HeapGrowth, unexplained: f64, measured: &Measurements) {
+        let is_fast = 2.0 * growth.trend.rate * measured.span() as f64 >= WANDER_BYTES;
+        let is_large =
+            growth.gain >= if self.has_answer && unexplained > 0.5 { WANDER_BYTES } else { MEASURABLE_BYTES };
+        if self.reach == Reach::Users && (is_fast || is_large) {
+            // The counts so far are no baseline for a wider one.
+            *self = Self { reach: Reach::Whole, has_ever_answered: self.has_ever_answered, ..Self::default() };
+        }
+    }
+
     /// The steps since an inventory that can serve as the baseline for `growth`.
     pub fn steps_since_last(&self, growth: HeapGrowth, measured: &Measurements) -> Option<u64> {
         self.last.filter(|last| last + measured.span() >= growth.trend.since).map(|last| measured.step - last)
@@ -50,7 +64,16 @@ impl Inventories {
         let (next, was_large) = (step + if has_answer { wait } else { 0 }, has_answer && growth.gain >= LARGE_BYTES);
         let heap = (measured.heap.level().bytes, growth.trend.rate);
         let has_ever_answered = self.has_ever_answered || has_answer;
-        *self = Self { last: Some(step), next, has_answer, was_large, heap, has_ever_answered, checks: 0 };
+        *self = Self {
+            reach: self.reach,
+            last: Some(step),
+            next,
+            has_answer,
+            was_large,
+            heap,
+            has_ever_answered,
+            checks: 0,
+        };
     }
 
     /// The first check still shows the growth since the count before it, so a second follows soon. Later ones are rarer.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use leaktop_diagnosis::snapshot::{Node, Snapshot, Storage, Tensor};
 use leaktop_diagnosis::{
     ContainerGrowth, Contents, Diagnoser, Enforced, FixId, Holder, Leaf, LineSearch, Objects, Optimizers, Order,
-    Ownership, Search, StepExtras, Subject,
+    Ownership, Reach, Search, StepExtras, Subject,
 };
 use leaktop_protocol::event::{Language, Sample, SiteCounts};
 use leaktop_protocol::finding::{Diagnosis, Verdict};
@@ -16,7 +16,7 @@ use leaktop_protocol::site::{Line, Site, SiteId};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Work {
     Snapshot,
-    Inventory,
+    Inventory(Reach),
     /// For this many leaks.
     Search(usize),
 }
@@ -127,8 +127,8 @@ impl Objects for Fake {
         leaks.iter().map(|leak| Ownership::Held(Box::new(self.holder_at(&leak.lines)))).collect()
     }
 
-    fn inventory(&self, _: u64) -> Vec<ContainerGrowth> {
-        self.note(Work::Inventory);
+    fn inventory(&self, reach: Reach, _: u64) -> Vec<ContainerGrowth> {
+        self.note(Work::Inventory(reach));
         let length = self.step.min(self.full_at.unwrap_or(u64::MAX));
         let added = length - self.last_inventory.replace(length);
         let holder = Some(self.holder_at(&[]));

@@ -79,14 +79,14 @@ def _optimizer_made(patch: Callable[[Optimizer], None], optimizer: Optimizer) ->
 def _before_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     if is_compiling():
         optimizers.any_is_compiled = True
-    else:
+    elif (session := _state.session) and session.is_tracing():
         _optimizer_begins(optimizer, len(args) + len(kwargs) > 1)
 
 
 @hook
 def _optimizer_begins(optimizer: Optimizer, has_closure: bool) -> None:
     session = _state.session
-    if session is None or not session.is_tracing():
+    if session is None:
         return
     is_steady = (
         type(optimizer) in _IN_PLACE_OPTIMIZERS
@@ -110,8 +110,7 @@ def _after_optimizer(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[s
 @hook
 def _optimizer_ended(optimizer: Optimizer) -> None:
     _thread.steps_seen += 1
-    unwatched_at = _end_unwatched()
-    if unwatched_at is not None and unwatched_at != len(optimizer.state):
+    if _thread.unwatched_at is not None and _end_unwatched() != len(optimizer.state):
         _show(*state_tensors(optimizer))
     if torch._C._current_graph_task_id() == -1:
         _end_step(optimizer)
@@ -141,7 +140,9 @@ def _end_unwatched() -> int | None:
 def _run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if is_compiling() or _state.session is None or torch._C._current_graph_task_id() != -1:
         return run(*args, **kwargs)
-    _backward_begins()
+    # An optimizer step that raised never reached its second hook.
+    if _thread.unwatched_at is not None:
+        _backward_begins()
     try:
         gradients = run(*args, **kwargs)
     except BaseException as error:
@@ -153,7 +154,6 @@ def _run_backward(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @hook
 def _backward_begins() -> None:
-    # An optimizer step that raised never reached its second hook.
     _end_unwatched()
 
 
@@ -171,11 +171,12 @@ def _backward_ended(args: tuple[Any, ...]) -> None:
     if session is None:
         return
     if type(root) is torch.Tensor:
-        with torch._C.DisableTorchFunction():
-            if session.is_tracing() and type(root.grad_fn).__name__ == "CompiledFunctionBackward":
-                _show(root)
-            # A copy that is captured would be made again with every replay.
-            loss = None if _compiled.is_capturing() else root
+        if session.is_tracing():
+            with torch._C.DisableTorchFunction():
+                if type(root.grad_fn).__name__ == "CompiledFunctionBackward":
+                    _show(root)
+        # A copy that is captured would be made again with every replay.
+        loss = None if _compiled.is_capturing() else root
     session.backward_ended(loss)
     while _stepped_in_backward:
         _end_step(_stepped_in_backward.pop(0))

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
 use leaktop_cpython::{Heap, Object, Shape};
-use leaktop_diagnosis::{ContainerGrowth, Contents, Holder};
+use leaktop_diagnosis::{ContainerGrowth, Contents, Holder, Reach};
 use memmap2::MmapMut;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
@@ -159,13 +159,20 @@ impl<'h> Counter<'_, 'h> {
 impl Inventory {
     /// Gives what has grown since the last time. Only those that have added `least_bytes` are named, and those whose
     /// size says nothing. `traced_graphs` is the number of functions that TorchScript has.
-    pub fn take(&mut self, program: &Program, least_bytes: u64, traced_graphs: Option<u64>) -> Vec<ContainerGrowth> {
+    pub fn take(
+        &mut self,
+        program: &Program,
+        reach: Reach,
+        least_bytes: u64,
+        traced_graphs: Option<u64>,
+    ) -> Vec<ContainerGrowth> {
         let (heap, mut walk) = (program.heap, Walk::of(program));
         let before = self.counts.as_deref().map_or(&[][..], bytemuck::cast_slice);
         let (counts, grown, is_near, are_children_near, slot, garbage) = Default::default();
         let mut counter =
             Counter { heap, stage: Stage::Variables, before, counts, grown, is_near, are_children_near, slot, garbage };
-        for stage in Stage::ALL.into_iter().filter(|&stage| stage != Stage::Gradients) {
+        let last = if reach == Reach::Whole { Stage::Garbage } else { Stage::Code };
+        for stage in Stage::ALL.into_iter().filter(|&stage| stage != Stage::Gradients && stage <= last) {
             (counter.stage, counter.are_children_near, counter.slot) = (stage, stage == Stage::Code, None);
             walk.run(stage, program, &mut counter);
         }

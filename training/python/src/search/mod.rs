@@ -24,7 +24,7 @@ mod walk;
 use std::sync::Arc;
 
 use leaktop_cpython::{live_tensor, stop_tracing_allocations, without_collection};
-use leaktop_diagnosis::{ContainerGrowth, Holder, Kept, LineSearch, Objects, Optimizers, Ownership, Search};
+use leaktop_diagnosis::{ContainerGrowth, Holder, Kept, LineSearch, Objects, Optimizers, Ownership, Reach, Search};
 use leaktop_probe::{Backlog, LiveTensor};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -112,12 +112,12 @@ impl Objects for Searches {
         found.flatten().unwrap_or_default()
     }
 
-    fn inventory(&self, least_bytes: u64) -> Vec<ContainerGrowth> {
+    fn inventory(&self, reach: Reach, least_bytes: u64) -> Vec<ContainerGrowth> {
         let found = Python::try_attach(|py| {
             let count = |list: &Py<PyAny>| without_collection(py, || list.bind(py).call0()?.len()).ok();
             let traced_graphs = self.list_traced.as_ref().and_then(count).map(|count| count as u64);
             let mut all =
-                self.read(py, &[], |program| self.inventory.lock().take(program, least_bytes, traced_graphs))?;
+                self.read(py, &[], |program| self.inventory.lock().take(program, reach, least_bytes, traced_graphs))?;
             all.iter_mut().flat_map(|growth| &mut growth.holder).for_each(|holder| name_cells(py, holder));
             Some(all)
         });
