@@ -40,7 +40,7 @@ test-python:
 	$(install_package)
 	pytest -n 2 -m "not ecosystem and not gpu and not long" $(ARGS)
 
-# What would take `make test` beyond ten minutes.
+# Soak tests, further seeds, and samples of large suites.
 test-long:
 	$(find_libtorch)
 	LEAKTOP_TEST_SEEDS=3 cargo test --workspace --test probe scenarios::

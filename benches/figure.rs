@@ -18,7 +18,7 @@ pub fn report(measurements: &[fn() -> Outcome<Vec<Figure>>]) -> Outcome<ExitCode
     for measure in measurements {
         for Figure { name, value, limit, unit } in measure()? {
             let within = value <= limit;
-            println!("{:4} {name:68} {value:8.3} {unit:3} (at most {limit})", if within { "ok" } else { "MISS" });
+            println!("{:4} {name:68} {value:8.3} {unit:3} (at most {limit:.2})", if within { "ok" } else { "MISS" });
             missed |= !within;
         }
     }

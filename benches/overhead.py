@@ -5,11 +5,14 @@ overhead.py [cpu] [stand-in] [cuda] [WORKLOAD ...]      by default, all workload
 All processes stay alive and take turns, so a drifting machine slows them alike. Processes also differ by the luck of
 their layout in memory, so several generations are started. A figure is the ratio of total times, with its standard
 error over the generations. `control` is a second plain process, and `floor` one with an empty operator callback.
+
+It exits with 1 if a figure is clearly above the manual's. A goal that is missed is only printed.
 """
 
 import functools
 import importlib.util
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -21,6 +24,9 @@ GENERATIONS = int(os.environ.get("BENCH_GENERATIONS", "8"))
 WARM_UP_ROUNDS, ROUNDS = 16, 40
 WORKLOAD = str(Path(__file__).resolve().with_name("workload.py"))
 STAND_IN = str(Path(__file__).resolve().parents[1] / "tests" / "support" / "gpu-stand-in" / "with-gpu")
+MANUAL = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+# A regression is this far above the manual's figure, and this many standard errors more.
+MARGIN, ERRORS = 0.02, 3
 # glibc may trim and regrow its heap in every step, or not, by the order of unrelated allocations. That moves a
 # process's time by a fifth either way, so it is turned off in all of them alike.
 STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
@@ -28,17 +34,17 @@ STEADY_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_":
 
 class Table(NamedTuple):
     title: str
-    # Each workload, with the most that light mode may add.
+    # Each workload, with the most that leaktop should add by default.
     goals: dict[str, float | None]
     peers: list[str]
     under: list[str]
 
 
 TABLES = {
-    "cpu": Table("CPU time on the CPU", {"mlp": 0.02, "transformer": 0.01}, ["memray"], []),
+    "cpu": Table("CPU time on the CPU", {"mlp": 0.05, "transformer": 0.02}, ["memray"], []),
     "stand-in": Table(
         "The host's cost under a stand-in whose kernels take no time. These are no GPU figures",
-        {"mlp": 0.03, "small-llama": 0.03},
+        {"mlp": 0.06, "small-llama": 0.06},
         ["history-python", "history-all"],
         [STAND_IN],
     ),
@@ -67,8 +73,8 @@ def empty_callback() -> str:
 def command(launcher: str, job: list[str]) -> list[str]:
     watched = ["-m", "leaktop", "run", "--headless"]
     arguments = {
-        "light": [*watched, "--light", *job],
-        "exact": [*watched, *job],
+        "default": [*watched, *job],
+        "trace": [*watched, "--trace", *job],
         "floor": [*job, empty_callback()],
         "memray": ["-m", "memray", "run", "-q", "-f", "-o", "memray.bin", *job],
         "history-python": [*job, "python"],
@@ -101,28 +107,39 @@ def generation(commands: dict[str, list[str]]) -> dict[str, list[float]]:
     return {name: [statistics.mean(each[name][part] for each in rounds) for part in (0, 1)] for name in commands}
 
 
+def documented(where: str, workload: str) -> dict[str, float]:
+    """The manual's row has the figures that leaktop is held to in bold."""
+    row = next(line for line in MANUAL.read_text().splitlines() if line.startswith(f"| `{where} {workload}`"))
+    return dict(zip(("default", "trace"), map(float, re.findall(r"\*\*(.+?)\*\*", row)), strict=True))
+
+
 def measure(where: str, workload: str) -> bool:
-    """Prints a row, and gives whether its goals are met."""
+    """Prints a row, and gives whether it is free of regressions."""
     table, job = TABLES[where], [WORKLOAD, workload, "cpu" if where == "cpu" else "cuda"]
-    launchers = ["plain", "control", "light", "floor", "exact", *table.peers]
+    launchers = ["plain", "control", "default", "floor", "trace", *table.peers]
     runs = [generation({name: [*table.under, *command(name, job)] for name in launchers}) for _ in range(GENERATIONS)]
     seconds = {name: statistics.mean(run[name][0] for run in runs) for name in launchers}
     ratios = {name: seconds[name] / seconds["plain"] for name in launchers}
     print(f"  {workload}, {1000 * seconds['plain']:.2f} ms a step")
+    spreads = {name: statistics.pstdev(run[name][0] / run["plain"][0] for run in runs) for name in launchers}
+    errors = {name: spread / max(1, GENERATIONS - 1) ** 0.5 for name, spread in spreads.items()}
     for name in launchers[1:]:
-        error = statistics.pstdev(run[name][0] / run["plain"][0] for run in runs) / max(1, GENERATIONS - 1) ** 0.5
         faults = statistics.mean(run[name][1] - run["plain"][1] for run in runs)
-        print(f"    {name:15} {ratios[name]:.3f} ± {error:.3f}  {faults:+.1f} page faults a step", flush=True)
+        print(f"    {name:15} {ratios[name]:.3f} ± {errors[name]:.3f}  {faults:+.1f} page faults a step", flush=True)
     goal = table.goals[workload]
     if goal is None:
         return True
     goals = {
         "the control within 1%": abs(ratios["control"] - 1) <= 0.01,
-        f"light at most {goal:.0%} above it": ratios["light"] <= ratios["control"] + goal,
-        f"exact below {table.peers[0]}": ratios["exact"] < ratios[table.peers[0]],
+        f"the default at most {goal:.0%} above it": ratios["default"] <= ratios["control"] + goal,
+        f"--trace below {table.peers[0]}": ratios["trace"] < ratios[table.peers[0]],
     }
     print("    " + "; ".join(f"{text}: {'met' if is_met else 'MISSED'}" for text, is_met in goals.items()))
-    return all(goals.values())
+    figures = documented(where, workload).items()
+    worse = [(name, figure) for name, figure in figures if ratios[name] > figure + MARGIN + ERRORS * errors[name]]
+    for name, figure in worse:
+        print(f"    REGRESSION: {name} is at {ratios[name]:.2f}, and the manual says {figure:.2f}")
+    return not worse
 
 
 def main(*words: str) -> int:

@@ -14,6 +14,9 @@ use worker::Worker;
 const ROUNDS: usize = 31;
 /// Processes differ by the luck of their layout in memory, so overhead is summed over so many sets of them.
 const GENERATIONS: usize = 8;
+const MANUAL: &str = include_str!("../../docs/performance.md");
+/// A regression is this far above the manual's figure, and as far again as the control is from 1.
+const MARGIN: f64 = 0.03;
 
 fn main() -> Outcome<ExitCode> {
     if worker::serve_if_asked()? {
@@ -45,7 +48,7 @@ fn one(name: &str, value: f64, limit: f64, unit: &'static str) -> Outcome<Vec<Fi
 fn overhead() -> Outcome<Vec<Figure>> {
     let mut totals = [0.0; 4];
     for _ in 0..GENERATIONS {
-        let starts = [Worker::plain, Worker::plain, Worker::light, Worker::watched];
+        let starts = [Worker::plain, Worker::plain, Worker::watched, Worker::traced];
         let mut workers = starts.iter().map(|start| start(Job::Mlp)).collect::<Outcome<Vec<_>>>()?;
         for round in 0..=ROUNDS {
             for index in if round % 2 == 0 { [0, 1, 2, 3] } else { [3, 2, 1, 0] } {
@@ -54,14 +57,15 @@ fn overhead() -> Outcome<Vec<Figure>> {
             }
         }
     }
-    let [_, control, light, exact] = totals.map(|total| total / totals[0]);
+    let [_, control, default, traced] = totals.map(|total| total / totals[0]);
     let figure =
         |name: &str, value, limit| Figure { name: format!("CPU time of a tch MLP: {name}"), value, limit, unit: "x" };
-    Ok(vec![
-        figure("the control's distance from 1", (control - 1.0).abs(), 0.01),
-        figure("light mode, above the control", light - control, 0.02),
-        figure("exact mode", exact, 1.08),
-    ])
+    // The manual's row has the figures that leaktop is held to in bold.
+    let row = MANUAL.lines().find(|line| line.starts_with("| `tch mlp`")).ok_or("the manual has no row for tch")?;
+    let bold = row.split("**").skip(1).step_by(2).map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    let margin = MARGIN + (control - 1.0).abs();
+    println!("     the control is at {control:.3}");
+    Ok(vec![figure("by default", default, bold[0] + margin), figure("with --trace", traced, bold[1] + margin)])
 }
 
 fn step_time() -> Outcome<Vec<Figure>> {

@@ -26,7 +26,7 @@ impl Worker {
         Self::start(job, true, false)
     }
 
-    pub fn light(job: Job) -> Outcome<Self> {
+    pub fn traced(job: Job) -> Outcome<Self> {
         Self::start(job, true, true)
     }
 
@@ -34,10 +34,10 @@ impl Worker {
         Self::start(job, false, false)
     }
 
-    fn start(job: Job, is_watched: bool, is_light: bool) -> Outcome<Self> {
+    fn start(job: Job, is_watched: bool, is_traced: bool) -> Outcome<Self> {
         let mut command = Command::new(env::current_exe()?);
         command.env(JOB_VARIABLE, serde_json::to_string(&(job, is_watched))?);
-        command.env("LEAKTOP_LIGHT", if is_light { "1" } else { "0" });
+        command.env("LEAKTOP_TRACE", if is_traced { "1" } else { "0" });
         command.envs(STEADY_HEAP.into_iter().filter(|(name, _)| env::var_os(name).is_none()));
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (requests, answers) = process.stdin.take().zip(process.stdout.take()).ok_or("the worker has no pipes")?;

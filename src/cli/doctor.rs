@@ -78,7 +78,7 @@ mod linked {
     use std::path::{Path, PathBuf};
     use std::process::Command;
 
-    use leaktop_probe::linked_libtorch;
+    use leaktop_probe::{check_counters, linked_libtorch};
     use tch::Cuda;
 
     use super::{Checks, Health};
@@ -99,6 +99,10 @@ mod linked {
                     folder.display()
                 ),
             ),
+        }
+        match check_counters(None) {
+            Ok(()) => checks.note(Health::Ok, "counters", "they count a known graph exactly"),
+            Err(why) => checks.note(Health::Warn, "counters", why),
         }
         if let Some(root) = variable("LIBTORCH").map(PathBuf::from) {
             let problem = match version_at(&root) {

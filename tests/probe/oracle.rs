@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
+use leaktop_protocol::event::Tracing;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tch::Tensor;
@@ -97,7 +98,10 @@ enum Operation {
     Detach,
     AddInPlace,
     Drop,
+    DropElsewhere,
     Step,
+    /// Steps that leave nothing, until tracing has stopped.
+    Calm,
 }
 
 type Variable = (Tensor, Rc<Model>);
@@ -137,26 +141,57 @@ fn compute(world: &mut World, operation: Operation, (x, a): &Variable, (y, b): &
 fn operations() -> impl Strategy<Value = Vec<(Operation, usize, usize)>> {
     use Operation::*;
     let all = vec![
-        Constant, Parameter, Add, Multiply, Multiply, View, Detach, AddInPlace, AddInPlace, Drop, Drop, Drop, Step,
+        Constant,
+        Parameter,
+        Add,
+        Multiply,
+        Multiply,
+        View,
+        Detach,
+        AddInPlace,
+        AddInPlace,
+        Drop,
+        Drop,
+        DropElsewhere,
+        Step,
     ];
-    prop::collection::vec((prop::sample::select(all), 0..64_usize, 0..64_usize), 1..120)
+    let operation = prop_oneof![40 => prop::sample::select(all), 1 => Just(Calm)];
+    prop::collection::vec((operation, 0..64_usize, 0..64_usize), 1..120)
+}
+
+/// The first steps are longer and higher than any of the program's, so that none of those is traced for being unusual.
+fn calm_down(rig: &mut Rig, world: &World) -> Result<(), TestCaseError> {
+    for _ in 0..10_000 {
+        let is_first = rig.run().steps() < 4;
+        (0..if is_first { 100 } else { 0 }).for_each(|_| drop(Tensor::empty([10_000], FLOATS)));
+        prop_assert_eq!(rig.counts(), world.counts());
+        if rig.run().last.as_ref().is_some_and(|last| last.tracing == Some(Tracing::Off)) {
+            return Ok(());
+        }
+    }
+    Err(TestCaseError::fail("tracing has not stopped"))
 }
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn counts_follow_the_ownership_rules(program in operations()) {
+    fn counts_follow_the_ownership_rules_whether_or_not_steps_are_traced(program in operations(), starts_calm: bool) {
         let _alone = alone();
         let (mut rig, mut world) = (Rig::start(), World::default());
         let mut variables: Vec<Variable> = Vec::new();
-        for (operation, first, second) in program {
+        for (operation, first, second) in starts_calm.then_some((Operation::Calm, 0, 0)).into_iter().chain(program) {
             let count = variables.len();
             match operation {
                 Operation::Step => prop_assert_eq!(rig.counts(), world.counts()),
+                Operation::Calm => calm_down(&mut rig, &world)?,
                 Operation::Constant => variables.push(fresh(&mut world, false)),
                 _ if count == 0 || matches!(operation, Operation::Parameter) => variables.push(fresh(&mut world, true)),
                 Operation::Drop => drop(variables.swap_remove(first % count)),
+                Operation::DropElsewhere => {
+                    let (tensor, _) = variables.swap_remove(first % count);
+                    prop_assert!(std::thread::spawn(move || drop(tensor)).join().is_ok());
+                }
                 _ => {
                     let made = compute(&mut world, operation, &variables[first % count], &variables[second % count]);
                     variables.extend(made);

@@ -47,28 +47,31 @@ SCRIPT = """
 """
 
 
+MODES = {"default": {}, "trace": {"LEAKTOP_TRACE": "1"}, "light": {"LEAKTOP_LIGHT": "1"}}
+
+
 def report(warm, mode, made, store, steps):
     """`late` starts to watch once the buffer has been made, as attaching does."""
     watch = "leaktop.watch()" if mode == "late" else "contextlib.nullcontext()"
     script = warm.write(SCRIPT.format(made=made, store=store, steps=steps, watch=watch))
     if mode == "late":
         return json.loads(warm.alone(script))
-    return warm.watched(script, LEAKTOP_LIGHT="1" if mode == "light" else "").report
+    return warm.watched(script, **MODES[mode]).report
 
 
 def assert_never_a_leak(report):
     assert (report["verdict"], report["findings"], report["withdrawn"]) == ("healthy", [], [])
 
 
-@pytest.mark.parametrize("mode", ["exact", "light", "late"])
+@pytest.mark.parametrize("mode", ["default", "trace", "late"])
 @pytest.mark.parametrize("buffer", FULL)
 def test_a_full_buffer_is_never_a_leak(warm, buffer, mode):
-    assert_never_a_leak(report(warm, mode, *FULL[buffer], steps=1200 if mode == "light" else 400))
+    assert_never_a_leak(report(warm, mode, *FULL[buffer], steps=400))
 
 
 @pytest.mark.parametrize("buffer", FILLING)
 def test_a_ring_is_left_to_fill(warm, buffer):
-    assert_never_a_leak(report(warm, "exact", *FILLING[buffer], steps=400))
+    assert_never_a_leak(report(warm, "default", *FILLING[buffer], steps=400))
 
 
 def test_light_mode_withdraws_the_finding_once_a_buffer_is_full(warm):
@@ -83,7 +86,7 @@ def test_light_mode_never_withdraws_a_leak_that_goes_on(warm):
     assert (found["verdict"], found["withdrawn"]) == ("leak", [])
 
 
-@pytest.mark.parametrize("mode", ["exact", "late"])
+@pytest.mark.parametrize("mode", ["default", "late"])
 @pytest.mark.parametrize("leak", LEAKS)
 def test_a_container_that_was_long_from_the_start_hides_no_leak(warm, leak, mode):
     found = report(warm, mode, *LEAKS[leak], steps=500)
@@ -101,11 +104,11 @@ def test_a_container_that_was_long_from_the_start_hides_no_leak(warm, leak, mode
 )
 def test_a_bounded_buffer_acquits_no_other_holder(warm, entry, store):
     made = f"collections.deque(); ring = collections.deque(maxlen=5000); make = lambda: {entry}"
-    assert [finding["holder"] for finding in report(warm, "exact", made, store, steps=300)["findings"]] == ["kept"]
+    assert [finding["holder"] for finding in report(warm, "default", made, store, steps=300)["findings"]] == ["kept"]
 
 
 def test_a_leak_of_the_heap_that_begins_late_is_found_beside_a_log(warm):
     store = "log.append({'step': step, 'loss': step / 3, 'rate': step / 7}); step > 400 and kept.append(bytes(8000))"
-    assert [finding["holder"] for finding in report(warm, "exact", "[]; log = []", store, steps=800)["findings"]] == [
+    assert [finding["holder"] for finding in report(warm, "default", "[]; log = []", store, steps=800)["findings"]] == [
         "kept"
     ]

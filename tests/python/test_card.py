@@ -50,7 +50,7 @@ def test_a_leak_is_one_finding_and_auto_stops_a_graph(run, name):
         assert [fix["outcome"] for fix in fixes] == ["stopped"]
 
 
-@pytest.mark.parametrize("mode", [[], ["--light"]], ids=["exact", "light"])
+@pytest.mark.parametrize("mode", [[], ["--light"]], ids=["default", "light"])
 @pytest.mark.parametrize(("name", "holder"), [("fast_leak", "kept"), ("validation_without_no_grad", "total")])
 def test_a_death_by_a_leak_is_explained_and_auto_prevents_it(run, name, holder, mode):
     died = run.watched(*mode, CARD, name, code=1)

@@ -6,19 +6,18 @@ from pathlib import Path
 import pytest
 
 CASES = sorted(path.parent for path in Path(__file__).with_name("cases").glob("*/case.json"))
-# Light mode needs three times the steps, so by default it gets a sample.
-IN_LIGHT_MODE = CASES[:: round(1 / float(os.environ.get("LEAKTOP_TEST_SHARE", "0.25")))]
+SAMPLE = CASES[:: round(1 / float(os.environ.get("LEAKTOP_TEST_SHARE", "0.25")))]
 
 
 @pytest.mark.parametrize(
     ("case", "mode"),
-    [pytest.param(case, "exact", id=case.name) for case in CASES]
-    + [pytest.param(case, "light", id=f"light-{case.name}", marks=pytest.mark.long) for case in IN_LIGHT_MODE],
+    [pytest.param(case, "default", id=case.name) for case in CASES]
+    + [pytest.param(case, "light", id=f"light-{case.name}", marks=pytest.mark.long) for case in SAMPLE],
 )
 def test_case(warm, case, mode):
     want = json.loads((case / "case.json").read_text())
-    steps, options = (1200, {"LEAKTOP_LIGHT": "1"}) if mode == "light" else (400, {})
-    command = (case / "train.py", "--steps", steps)
+    options = {"LEAKTOP_LIGHT": "1"} if mode == "light" else {}
+    command = (case / "train.py", "--steps", 400)
     plain = warm.alone(*command)
     fixed = warm.watched(*command, fix="auto", record="run.jsonl", **options)
     # Where nothing was fixed, the run with `--fix auto` is also the plain watched run.
@@ -48,6 +47,18 @@ def test_case(warm, case, mode):
 
     if want.get("live_fix"):
         assert want.get("outcome", "stopped") in [fix["outcome"] for fix in fixed.report["fixes"]], fixed.stderr
-        assert mode == "light" or fixed.report["last"]["nodes"] < watched.report["last"]["nodes"]
+        assert fixed.report["last"]["nodes"] < watched.report["last"]["nodes"]
     elif "live_fix" in want or "healthy" in verdicts:
         assert fixed.report["fixes"] == [], fixed.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
+def test_a_case_gets_the_same_answer_with_every_step_traced(warm, case):
+    default, traced = (warm.watched(case / "train.py", "--steps", 400, LEAKTOP_TRACE=on).report for on in "01")
+    assert default["verdict"] == traced["verdict"]
+    for ours, theirs in zip(default["findings"], traced["findings"], strict=True):
+        assert [ours[key] for key in ("kind", "sites", "holder")] == [theirs[key] for key in ("kind", "sites", "holder")]
+        # The heap is noisy, and other processes are read by the clock, so their leaks are not called at one fixed step.
+        if ours["growth_per_step"]["tensors"] or ours["growth_per_step"]["nodes"]:
+            assert ours["confirmed_step"] <= theirs["confirmed_step"] + 16

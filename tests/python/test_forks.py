@@ -30,9 +30,9 @@ while forker.is_alive():
 """
 
 
-@pytest.mark.parametrize("light", ["", "1"], ids=["traced", "light"])
-def test_a_fork_from_another_thread_can_run_operators(warm, light):
-    assert warm.watched(warm.write(FORKS), LEAKTOP_LIGHT=light).stdout == "hung: 0\n"
+@pytest.mark.parametrize("trace", ["1", ""], ids=["traced", "counted"])
+def test_a_fork_from_another_thread_can_run_operators(warm, trace):
+    assert warm.watched(warm.write(FORKS), LEAKTOP_TRACE=trace).stdout == "hung: 0\n"
 
 
 @pytest.mark.parametrize("first", ["pass", "learn(model(torch.ones(8)))"], ids=["worker", "trainer"])

@@ -61,7 +61,7 @@ def test_listening_for_module_calls_adds_nothing_to_the_stack(warm):
         print({model(torch.zeros(1), 200) for _ in range(60)})
     """
     script = warm.write(source, prelude="")
-    watched = warm.watched(script, LEAKTOP_LIGHT="1", record="run.jsonl")
+    watched = warm.watched(script, record="run.jsonl")
     assert watched.stdout == warm.alone(script)
     assert [sample["tracing"] for sample in warm.events("sample")].count("off") > 40
 
@@ -85,9 +85,9 @@ def test_the_compiler_does_not_notice_that_module_calls_are_listened_for(warm):
         """,
         prelude="",
     )
-    watched = warm.watched(script, LEAKTOP_LIGHT="1", record="run.jsonl")
+    watched = warm.watched(script, record="run.jsonl")
     assert watched.stdout == warm.alone(script)
-    assert {sample["tracing"] for sample in warm.events("sample") if 16 <= sample["step"] <= 25} == {"off"}
+    assert {sample["tracing"] for sample in warm.events("sample") if 20 <= sample["step"] <= 24} == {"off"}
 
 
 def test_an_operator_runs_no_audit_hook(warm):

@@ -9,7 +9,8 @@ use crate::run::Run;
 
 /// What is and is not counted of the tensors that are older than the monitor.
 pub const ADOPTION: &str = "Tensors made before the monitor started are adopted only if they are used in the first \
-    3 steps. They are counted but never blamed; one that is not used by then is not counted.";
+    3 steps. They are counted but never blamed; one that is not used by then is not counted. \
+    A tensor from a step that was not traced is adopted when a traced one uses it.";
 
 /// What a row stands for. It stays the same while rows change order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -65,11 +65,14 @@ impl Devices {
 
     /// Every device that has held a tensor, the host last. `peaks` are those of the step.
     pub fn sample(&mut self, totals: &Totals, peaks: &[(Device, u64)]) -> Vec<(Device, DeviceSample)> {
-        let mut all: BTreeMap<_, _> = peaks.iter().map(|&(device, _)| (device, 0)).collect();
-        all.extend(&totals.device_bytes);
-        let on_host = all.remove(&Device::HOST);
-        let mut samples: Vec<_> =
-            all.into_iter().map(|(device, bytes)| (device, self.accelerator(device, bytes))).collect();
+        let on_host = totals.device_bytes.get(&Device::HOST).copied();
+        // One whose tensors have all died within their steps has only a peak.
+        let passing = peaks.iter().map(|peak| peak.0).filter(|device| !totals.device_bytes.contains_key(device));
+        let accelerators = totals.device_bytes.keys().copied().chain(passing).filter(|&device| device != Device::HOST);
+        let mut samples =
+            Vec::from_iter(accelerators.map(|device| (device, self.accelerator(device, totals.on(device)))));
+        samples.sort_by_key(|sample| sample.0);
+        let on_host = on_host.or(peaks.iter().any(|peak| peak.0 == Device::HOST).then_some(0));
         let uses_cuda = samples.iter().any(|(device, _)| device.kind == Device::CUDA);
         // New tensors on the host may be pinned ones, so the figure of a moment ago will not do.
         if std::mem::replace(&mut self.on_host, on_host) != on_host {

@@ -21,12 +21,13 @@ mod trace;
 mod watch;
 
 pub use config::{Config, Summary};
-pub use counters::CannotCount;
 pub use job::{inspection_prefix, report_child};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;
 pub use pools::{Pools, has_seen_pools, report_pools};
-pub use runtime::{Backlog, Interpreter, Model, ModuleCalls, ModuleId, RoleAddresses, Runtime, StackKey, Stacks};
+pub use runtime::{
+    Backlog, Interpreter, Model, ModuleCalls, ModuleId, RoleAddresses, Runtime, StackKey, Stacks, check_counters,
+};
 #[cfg(feature = "linked")]
 pub use shim::linked::{Libtorch, linked_libtorch};
 pub use shim::{LiveTensor, SOURCES as SHIM_SOURCES, TensorContents, tensor_contents};

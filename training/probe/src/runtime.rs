@@ -7,6 +7,7 @@ use leaktop_diagnosis::{Kept, Objects};
 use leaktop_protocol::event::Language;
 use leaktop_protocol::peak::Role;
 
+use crate::counters;
 use crate::shim::{self, LiveTensor};
 use crate::system::python;
 use crate::trace::Trace;
@@ -87,6 +88,14 @@ pub struct Interpreter {
     pub backlog: Arc<dyn Backlog>,
     /// Answers the diagnosis.
     pub objects: Arc<dyn Objects + Send + Sync>,
+}
+
+/// Tries the counters in a process that is not being watched. `shim` is as for [`Runtime::python`], or else the linked one.
+pub fn check_counters(shim: Option<&Path>) -> Result<(), String> {
+    shim.map(shim::load).transpose().map_err(|error| error.to_string())?;
+    #[cfg(feature = "linked")]
+    shim::linked::install();
+    counters::start().map(|()| counters::stop()).map_err(|why| why.to_string())
 }
 
 /// A libtorch to watch, and the means to name lines in the program that uses it.

@@ -87,6 +87,7 @@ pub struct Counts {
 }
 
 impl AddAssign for Counts {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         self.tensors = self.tensors.saturating_add(other.tensors);
         self.bytes = self.bytes.saturating_add(other.bytes);
@@ -95,6 +96,7 @@ impl AddAssign for Counts {
 }
 
 impl SubAssign for Counts {
+    #[inline]
     fn sub_assign(&mut self, other: Self) {
         self.tensors = self.tensors.saturating_sub(other.tensors);
         self.bytes = self.bytes.saturating_sub(other.bytes);

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from leaktop import _native
 from leaktop._attach import _gdb
 from leaktop._build import _shim
 
@@ -32,6 +33,9 @@ def checks() -> Iterator[tuple[str, str, str]]:
     if torch is not None:
         state = f"compiled, in {_shim.cached_path(torch)}" if is_built else "it will be compiled on first use"
         yield "ok", "probe", state
+        if is_built and "torch" in sys.modules:
+            failure = _native.check_counters(_shim.cached_path(torch))
+            yield "warn" if failure else "ok", "torch counters", failure or "they count a known graph exactly"
     if sys.version_info < (3, 14):
         try:
             yield "ok", "attach", str(_gdb.find())

@@ -46,6 +46,12 @@ mod _native {
         leaktop_probe::SHIM_SOURCES.to_vec()
     }
 
+    /// Why the counters do not work with this compiled shim, if they do not. torch must have been imported.
+    #[pyfunction]
+    fn check_counters(shim: PathBuf) -> Option<String> {
+        leaktop_probe::check_counters(Some(&shim)).err()
+    }
+
     /// Calls torch's `swap` on two tensors, which in a fork may have weak references of the parent's monitor.
     #[pyfunction]
     fn swap_tensors(swap: &Bound<'_, PyAny>, first: &Bound<'_, PyAny>, second: &Bound<'_, PyAny>) -> PyResult<()> {

@@ -56,16 +56,20 @@ impl Part {
 #[derive(Debug, Default)]
 pub struct DeviceSeries {
     /// With the latest value, by the device's name, since devices come into use in any order.
-    floors: BTreeMap<(String, Part), (Floor, i64)>,
+    floors: BTreeMap<String, BTreeMap<Part, (Floor, i64)>>,
     pub notes: Vec<Note>,
 }
 
 impl DeviceSeries {
     pub fn observe(&mut self, sample: &Sample) {
         for device in sample.devices.iter().filter(|_| sample.step > WARM_UP_STEPS) {
+            if !self.floors.contains_key(&device.name) {
+                self.floors.insert(device.name.clone(), BTreeMap::new());
+            }
+            let Some(floors) = self.floors.get_mut(&device.name) else { continue };
             for part in [Part::Libraries, Part::Workspaces, Part::Anybody] {
                 if let Some(value) = part.of(device) {
-                    let (floor, latest) = self.floors.entry((device.name.clone(), part)).or_default();
+                    let (floor, latest) = floors.entry(part).or_default();
                     floor.observe(sample.step, value);
                     *latest = value;
                 }
@@ -77,7 +81,8 @@ impl DeviceSeries {
     pub fn review(&mut self, step: u64, span: u64) -> Vec<Described> {
         self.notes.clear();
         let mut all = Vec::new();
-        for ((device, part), (floor, latest)) in &self.floors {
+        let parts = self.floors.iter().flat_map(|(device, floors)| floors.iter().map(move |part| (device, part)));
+        for (device, (part, (floor, latest))) in parts {
             let trend = floor.trend(step, span).filter(|trend| trend.lasting && trend.persistence >= PERSISTENCE);
             let gain = trend.map_or(0.0, |trend| trend.rate * (step - trend.since) as f64);
             let trend = trend.filter(|_| 2.0 * gain >= LEAK_BYTES);
@@ -113,6 +118,6 @@ impl DeviceSeries {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.floors.values().map(|(floor, _)| floor.heap_bytes()).sum()
+        self.floors.values().flat_map(BTreeMap::values).map(|(floor, _)| floor.heap_bytes()).sum()
     }
 }

@@ -1,9 +1,9 @@
 //! Growth of the heap is a leak only on evidence.
 
-use leaktop_diagnosis::{Contents, HolderKind};
+use leaktop_diagnosis::{Contents, HolderKind, Reach};
 use leaktop_protocol::finding::{Diagnosis, Kind, NoteKind, Verdict};
 
-use crate::fake::{Training, verdicts};
+use crate::fake::{Training, Work, verdicts};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -29,6 +29,18 @@ fn a_bounded_cache_is_at_most_a_note() {
     assert_eq!(first_alarm(&diagnoses), None);
     assert_eq!(Vec::from_iter(diagnoses[1500].notes.iter().map(|note| note.kind)), [NoteKind::SlowGrowth]);
     assert_eq!(diagnoses[2999].notes, []);
+}
+
+#[test]
+fn libraries_are_walked_only_once_the_users_containers_leave_more_than_a_creep() {
+    for (container, walks_all) in [(Some((400, Contents::Numbers)), false), (None, true)] {
+        let mut training = Training::new(&[]);
+        training.fake.container = container;
+        (1..=1000).for_each(|step| _ = training.take(&training.sample(step, Vec::new()), Some(200 * MIB + step * 400)));
+        let first = training.fake.work.borrow().iter().find(|work| work.1 == Work::Inventory(Reach::Whole)).copied();
+        assert_eq!(first.is_some(), walks_all);
+        assert!(first.is_none_or(|(step, _)| step * 400 >= 256 * KIB));
+    }
 }
 
 #[test]

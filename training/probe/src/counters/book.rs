@@ -3,6 +3,8 @@
 //! Most objects die in the step of their birth, so those of this step are in a small table of their own. Of the older
 //! ones only the exceptions are listed, so that a million leaked nodes take no room here.
 
+use std::thread::{self, ThreadId};
+
 use leaktop_protocol::event::Counts;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -42,6 +44,8 @@ pub struct Reading {
 pub struct Book {
     /// Whether operators go untraced at this moment.
     pub is_untraced: bool,
+    /// While a thread checks the counters, what it has made and not freed. Other threads may be training meanwhile.
+    pub own_counts: Option<(ThreadId, Counts)>,
     newborn: FxHashMap<usize, Newborn>,
     births: usize,
     /// The older storages.
@@ -72,27 +76,29 @@ impl Book {
     pub fn born(&mut self, kind: Kind, object: usize, size: StorageSize) -> bool {
         let (amount, is_untraced) = (Amount::of_storage(size), self.is_untraced);
         self.births += 1;
+        self.own_counts().into_iter().for_each(|own| *own += Counts { bytes: size.bytes, ..one(kind) });
         self.newborn.insert(object, Newborn { kind, amount, is_untraced });
         self.add_bytes(amount, is_untraced) && self.envelope.allocated(self.all.bytes, !is_untraced)
     }
 
-    /// Gives the bytes that it frees.
-    pub fn died(&mut self, kind: Kind, object: usize) -> u64 {
+    pub fn died(&mut self, kind: Kind, object: usize) {
         if let Some(Newborn { amount, is_untraced, .. }) = self.newborn.remove(&object) {
-            self.remove_bytes(amount, is_untraced);
-            return amount.size();
+            self.own_counts().into_iter().for_each(|own| *own -= Counts { bytes: amount.size(), ..one(kind) });
+            return self.remove_bytes(amount, is_untraced);
         }
         self.claim(kind, object);
         match kind {
             Kind::Storage => {
                 let amount = self.storages.remove(&object).unwrap_or(Amount::NONE);
                 self.remove_bytes(amount, false);
-                return amount.size();
             }
             Kind::Tensor if self.inner.remove(&object) => {}
             _ => self.all -= one(kind),
         }
-        0
+    }
+
+    fn own_counts(&mut self) -> Option<&mut Counts> {
+        self.own_counts.as_mut().filter(|own| own.0 == thread::current().id()).map(|own| &mut own.1)
     }
 
     /// Gives whether the step should be traced from here on.
@@ -135,7 +141,7 @@ impl Book {
 
     /// Counts what the step has left alive. In Python, a tensor that the program has got has an object of its own.
     /// A storage is found when a view is made of it, so `is_in_ledger` may know it from before the watch.
-    pub fn end_step(&mut self, is_python: bool, is_in_ledger: impl Fn(usize) -> bool) -> Reading {
+    pub fn end_step(&mut self, is_python: bool, is_in_ledger: impl Fn(usize) -> bool) {
         let mut newborn = std::mem::take(&mut self.newborn);
         for (object, Newborn { kind, amount, mut is_untraced }) in newborn.drain() {
             // SAFETY: a death takes its object out of this table, and waits for the book's lock to do that.
@@ -160,14 +166,18 @@ impl Book {
         self.newborn = newborn;
         self.shrink();
         self.envelope.end_step(self.all.bytes);
-        let totals = |counts, shared_bytes, part: fn(&Bytes) -> u64| {
-            let device_bytes = self.devices.iter().map(|bytes| (bytes.device, part(bytes))).collect();
-            Totals { counts, device_bytes, shared_bytes }
-        };
-        let all = totals(self.all, self.shared, |bytes| bytes.all);
-        let untraced = totals(self.untraced, self.shared_untraced, |bytes| bytes.untraced);
-        let peaks = self.devices.iter_mut().map(|bytes| (bytes.device, std::mem::replace(&mut bytes.peak, bytes.all)));
-        Reading { all, untraced, peaks: peaks.collect() }
+    }
+
+    /// Takes the figures of the step that has ended, into the room that those of the last one had.
+    pub fn read(&mut self, Reading { all, untraced, peaks }: &mut Reading) {
+        (all.counts, all.shared_bytes) = (self.all, self.shared);
+        (untraced.counts, untraced.shared_bytes) = (self.untraced, self.shared_untraced);
+        peaks.clear();
+        for bytes in &mut self.devices {
+            all.device_bytes.insert(bytes.device, bytes.all);
+            untraced.device_bytes.insert(bytes.device, bytes.untraced);
+            peaks.push((bytes.device, std::mem::replace(&mut bytes.peak, bytes.all)));
+        }
     }
 
     /// After a large death, the monitor must not be what keeps the memory.
@@ -233,5 +243,5 @@ impl Book {
 
 /// What an object adds to the counts, apart from its bytes.
 fn one(kind: Kind) -> Counts {
-    super::counts_of(kind, 0)
+    Counts { tensors: u64::from(kind == Kind::Tensor), bytes: 0, nodes: u64::from(kind == Kind::Node) }
 }

@@ -6,9 +6,9 @@ mod book;
 mod envelope;
 mod totals;
 
-use std::cell::Cell;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
 
 use leaktop_protocol::event::Counts;
 use parking_lot::{Mutex, MutexGuard};
@@ -26,22 +26,17 @@ const KNOWN_GRAPH: Counts = Counts { tensors: 3, bytes: 40, nodes: 2 };
 static BOOK: LazyLock<Mutex<Book>> = LazyLock::new(Mutex::default);
 static NODES_RUN: AtomicU64 = AtomicU64::new(0);
 
-thread_local! {
-    /// What this thread has made and not freed, while it checks the counters. Other threads may be training meanwhile.
-    static CHECKED: Cell<Option<Counts>> = const { Cell::new(None) };
-}
-
-/// Why every step must be traced. Each reads as a clause.
+/// Why every step must be traced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CannotCount {
     /// The hooks are compiled only for the releases and the processor that they were tried with.
-    #[error("counting without tracing has not been tried with this release of torch or this processor")]
+    #[error("every step is traced, which is slower: the counters have not been tried with this torch or processor")]
     NotTried,
     /// A function is missing, or the system has refused.
-    #[error("the calls that make tensors cannot be redirected in this build of torch")]
+    #[error("every step is traced, which is slower: the counters cannot be hooked into this build of torch")]
     CannotHook,
     /// They were redirected, but the build calls past them.
-    #[error("the counters have miscounted a known graph with this build of torch")]
+    #[error("every step is traced, which is slower: the counters miscount a known graph with this build of torch")]
     Miscounts,
 }
 
@@ -69,9 +64,9 @@ pub fn stop() {
 
 fn check() -> Result<(), CannotCount> {
     let mut seen = Vec::new();
-    CHECKED.set(Some(Counts::default()));
-    shim::with_known_graph(|| seen.extend(CHECKED.get()));
-    CHECKED.set(None);
+    book().own_counts = Some((thread::current().id(), Counts::default()));
+    shim::with_known_graph(|| seen.extend(book().own_counts.map(|own| own.1)));
+    book().own_counts = None;
     if seen == [KNOWN_GRAPH, Counts::default()] { Ok(()) } else { Err(CannotCount::Miscounts) }
 }
 
@@ -80,27 +75,12 @@ pub fn take_nodes_run() -> u64 {
     NODES_RUN.swap(0, Relaxed)
 }
 
-fn note_for_check(change: impl FnOnce(&mut Counts)) {
-    if let Some(mut counts) = CHECKED.get() {
-        change(&mut counts);
-        CHECKED.set(Some(counts));
-    }
-}
-
-fn counts_of(kind: Kind, bytes: u64) -> Counts {
-    Counts { tensors: u64::from(kind == Kind::Tensor), bytes, nodes: u64::from(kind == Kind::Node) }
-}
-
 struct Counters;
 
 // A forked child touches no lock, since another thread may have held it at the fork.
 impl Births for Counters {
     fn born(kind: Kind, object: usize, size: StorageSize) {
-        if process::is_forked() {
-            return;
-        }
-        note_for_check(|counts| *counts += counts_of(kind, size.bytes));
-        let is_unusual = book().born(kind, object, size);
+        let is_unusual = !process::is_forked() && book().born(kind, object, size);
         if is_unusual {
             callbacks::resume_tracing();
         }
@@ -108,8 +88,7 @@ impl Births for Counters {
 
     fn died(kind: Kind, object: usize) {
         if !process::is_forked() {
-            let bytes = book().died(kind, object);
-            note_for_check(|counts| *counts -= counts_of(kind, bytes));
+            book().died(kind, object);
         }
     }
 

@@ -16,20 +16,15 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub fn plus(mut self, other: &Self) -> Self {
-        self.counts += other.counts;
-        self.shared_bytes += other.shared_bytes;
-        for (&device, &bytes) in other.device_bytes.iter().filter(|(_, bytes)| **bytes > 0) {
-            *self.device_bytes.entry(device).or_default() += bytes;
+    /// Adds what `now` has more than `before`, and takes off what it has less.
+    pub fn follow(&mut self, before: &Self, now: &Self) {
+        self.counts += now.counts;
+        self.counts -= before.counts;
+        self.shared_bytes = (self.shared_bytes + now.shared_bytes).saturating_sub(before.shared_bytes);
+        for (&device, &bytes) in now.device_bytes.iter().filter(|(device, bytes)| before.on(**device) != **bytes) {
+            let own = self.device_bytes.entry(device).or_default();
+            *own = (*own + bytes).saturating_sub(before.on(device));
         }
-        self
-    }
-
-    pub fn minus(mut self, other: &Self) -> Self {
-        self.counts -= other.counts;
-        self.shared_bytes = self.shared_bytes.saturating_sub(other.shared_bytes);
-        self.device_bytes.iter_mut().for_each(|(device, bytes)| *bytes = bytes.saturating_sub(other.on(*device)));
-        self
     }
 
     pub fn on(&self, device: Device) -> u64 {

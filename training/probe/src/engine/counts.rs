@@ -20,24 +20,28 @@ struct Peak {
 
 #[derive(Default)]
 pub struct StepCounts {
-    /// Of the step that has just ended.
+    /// Of the step that has just ended: the totals to show, and what the counters say.
+    pub totals: Totals,
     pub reading: Reading,
-    /// The totals of the last step that was traced from its start, as they were shown and as they were counted.
-    shown: Totals,
-    counted: Totals,
+    /// What they said of the step before.
+    earlier: Reading,
     peaks: BTreeMap<Device, Peak>,
 }
 
 impl StepCounts {
     /// `is_whole` says that the step was traced from its start.
-    pub fn end_step(&mut self, ledger: &Ledger, is_python: bool, is_whole: bool) -> Totals {
-        self.reading = counters::book().end_step(is_python, |storage| ledger.has_storage(storage));
-        if !is_whole {
-            return self.shown.clone().plus(&self.reading.all).minus(&self.counted);
+    pub fn end_step(&mut self, ledger: &Ledger, is_python: bool, is_whole: bool) {
+        std::mem::swap(&mut self.reading, &mut self.earlier);
+        let mut book = counters::book();
+        book.end_step(is_python, |storage| ledger.has_storage(storage));
+        book.read(&mut self.reading);
+        drop(book);
+        if is_whole {
+            self.totals.clone_from(&ledger.tally.totals);
+            self.totals.follow(&Totals::default(), &self.reading.untraced);
+        } else {
+            self.totals.follow(&self.earlier.all, &self.reading.all);
         }
-        self.shown = ledger.tally.totals.clone().plus(&self.reading.untraced);
-        self.counted.clone_from(&self.reading.all);
-        self.shown.clone()
     }
 
     /// Takes in the peaks that were measured in the step that has just ended.
@@ -46,6 +50,11 @@ impl StepCounts {
             let (counted, peak) = (self.counted_peak(device), self.peaks.entry(device).or_default());
             *peak = Peak { shown, counted, most_counted: peak.most_counted.max(counted) };
         }
+    }
+
+    /// Whether a device has shown in the samples. A program on an accelerator also has a few numbers on the host.
+    pub fn is_in_use(&self, device: Device) -> bool {
+        self.peaks.contains_key(&device) || self.totals.device_bytes.contains_key(&device)
     }
 
     fn counted_peak(&self, device: Device) -> u64 {

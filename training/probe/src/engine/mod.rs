@@ -45,7 +45,7 @@ use self::spare::Spare;
 use self::suspects::Suspects;
 use self::tracing::Plan;
 use crate::config::{Config, Summary};
-use crate::counters::{self, Totals};
+use crate::counters;
 use crate::devices::Devices;
 use crate::job::JobWatch;
 use crate::observer::Observer;
@@ -99,7 +99,7 @@ impl Engine {
         }));
         let counting = counters::start();
         if let Err(why) = counting {
-            outbox.send(Event::Warning { text: format!("every step is traced, which slows training more: {why}.") });
+            outbox.send(Event::Warning { text: format!("{why}.") });
         }
         let mut spare = Spare::default();
         spare.keep_up(0);
@@ -176,14 +176,9 @@ impl Engine {
         self.peaks.end_step(&self.process);
     }
 
-    fn sample_devices(
-        &mut self,
-        totals: &Totals,
-        peaks: &[(Device, u64)],
-        host_free: Option<u64>,
-    ) -> Vec<DeviceSample> {
+    fn sample_devices(&mut self, peaks: &[(Device, u64)], host_free: Option<u64>) -> Vec<DeviceSample> {
         let meter = &self.process.observer.meter;
-        let samples = self.devices.sample(totals, peaks);
+        let samples = self.devices.sample(&self.counts.totals, peaks);
         for (device, sample) in &samples {
             meter.set_room(*device, if *device == Device::HOST { host_free } else { sample.room });
         }
@@ -221,11 +216,11 @@ impl Engine {
     }
 
     fn measure(&mut self, ended: Instant, annotations: Annotations, tracing: Tracing) -> (Sample, StepExtras) {
-        let (sample, extras, totals) = self.read_gauges(ended, annotations, tracing);
+        let (sample, extras) = self.read_gauges(ended, annotations, tracing);
         self.settle_peak();
         let peaks = self.process.observer.meter.end_step();
         self.counts.take_peaks(&peaks);
-        let devices = self.sample_devices(&totals, &peaks, sample.host_free);
+        let devices = self.sample_devices(&peaks, sample.host_free);
         let sample = Sample { devices, sites: self.process.ledger.tally.take_changes(), ..sample };
         self.suspects.mark(&sample, &self.process.observer.sites);
         (sample, StepExtras { new_shapes: self.process.observer.shapes.take_new(), ..extras })

@@ -9,7 +9,7 @@ use leaktop_diagnosis::{Change, StepExtras};
 use leaktop_protocol::event::{Counts, Sample, Tracing};
 
 use super::{Annotations, Engine};
-use crate::counters::{self, Totals};
+use crate::counters;
 use crate::observer::meter::Moment;
 use crate::shim::{self, Device};
 
@@ -46,15 +46,16 @@ impl Engine {
             self.process.sweep_after_gap();
             self.process.observer.held_over.follow(None);
         }
-        let (sample, extras, totals) = self.read_gauges(ended, annotations, Tracing::Off);
+        let (sample, extras) = self.read_gauges(ended, annotations, Tracing::Off);
         let moment = Moment { step: sample.step, ..Moment::default() };
-        let peak = |(&device, &bytes): (&Device, &u64)| {
+        let peak = |&(device, _): &(Device, u64)| {
             let estimate = |record| self.counts.peak(device, record);
-            let usage = (device, bytes, shim::allocator(device));
+            let usage = (device, self.counts.totals.on(device), shim::allocator(device));
             (device, self.process.observer.meter.pass_over_step(usage, moment, estimate))
         };
-        let peaks = Vec::from_iter(totals.device_bytes.iter().map(peak));
-        let sample = Sample { devices: self.sample_devices(&totals, &peaks, sample.host_free), ..sample };
+        let peaks =
+            Vec::from_iter(self.counts.reading.peaks.iter().filter(|peak| self.counts.is_in_use(peak.0)).map(peak));
+        let sample = Sample { devices: self.sample_devices(&peaks, sample.host_free), ..sample };
         self.report_step(sample, extras, Change::None);
     }
 
@@ -64,12 +65,12 @@ impl Engine {
         ended: Instant,
         annotations: Annotations,
         tracing: Tracing,
-    ) -> (Sample, StepExtras, Totals) {
+    ) -> (Sample, StepExtras) {
         let Annotations { scalars, passes, has_replayed_training, warnings } = annotations;
         warnings.into_iter().for_each(|text| self.warn(text));
         let (ledger, observer) = (&self.process.ledger, &self.process.observer);
-        let totals = self.counts.end_step(ledger, observer.runtime.interpreter.is_some(), tracing.is_whole());
-        let Counts { tensors, bytes, nodes } = totals.counts;
+        self.counts.end_step(ledger, observer.runtime.interpreter.is_some(), tracing.is_whole());
+        let Counts { tensors, bytes, nodes } = self.counts.totals.counts;
         let objects = (ledger.len() as u64).max(tensors + nodes);
         let (sample, heap) = self.gauges.read(ledger.step(), ended, objects, tracing != Tracing::Off);
         let (traced_nodes, counted_nodes) = (observer.backward_nodes.swap(0, Relaxed), counters::take_nodes_run());
@@ -82,7 +83,7 @@ impl Engine {
             untraced: self.counts.reading.untraced.counts,
             ..StepExtras::default()
         };
-        (Sample { tensors, bytes, nodes, backward_nodes, scalars, tracing: Some(tracing), ..sample }, extras, totals)
+        (Sample { tensors, bytes, nodes, backward_nodes, scalars, tracing: Some(tracing), ..sample }, extras)
     }
 
     /// Turns tracing on or off for the next step.

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from leaktop import _state
+from leaktop import _native, _state
 from leaktop._agent import _patches, _pools
 from leaktop._agent._boundary import hook
 from leaktop._agent._uncompiled import never_compile
@@ -31,11 +31,11 @@ def is_capturing() -> bool:
     return _capturing is not None
 
 
-def optimizer_stepped(serial: int) -> None:
+def optimizer_stepped(session: _native.Session, serial: int) -> None:
     if _capturing is not None:
         _capturing.append(serial)
-    else:
-        _pools.measure(has_graphs=bool(_captured))
+    elif _captured or _pools.last or session.has_seen_pools():
+        _pools.measure()
 
 
 @hook
@@ -101,7 +101,7 @@ def _replay(replay: Callable[..., None], graph: object, *args: Any, **kwargs: An
 
 @hook
 def _note_replay(graph: object, caller: object) -> None:
-    _pools.measure(has_graphs=True)
+    _pools.measure()
     # torch.compile replays graphs of its own, within passes that are seen anyway.
     if (session := _state.session) and not str(caller).startswith("torch."):
         session.graph_replayed(id(graph), _captured.get(graph))

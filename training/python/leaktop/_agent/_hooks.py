@@ -123,7 +123,7 @@ def _end_step(optimizer: Optimizer) -> None:
     if session is None:
         return
     record = optimizers.record(optimizer)
-    _compiled.optimizer_stepped(record.serial)
+    _compiled.optimizer_stepped(session, record.serial)
     record.last_step, is_interrupt_lost = session.optimizer_stepped(record.serial)
     # Python drops an interrupt that lands in a finalizer. A handler of the program's own has had its say.
     if is_interrupt_lost and signal.getsignal(signal.SIGINT) is signal.default_int_handler:

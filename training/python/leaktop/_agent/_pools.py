@@ -12,21 +12,21 @@ from leaktop._agent._boundary import hook
 # A snapshot lists every block, so the next one waits for this many times its duration.
 _PAUSES = 200
 _next_at = 0.0
-_last: list[tuple[int, int, int]] = []
+last: list[tuple[int, int, int]] = []
 
 
 @hook
-def measure(has_graphs: bool) -> None:
-    """Call it outside a capture, as often as you like. Only a program that has private pools pays for it."""
-    global _next_at, _last
+def measure() -> None:
+    """Call it outside a capture, as often as you like."""
+    global _next_at, last
     session, began = _state.session, time.monotonic()
-    if session is None or began < _next_at or not (has_graphs or _last or session.has_seen_pools()):
+    if session is None or began < _next_at:
         return
     # cudaMallocAsync has no snapshots, and a program that records the allocator's history would find ours in it.
     with suppress(RuntimeError, AttributeError, KeyError):
         if not torch._C._cuda_isHistoryEnabled():
-            _last = _by_device()
-            session.report_pools(_last)
+            last = _by_device()
+            session.report_pools(last)
     now = time.monotonic()
     _next_at = now + (now - began) * _PAUSES
 

@@ -126,7 +126,7 @@ def _lacks_right() -> str:
         cure = "have an administrator run: sysctl kernel.yama.ptrace_scope=0"
     else:
         cure = "start the container with --cap-add SYS_PTRACE"
-    return f"may not be traced (ptrace); {cure}. A job under `leaktop run --light` can be attached to without that"
+    return f"may not be traced (ptrace); {cure}. A job under `leaktop run` can be attached to without that"
 
 
 def _attach(job: _Job, options: str) -> str:

@@ -67,7 +67,7 @@ def describe_torch(folder: Path) -> Torch:
 
 def caution(torch: Torch) -> str | None:
     """What to tell the user of a torch that is newer than leaktop."""
-    advice = "If anything is amiss, look for a newer leaktop."
+    advice = "Every step is traced, which is slower. If anything is amiss, look for a newer leaktop."
     return (
         f"torch {torch.version} is newer than the {_RANGE} that leaktop was tried with. {advice}"
         if torch.release > NEWEST
