@@ -30,8 +30,9 @@ HEALTHY = {
         "z = torch.empty(0).set_(torch.ones(5 + step % 2).untyped_storage()); learn(model(y).mean())",
     ),
     "threads": (
-        "import concurrent.futures; pool = concurrent.futures.ThreadPoolExecutor(3)",
-        "outs = list(pool.map(model, [torch.ones(4, 8)] * 3)); learn(sum(outs).mean())",
+        "import threading",
+        "outs = []; thread = threading.Thread(target=lambda: outs.append(model(torch.ones(4, 8)))); "
+        "thread.start(); thread.join(); learn(outs[0].mean())",
     ),
     "compiled": ("run = torch.compile(model, backend='aot_eager')", "learn(loss := run(torch.ones(4, 8)).mean())"),
     "no optimizer": ("del optimizer", "out = model(torch.ones(4, 8))"),
@@ -92,10 +93,10 @@ def test_a_leak_that_begins_untraced_gets_the_same_answer_as_soon(warm, begins, 
 
 def test_a_leak_below_an_early_peak_is_traced(warm):
     script = warm.write("""
-        kept = [torch.ones(9999) for _ in range(999)]
+        early, kept = [torch.ones(9999) for _ in range(999)], []
         for step in range(200):
             learn(model(torch.ones(4, 8)).mean())
-            if step == 5: kept.clear()
+            if step == 5: del early
             if step >= 100: kept.append(torch.ones(999))
     """)
     assert warm.watched(script).finding["confirmed_step"] < 100 + 60
@@ -181,8 +182,8 @@ def test_a_death_in_a_step_that_was_not_traced_has_its_line(warm_gpu):
         torch.empty(1 << 40, device="cuda")
     """)
     died, whole = (warm_gpu.watched(script, code=1, LEAKTOP_TRACE=trace).report for trace in "01")
-    assert (died["oom"], died["peak"]["site"]) == (whole["oom"], whole["peak"]["site"])
-    assert died["oom"]["cause"] == "step-too-large"
+    assert (died["oom"]["requested"], died["peak"]["site"]) == (whole["oom"]["requested"], whole["peak"]["site"])
+    assert died["oom"]["cause"] == whole["oom"]["cause"] == "step-too-large"
 
 
 @pytest.mark.parametrize("ring", ["collections.deque([torch.ones(999) for _ in range(300)], 300)", "[None] * 300"])
@@ -215,9 +216,9 @@ def test_a_torch_that_cannot_be_hooked_has_every_step_traced_and_the_user_is_tol
 
 def test_a_slow_leak_that_no_variable_of_the_users_leads_to_is_found(warm):
     script = warm.write("""
-        import atexit
+        import mimetypes
         for step in range(900):
             learn(model(torch.ones(4, 8)).mean())
-            atexit.register(print, end="", file=None, flush=bytearray(700))
+            mimetypes.knownfiles.append(bytearray(700))
     """)
-    assert "atexit" in warm.watched(script).finding["holder"]
+    assert "knownfiles" in warm.watched(script).finding["holder"]

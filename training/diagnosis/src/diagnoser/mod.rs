@@ -97,6 +97,8 @@ impl Diagnoser {
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras, subject: &mut dyn Subject) -> Change {
         // A search for the line that grows the heap takes heap itself.
         let program_heap = extras.program_heap.filter(|_| !self.heap.is_searching());
+        let tracing = sample.tracing.unwrap_or(Tracing::On);
+        self.measured.sites.credits.due = self.tracing.observe(sample.step, tracing, &extras);
         self.measured.observe(sample, StepExtras { program_heap, ..extras });
         self.devices.observe(sample);
         self.fixes.observe(&self.measured, totals_of(sample));
@@ -111,7 +113,6 @@ impl Diagnoser {
             change = Change::Reviewed;
         }
         change = change.max(self.continue_line_search(subject));
-        let tracing = sample.tracing.unwrap_or(Tracing::On);
         // A fix acts on operators, so it waits for a step in which those are traced.
         if tracing != Tracing::Off {
             let emergency = self.forecast.as_ref().and_then(emergency);
@@ -120,7 +121,6 @@ impl Diagnoser {
             change = change.max(self.carry_out(requests, subject));
         }
         change = change.max(self.observe_rapid(sample, subject));
-        self.tracing.observe(sample.step, tracing, &extras);
         self.plan_tracing();
         self.has_warmed_up |= sample.step >= self.first_verdict_step();
         change
@@ -244,7 +244,7 @@ impl Diagnoser {
         let verdict = match findings.is_empty() {
             false => Verdict::Leak,
             true if !self.has_warmed_up => Verdict::TooEarly,
-            true if !suspects.is_empty() || self.schedule.has_unexamined(measured) => Verdict::Growing,
+            true if !suspects.is_empty() || self.has_unexamined_growth() => Verdict::Growing,
             true if self.has_given_up => Verdict::TooEarly,
             true => Verdict::Healthy,
         };

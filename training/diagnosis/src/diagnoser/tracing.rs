@@ -83,6 +83,12 @@ impl Diagnoser {
         fails_gate && is_current && is_borne_out && !is_near_end && !is_inquiring
     }
 
+    /// Whether something grows that no snapshot has seen, or that has not been traced yet.
+    pub(super) fn has_unexamined_growth(&self) -> bool {
+        let is_untraced = self.measured.rate_of_totals > 0.0 && self.tracing.rises.are_unexplained();
+        (is_untraced && self.cases.at_sites().next().is_none()) || self.schedule.has_unexamined(&self.measured)
+    }
+
     /// The step from which growth since the first steps has a verdict.
     pub(super) fn first_verdict_step(&self) -> u64 {
         self.measured.span() + 2 * REVIEW_EVERY

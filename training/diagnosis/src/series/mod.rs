@@ -39,7 +39,7 @@ pub struct StepExtras {
     pub new_shapes: u64,
     /// All that the counters have alive, which includes what no operator has returned.
     pub counted: Counts,
-    /// What is alive of that which was made untraced.
+    /// What is alive and has no site, since it was made untraced or before the monitor.
     pub untraced: Counts,
 }
 
@@ -57,7 +57,7 @@ pub struct Measurements {
     sites_resume_at: u64,
     /// Whether the program made tensors before the monitor began. Only those that it used at once are counted.
     pub has_older_tensors: bool,
-    /// The tensors alive, and those of them that were made untraced.
+    /// The tensors alive, and those of them that have no site.
     pub tensors: u64,
     pub untraced_tensors: u64,
     pub training: Training,
@@ -91,7 +91,6 @@ impl Measurements {
         (self.tensors, self.untraced_tensors) = (sample.tensors, extras.untraced.tensors);
         self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
         self.training.observe(sample, extras);
-        self.sites.credits.observe(sample.step, totals_of(sample), sample.tracing != Some(Tracing::Off));
         self.sites.observe(sample.step, &sample.sites);
         self.totals.observe(sample.step, totals_of(sample));
         self.heap.observe(sample, extras.program_heap);

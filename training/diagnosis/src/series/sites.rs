@@ -20,7 +20,7 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    pub(super) const ALL: [Self; 3] = [Self::Nodes, Self::Tensors, Self::Bytes];
+    const ALL: [Self; 3] = [Self::Nodes, Self::Tensors, Self::Bytes];
 
     pub(super) fn of(self, counts: Counts) -> i64 {
         let value = match self {
@@ -110,12 +110,10 @@ impl SiteFloors {
                 Quantity::ALL.into_iter().filter(|quantity| quantity.of(before) != quantity.of(row.counts()))
             {
                 let (floor, now) = (self.floors.entry((quantity, row.site)).or_default(), quantity.of(row.counts()));
-                let (earlier, credit) = self.credits.changed((quantity, row.site), quantity.of(before), now);
+                let rose_at = floor.last_rise().unwrap_or(0);
+                let (earlier, credit) = self.credits.changed((quantity, row.site), quantity.of(before), now, rose_at);
                 self.floor_bytes -= floor.heap_bytes();
-                let latest = floor.last_rise();
-                for (step, value) in
-                    earlier.into_iter().filter(|&(step, _)| Some(step) > latest).chain([(step, now + credit)])
-                {
+                for (step, value) in earlier.into_iter().chain([(step, now + credit)]) {
                     floor.observe(step, value);
                 }
                 self.floor_bytes += floor.heap_bytes();

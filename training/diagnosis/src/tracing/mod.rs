@@ -5,7 +5,7 @@
 
 mod rises;
 
-use leaktop_protocol::event::Tracing;
+use leaktop_protocol::event::{Counts, Tracing};
 
 use self::rises::Rises;
 use crate::policy::pace::OLD_AGE;
@@ -33,7 +33,7 @@ struct Rest {
 pub struct TracingPlan {
     pub is_light: bool,
     pub is_held: bool,
-    rises: Rises,
+    pub rises: Rises,
     need: Need,
     /// The step up to which the lines' counts are still coming back, after a step that was traced in part.
     whole_at: u64,
@@ -44,13 +44,14 @@ pub struct TracingPlan {
 }
 
 impl TracingPlan {
-    pub fn observe(&mut self, step: u64, tracing: Tracing, extras: &StepExtras) {
-        self.rises.observe(step, extras.counted, extras.untraced);
+    /// Takes in a step. Gives the earlier, untraced rises of the totals that it has repeated.
+    pub fn observe(&mut self, step: u64, tracing: Tracing, extras: &StepExtras) -> Vec<(u64, Counts)> {
         match tracing {
             Tracing::Spot => self.whole_at = step + OLD_AGE,
             Tracing::Off if self.rest.is_none() => self.traced_since = step,
             _ => {}
         }
+        self.rises.observe(step, tracing, extras.counted, extras.untraced)
     }
 
     /// Takes in what the diagnosis needs after `step`.

@@ -1,10 +1,10 @@
 //! Says when the totals are above all that was usual, and for how long another rise should be waited for.
 
-use leaktop_protocol::event::Counts;
+use leaktop_protocol::event::{Counts, Tracing};
 
 use crate::policy::pace::OLD_AGE;
-use crate::policy::tracing::FIRST_LONGEST_WAIT;
-use crate::policy::trend::{QUIET_PERIODS, QUIET_STEPS};
+use crate::policy::tracing::{FIRST_LONGEST_WAIT, NEWS_FACTOR};
+use crate::policy::trend::{QUIET_PERIODS, QUIET_STEPS, SUSPECT_RISES};
 
 /// The most that one total has been since it was last level.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,29 +15,49 @@ struct Ceiling {
 }
 
 impl Ceiling {
-    /// Gives whether the value is above it.
-    fn observe(&mut self, step: u64, value: u64) -> bool {
+    fn observe(&mut self, step: u64, value: u64) {
         if std::mem::replace(&mut self.latest, value) != value {
             self.changed_at = step;
         }
-        let has_risen = value > self.height;
         // An early peak must not hide a leak that begins below it.
-        if has_risen || step >= self.changed_at + QUIET_STEPS {
+        if value > self.height || step >= self.changed_at + QUIET_STEPS {
             self.height = value;
         }
-        has_risen
     }
 }
 
-/// Rises that follow each other closely enough to be traced in one stretch.
-#[derive(Clone, Copy, Debug, Default)]
+/// Tensors, bytes and nodes.
+type Figures = [u64; 3];
+
+fn figures(Counts { tensors, bytes, nodes }: Counts) -> Figures {
+    [tensors, bytes, nodes]
+}
+
+fn exceeds(figures: Figures, others: Figures) -> bool {
+    figures.into_iter().zip(others).any(|(figure, other)| figure > other)
+}
+
+/// A rise above the ceilings.
+#[derive(Clone, Copy, Debug)]
+struct Rise {
+    step: u64,
+    from: Figures,
+    by: Figures,
+    tracing: Tracing,
+}
+
+impl Rise {
+    fn is_like(&self, other: &Self) -> bool {
+        self.by.into_iter().zip(other.by).all(|(a, b)| a.max(b) as f64 <= NEWS_FACTOR * a.min(b) as f64)
+    }
+}
+
+/// Rises that follow each other closely enough to be traced in one go.
+#[derive(Clone, Copy, Debug)]
 struct Stretch {
-    /// The ceilings before it, and what had been made untraced when the last one ended.
-    before: [u64; 3],
-    untraced_before: [u64; 3],
-    /// How long to go on if its first rise turns out to have been made untraced.
+    first: Rise,
+    /// How long to go on if that turns out to have been made untraced.
     patient_until: u64,
-    has_lost_rise: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,41 +65,56 @@ pub struct Rises {
     ceilings: [Ceiling; 3],
     rose_at: u64,
     stretch: Option<Stretch>,
-    untraced: [u64; 3],
-    /// How many stretches have begun with a lasting rise that was made untraced.
-    lost_rises: u32,
-}
-
-fn figures(Counts { tensors, bytes, nodes }: Counts) -> [u64; 3] {
-    [tensors, bytes, nodes]
-}
-
-fn exceeds(figures: [u64; 3], others: [u64; 3]) -> bool {
-    figures.into_iter().zip(others).any(|(figure, other)| figure > other)
+    /// What had no site when the last stretch ended.
+    untraced: Figures,
+    /// The latest rises of steps that were not traced from their start, and how many stretches have had such a one last.
+    lost: Vec<Rise>,
+    losses: u32,
 }
 
 impl Rises {
-    pub fn observe(&mut self, step: u64, counted: Counts, untraced: Counts) {
-        let (counted, untraced) = (figures(counted), figures(untraced));
-        let before = self.ceilings.map(|ceiling| ceiling.height);
-        let rises = self.ceilings.iter_mut().zip(counted).map(|(ceiling, value)| ceiling.observe(step, value));
-        if rises.fold(false, |any, has_risen| any | has_risen) {
-            // What rises once an epoch does so again after about as long. One that keeps coming is waited for longer.
-            let wait = (step - self.rose_at).min(FIRST_LONGEST_WAIT << self.lost_rises.min(u32::BITS));
-            let stretch =
-                self.stretch.get_or_insert(Stretch { before, untraced_before: self.untraced, ..Stretch::default() });
-            stretch.patient_until = stretch.patient_until.max(step + QUIET_STEPS + QUIET_PERIODS * wait);
-            self.rose_at = step;
+    /// Gives the untraced rises that this step, if it was traced whole, has been seen to repeat.
+    pub fn observe(&mut self, step: u64, tracing: Tracing, counted: Counts, untraced: Counts) -> Vec<(u64, Counts)> {
+        let (counted, from) = (figures(counted), self.ceilings.map(|ceiling| ceiling.height));
+        self.ceilings.iter_mut().zip(counted).for_each(|(ceiling, value)| ceiling.observe(step, value));
+        self.lost.retain(|lost| exceeds(counted, lost.from));
+        if !exceeds(counted, from) {
+            self.end_stretch_if_due(step, counted, figures(untraced));
+            return Vec::new();
         }
-        let Some(stretch) = self.stretch.as_mut().filter(|_| step >= self.rose_at + OLD_AGE) else { return };
+        let rise =
+            Rise { step, from, tracing, by: std::array::from_fn(|index| counted[index].saturating_sub(from[index])) };
+        // What rises once an epoch does so again after about as long. One that keeps coming is waited for longer.
+        let wait = (step - self.rose_at).min(FIRST_LONGEST_WAIT << self.losses.min(u32::BITS));
+        let stretch = self.stretch.get_or_insert(Stretch { first: rise, patient_until: 0 });
+        stretch.patient_until = stretch.patient_until.max(step + QUIET_STEPS + QUIET_PERIODS * wait);
+        self.rose_at = step;
+        if !tracing.is_whole() {
+            self.lost.drain(..self.lost.len().saturating_sub(SUSPECT_RISES as usize - 1));
+            self.lost.push(rise);
+            return Vec::new();
+        }
+        let repeated = self.lost.extract_if(.., |lost| lost.is_like(&rise));
+        repeated
+            .map(|Rise { step, by: [tensors, bytes, nodes], .. }| (step, Counts { tensors, bytes, nodes }))
+            .collect()
+    }
+
+    fn end_stretch_if_due(&mut self, step: u64, counted: Figures, untraced: Figures) {
+        let Some(stretch) = self.stretch.filter(|_| step >= self.rose_at + OLD_AGE) else { return };
         // A rise that was traced needs no patience: whatever had it traced will do so the next time.
-        stretch.has_lost_rise = exceeds(untraced, stretch.untraced_before);
-        let until = if stretch.has_lost_rise { stretch.patient_until } else { self.rose_at + QUIET_STEPS };
-        let is_given_back = !exceeds(counted, stretch.before);
-        if is_given_back || step >= until {
-            self.lost_rises += u32::from(stretch.has_lost_rise && !is_given_back);
+        let is_lost = exceeds(untraced, self.untraced) && stretch.first.step > 1;
+        let is_given_back = !exceeds(counted, stretch.first.from);
+        if is_given_back || step >= if is_lost { stretch.patient_until } else { self.rose_at + QUIET_STEPS } {
+            self.losses += u32::from(is_lost && !is_given_back);
+            self.lost.retain(|lost| is_lost || lost.tracing == Tracing::Off || lost.step < stretch.first.step);
             (self.stretch, self.untraced) = (None, untraced);
         }
+    }
+
+    /// Whether the totals have risen more than once, and no traced step has yet shown where.
+    pub fn are_unexplained(&self) -> bool {
+        self.lost.len() > 1
     }
 
     /// Whether the step after `step` is to be traced. The first steps show a program's lines and its peak.
