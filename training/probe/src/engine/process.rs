@@ -59,6 +59,7 @@ impl Process {
 
     /// Takes in what the step has left alive, with the nodes that no operator returned.
     pub fn absorb_step(&mut self) {
+        self.batch.tensors.append(&mut self.ledger.end_gap());
         self.absorb_nursery();
         if let Some(held) = self.observer.gate.hold(Duration::ZERO) {
             self.ledger.find_nodes_of_tensors(&self.batch, &held);

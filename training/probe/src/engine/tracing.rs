@@ -1,7 +1,7 @@
 //! The steps that are not traced, and the switch between them and the others.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use leaktop_diagnosis::census::Census;
 use leaktop_diagnosis::post_mortem::Untraced;
@@ -98,6 +98,9 @@ impl Engine {
         let is_skipped = wanted == Tracing::Off && !is_needed && calls.is_none_or(|calls| calls.find_steps_untraced());
         self.plan.tracing = if wanted == Tracing::Off && !is_skipped { Tracing::On } else { wanted };
         self.process.ledger.has_gaps |= is_skipped;
+        if let Some(held) = (is_skipped && self.plan.gap == 0).then(|| observer.gate.hold(Duration::ZERO)).flatten() {
+            self.process.ledger.begin_gap(&held);
+        }
         observer.switch.set_tracing(!is_skipped);
         if !is_skipped {
             self.resume_after_gap();

@@ -17,9 +17,15 @@ impl Ledger {
         let born = |node: &WeakNode| self.nodes.birth(node.id()).map(|birth| self.step - birth.age(self.step));
         let at_sites = self.nodes.entries().filter_map(|entry| {
             let birth = self.nodes.birth(entry.weak.id()).filter(|birth| sites.binary_search(&birth.site).is_ok())?;
-            Some((self.step - birth.age(self.step), &entry.weak))
+            Some((birth, &entry.weak))
         });
-        let mut roots: Vec<_> = at_sites.collect();
+        // It is not known when an untraced graph was made, or what was trained then. It is no less stale than later ones.
+        let (untraced, traced): (Vec<_>, Vec<_>) = at_sites.partition(|(birth, _)| birth.is_untraced());
+        if traced.is_empty() && !untraced.is_empty() {
+            return None;
+        }
+        let mut roots =
+            Vec::from_iter(traced.into_iter().map(|(birth, root)| (self.step - birth.age(self.step), root)));
         roots.sort_by_key(|&(step, _)| step);
         // A leaf is dated by the newer half of the graphs, so that a stray old one cannot vouch for an episode.
         let middle = roots.len().saturating_sub(1) / 2;

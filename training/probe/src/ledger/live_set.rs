@@ -26,15 +26,26 @@ const NEWEST: usize = 128;
 #[derive(Clone, Copy)]
 pub struct Birth {
     pub site: SiteId,
-    /// The low bits of the step, to keep entries small, and [`Birth::HAS_RUN`].
+    /// The low bits of the step, to keep entries small, and two flags.
     step: u32,
 }
 
 impl Birth {
     const HAS_RUN: u32 = 1 << 31;
+    const IS_UNTRACED: u32 = 1 << 30;
+    const STEP: u32 = Self::IS_UNTRACED - 1;
 
     pub fn new(site: SiteId, step: u64) -> Self {
-        Self { site, step: step as u32 & !Self::HAS_RUN }
+        Self { site, step: step as u32 & Self::STEP }
+    }
+
+    /// That of a node which was made untraced, and has only been found at this site and step.
+    pub fn untraced(self) -> Self {
+        Self { step: self.step | Self::IS_UNTRACED, ..self }
+    }
+
+    pub fn is_untraced(self) -> bool {
+        self.step & Self::IS_UNTRACED != 0
     }
 
     /// Of a node: whether backward has run it.
@@ -43,7 +54,7 @@ impl Birth {
     }
 
     pub fn age(self, now: u64) -> u64 {
-        ((now as u32).wrapping_sub(self.step) & !Self::HAS_RUN).into()
+        ((now as u32).wrapping_sub(self.step) & Self::STEP).into()
     }
 }
 

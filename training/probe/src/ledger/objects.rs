@@ -13,6 +13,8 @@ use crate::shim::{Id, Kind, NODE, STORAGE, StorageSize, TENSOR, WeakNode, WeakTe
 
 /// The making of a smaller storage is not worth its room once its step has ended.
 const NOTABLE_BYTES: u64 = 4096;
+/// A model's tensors are among the first to be made, so only so many are asked for their histories before a gap.
+const MOST_REWRITTEN: usize = 30_000;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -34,6 +36,8 @@ pub struct Ledger {
     batch_nodes: FxHashMap<Id, SiteId>,
     /// The live nodes that backward has run in this step, but that no operator has returned.
     unknown_run_nodes: FxHashMap<Id, WeakNode>,
+    /// The tensors that got a new history in the last step before a gap, each with the site of that history.
+    rewritten: Vec<(WeakTensor, SiteId)>,
 }
 
 impl Ledger {
@@ -104,16 +108,38 @@ impl Ledger {
     }
 
     fn add_node(&mut self, node: &WeakNode, site: SiteId) -> bool {
-        let is_new = node.is_alive() && self.nodes.add(node, Birth::new(site, self.step), Amount::ONE);
+        let is_new = node.is_alive() && self.nodes.birth(node.id()).is_none();
         if is_new {
             // A node that was made untraced is part of the graph that leads to it, and so goes by that graph's site.
-            self.claim(Kind::Node, node.address());
+            let birth = Birth::new(site, self.step);
+            self.nodes.add(
+                node,
+                if self.claim(Kind::Node, node.address()) { birth.untraced() } else { birth },
+                Amount::ONE,
+            );
             self.tally.change_node(site, Amount::NONE, Amount::ONE);
             if self.unknown_run_nodes.contains_key(&node.id()) {
                 self.nodes.mark_run(node.id());
             }
         }
         is_new
+    }
+
+    /// Call it before steps go untraced. An older tensor that each step writes to will have another graph by the end of
+    /// the gap, and may be all that leads to it. That graph is then put down to the site of this one.
+    pub fn begin_gap(&mut self, held: &Held) {
+        let rewritten = self.tensors().take(MOST_REWRITTEN).filter_map(|tensor| {
+            let (site, born) = self.history_of(tensor, held)?;
+            let is_older = self.tensors.birth(tensor.id())?.age(self.step) > self.step - born;
+            (is_older && born + 1 >= self.step).then(|| (tensor.clone(), site))
+        });
+        let rewritten = Vec::from_iter(rewritten);
+        self.rewritten.extend(rewritten);
+    }
+
+    /// Gives those tensors, to be taken in as if an operator had just written to them.
+    pub fn end_gap(&mut self) -> Vec<(WeakTensor, SiteId)> {
+        std::mem::take(&mut self.rewritten)
     }
 
     /// Finds the nodes that no operator returned: a custom Function's, which is on its output tensor.
@@ -190,6 +216,7 @@ impl Ledger {
 
     /// Gives up every reference to these tensors, as if they had died.
     pub fn forget_tensors(&mut self, ids: &[Id]) {
+        self.rewritten.retain(|(tensor, _)| !ids.contains(&tensor.id()));
         let Self { tally, step, tensors, training, .. } = self;
         tensors.sweep(
             *step,
