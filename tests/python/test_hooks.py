@@ -58,7 +58,7 @@ def test_listening_for_module_calls_adds_nothing_to_the_stack(warm):
             def forward(self, x, depth):
                 return self(x + 1, depth - 1) if depth else len(traceback.extract_stack())
         model = Tree()
-        print({model(torch.zeros(1), 200) for _ in range(60)})
+        print({model(torch.zeros(1), 200) for _ in range(80)})
     """
     script = warm.write(source, prelude="")
     watched = warm.watched(script, record="run.jsonl")

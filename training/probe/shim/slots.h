@@ -21,14 +21,13 @@ class Slots {
  public:
   // Plans to send calls of `symbol` to `hook`, and keeps the function itself in `original`. Gives whether it exists.
   bool add(const char* symbol, void* hook, void** original) {
-    for (const char* name : kLibraries) {
-      void* library = symbol ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
-      if ((*original = library ? dlsym(library, symbol) : nullptr)) {
-        redirections_.push_back({symbol, hook, *original});
-        return true;
-      }
-    }
-    return false;
+    if (!symbol) return false;
+    // A preloaded library's function comes first, as it does for libtorch. Python loads libtorch_cuda out of our sight.
+    *original = dlsym(RTLD_DEFAULT, symbol);
+    void* cuda = *original ? nullptr : dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (cuda) *original = dlsym(cuda, symbol);
+    if (*original) redirections_.push_back({symbol, hook, *original});
+    return *original != nullptr;
   }
 
   // Finds the slots of all that was added. Gives false if one has none, as after link-time optimisation.

@@ -83,11 +83,12 @@ pub fn totals_of(sample: &Sample) -> Counts {
 impl Measurements {
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras) {
         self.step = sample.step;
-        self.passes_per_step = extras.passes.unwrap_or(self.passes_per_step);
         self.has_trained |= sample.backward_nodes > 0;
         self.memory.observe(sample, extras.program_heap);
         let is_traced = sample.tracing.is_none_or(Tracing::is_whole);
         self.traced_steps = if is_traced { self.traced_steps + 1 } else { 0 };
+        // Module calls may go unheard in a step that is not traced, and the count is the lesser of two steps'.
+        self.passes_per_step = extras.passes.filter(|_| self.traced_steps >= 2).unwrap_or(self.passes_per_step);
         (self.tensors, self.untraced_tensors) = (sample.tensors, extras.untraced.tensors);
         self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
         self.training.observe(sample, extras);

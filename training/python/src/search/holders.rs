@@ -24,6 +24,25 @@ pub struct Leak {
     pub are_casts: bool,
 }
 
+impl Leak {
+    fn births(&self) -> Vec<u64> {
+        self.sample.iter().map(|kept| kept.born).collect()
+    }
+
+    /// Whether these tensors of the sample were made over most of the steps that all of it was.
+    fn has_all_ages(&self, held: &BTreeSet<usize>) -> bool {
+        let births = self.births();
+        2 * span(&births, held) > span(&births, &(0..births.len()).collect())
+    }
+
+    /// Whether they are only the newest of several rounds, which the loop's own variables hold.
+    fn is_only_newest(&self, held: &BTreeSet<usize>) -> bool {
+        let newest = self.sample.iter().map(|kept| kept.born).max();
+        let is_newest = |kept: &Kept| Some(kept.born) == newest;
+        held.iter().all(|&tensor| is_newest(&self.sample[tensor])) && !self.sample.iter().all(is_newest)
+    }
+}
+
 /// Which leak, and which tensor of its sample.
 type Number = (usize, usize);
 
@@ -135,13 +154,14 @@ impl<'a, 'h> Search<'a, 'h> {
     /// The way to the holder that a variable leads to.
     pub fn route(&self, index: usize) -> Option<Route<'h>> {
         let (leak, Hits { named, garbage, .. }) = (&self.leaks[index], &self.hits[index]);
-        let births = Vec::from_iter(leak.sample.iter().map(|kept| kept.born));
+        let births = leak.births();
         let dead = tensors(garbage).difference(&tensors(named)).count();
         // The loop's own variables hold the newest of the tensors, but only the holder has many, and of all ages.
         let is_holder = |tree: &Tree<'h>| {
             let held = tree.behind(&tree.roots);
-            let has_all_ages = || 2 * span(&births, &held) > span(&births, &(0..births.len()).collect());
-            3 * held.len() >= births.len() - dead && (dead <= held.len() || (held.len() >= FEWEST && has_all_ages()))
+            3 * held.len() >= births.len() - dead
+                && (dead <= held.len() || (held.len() >= FEWEST && leak.has_all_ages(&held)))
+                && !(leak.is_many && leak.is_only_newest(&held))
         };
         let is_users = |hit: &&Hit<'h>| {
             let variable = edges_to(&self.walk, hit.0)[0].from.variable();
@@ -162,8 +182,7 @@ impl<'a, 'h> Search<'a, 'h> {
             |hit: &&Hit<'h>| edges_to(walk, hit.0)[0].to.native_base("torch._C._FunctionBase").is_none();
         let tree = Tree::new(walk, self.hits[index].native.iter().filter(is_outside_graph));
         let holds_many = |roots: &[Edge<'h>]| 3 * tree.behind(roots).len() >= leak.sample.len();
-        let route =
-            tree.route(program, walk, &Vec::from_iter(leak.sample.iter().map(|kept| kept.born)), leak.is_many)?;
+        let route = tree.route(program, walk, &leak.births(), leak.is_many)?;
         let [root, entry, part] = [0, 1, 2].map(|at| route.steps().nth(at).map(|step| step.object));
         let is_callable = |object: Object<'h>| {
             heap.shape(object) == Shape::Function
@@ -202,10 +221,10 @@ impl<'a, 'h> Search<'a, 'h> {
             let is_elsewhere =
                 |hit: &&Hit<'h>| edges_to(walk, hit.0).iter().all(|edge| edge.to != route.holder().object);
             let tree = Tree::new(walk, self.hits[index].named.iter().filter(is_elsewhere));
-            let (held, births) = (tree.behind(&tree.roots), Vec::from_iter(leak.sample.iter().map(|kept| kept.born)));
-            let has_all_ages = 2 * span(&births, &held) > span(&births, &(0..births.len()).collect());
-            let other =
-                tree.route(program, walk, &births, true).filter(|_| has_all_ages && 8 * held.len() >= births.len())?;
+            let (held, births) = (tree.behind(&tree.roots), leak.births());
+            let other = tree
+                .route(program, walk, &births, true)
+                .filter(|_| leak.has_all_ages(&held) && 8 * held.len() >= births.len())?;
             Some(describe::holder(program, &other, &leak.made, true))
                 .filter(|it| !it.is_bounded() && it.length.is_some())
         };
