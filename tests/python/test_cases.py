@@ -58,7 +58,9 @@ def test_a_case_gets_the_same_answer_with_every_step_traced(warm, case):
     default, traced = (warm.watched(case / "train.py", "--steps", 400, LEAKTOP_TRACE=on).report for on in "01")
     assert default["verdict"] == traced["verdict"]
     for ours, theirs in zip(default["findings"], traced["findings"], strict=True):
-        assert [ours[key] for key in ("kind", "sites", "holder")] == [theirs[key] for key in ("kind", "sites", "holder")]
+        assert [ours[key] for key in ("kind", "sites", "holder")] == [
+            theirs[key] for key in ("kind", "sites", "holder")
+        ]
         # The heap is noisy, and other processes are read by the clock, so their leaks are not called at one fixed step.
         if ours["growth_per_step"]["tensors"] or ours["growth_per_step"]["nodes"]:
             assert ours["confirmed_step"] <= theirs["confirmed_step"] + 16

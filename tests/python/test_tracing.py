@@ -35,6 +35,10 @@ HEALTHY = {
         "thread.start(); thread.join(); learn(outs[0].mean())",
     ),
     "compiled": ("run = torch.compile(model, backend='aot_eager')", "learn(loss := run(torch.ones(4, 8)).mean())"),
+    "acting and learning in turns": (
+        "act = torch.no_grad()(lambda: sum(model(torch.ones(8)).item() for _ in range(32)))",
+        "step % 3 or act(); learn(model(torch.ones(4, 8)).mean())",
+    ),
     "no optimizer": ("del optimizer", "out = model(torch.ones(4, 8))"),
 }
 
@@ -100,6 +104,37 @@ def test_a_leak_below_an_early_peak_is_traced(warm):
             if step >= 100: kept.append(torch.ones(999))
     """)
     assert warm.watched(script).finding["confirmed_step"] < 100 + 60
+
+
+def test_a_slow_leak_beneath_batches_of_any_size_is_traced(warm):
+    script = warm.write("""
+        history = torch.ones(1)
+        for step in range(600):
+            learn((out := model(x := torch.ones(9000 if step == 3 else 1 + step * 7919 % 3001, 8))).mean() * 0)
+            if step >= 300: history = torch.cat([history, torch.ones(64)])
+    """)
+    assert [suspect["holder"] for suspect in warm.watched(script).report["suspects"]] == ["history"]
+
+
+def test_a_leak_too_rare_to_be_waited_for_is_not_healthy_from_its_third_rise_on(warm):
+    warm.watched(late(warm, 6100, 0, "model(torch.ones(4, 8))", 1200), record="run.jsonl")
+    verdicts = [(diagnosis["step"], diagnosis["verdict"]) for diagnosis in warm.events("diagnosis")]
+    assert 3500 < min(step for step, verdict in verdicts if verdict in ("growing", "leak")) < 3600 + 16
+    assert "healthy" not in [verdict for step, verdict in verdicts if step > 3600 + 16]
+
+
+def test_a_ring_that_evaluations_have_traced_now_and_then_stays_healthy(warm):
+    script = warm.write("""
+        ring = [None] * 600
+        for step in range(1200):
+            learn(model(torch.ones(4, 8)).mean())
+            ring[step % 600] = torch.ones(999)
+            if step > 700 and step % 20 == 0:
+                with torch.no_grad():
+                    for _ in range(40): model(torch.ones(4, 8))
+    """)
+    warm.watched(script, record="run.jsonl")
+    assert {diagnosis["verdict"] for diagnosis in warm.events("diagnosis") if diagnosis["step"] > 700} <= {"healthy"}
 
 
 def test_light_mode_stops_tracing_once_a_leak_is_explained_and_still_counts_it(warm):

@@ -181,6 +181,8 @@ pub mod tracing {
     /// After a rise that was not traced, another is waited for as if they came at most this many steps apart. It
     /// doubles with each such rise, so that one-off rises cost little and even the rarest leak is traced in the end.
     pub const FIRST_LONGEST_WAIT: u64 = 512;
+    /// Totals that vary from step to step can hide a slow leak, so they are traced for a while once in so many steps.
+    pub const SURVEY_EVERY: u64 = 256;
     /// Two rises are alike within this factor. In light mode, growth is traced again once its rate has changed by more.
     pub const NEWS_FACTOR: f64 = 2.0;
     /// Otherwise it is traced after this many times the steps that were traced, and then ever more rarely.

@@ -21,8 +21,8 @@ pub enum Finding {
 
 #[derive(Debug, Default)]
 pub struct Replacement {
-    /// At the first review: the levels, the count of all tensors, and that of those that were made untraced.
-    first: Option<(Levels, u64, u64)>,
+    /// The levels and the count of all tensors at the first review.
+    first: Option<(Levels, u64)>,
     /// Whether the counts alone fail to prove the growth.
     is_in_doubt: bool,
     /// Whether the process's own figures have risen at all as they should, and whether beyond mistake.
@@ -40,17 +40,16 @@ impl Replacement {
     /// Compares the count's pace with the process's own figures.
     pub fn review(&mut self, pace: Pace, is_confirmed: bool, measured: &Measurements) {
         let (now, rate) = (measured.memory.levels, weight(pace.per_step));
-        let (first, tensors, untraced) = *self.first.get_or_insert((now, measured.tensors, measured.untraced_tensors));
+        let (first, tensors) = *self.first.get_or_insert((now, measured.tensors));
         if is_confirmed || !pace.is_lasting {
             return;
         }
         let (least, more_tensors) = (rate * MATCHING_PACE, pace.per_step.tensors * (now.step - first.step) as f64);
         let is_offset = (measured.tensors.abs_diff(tensors) as f64) < more_tensors * MATCHING_PACE;
-        let untraced_die = untraced.saturating_sub(measured.untraced_tensors) as f64 > more_tensors * MATCHING_PACE;
         let in_use = now.change_in_use_since(first);
         let has_trend = rate * (now.step - pace.since) as f64 >= MEASURABLE_BYTES
             && measured.memory.lasting_rate(now.step, measured.span()) >= 2.0 * least;
-        self.is_in_doubt = untraced_die || is_offset;
+        self.is_in_doubt = is_offset || measured.are_untraced_replaced();
         // The memory's trend may be that of growth which ended before this case was opened.
         self.is_measured = has_trend && in_use.unwrap_or(now.rise_since(first)) > least;
         self.is_borne_out = self.is_measured || !is_offset;

@@ -45,8 +45,10 @@ impl Diagnoser {
     fn need(&self) -> Need {
         let Self { measured, cases, .. } = self;
         let is_fixing = self.fixes.trials().any(|trial| trial.is_on()) || self.plans.is_any_due(measured.step + 1);
-        let has_growth =
-            measured.rate_of_totals > 0.0 || !measured.trends.is_empty() || cases.at_sites().next().is_some();
+        // While the totals are level, harmless growth is only a line that takes over another's entries, perhaps for good.
+        let (harmless, others): (Vec<_>, Vec<_>) = cases.at_sites().partition(|case| case.stage.is_harmless());
+        let is_growth = |counter| harmless.iter().all(|case| !case.leak.counters.contains(counter));
+        let has_growth = measured.rate_of_totals > 0.0 || measured.trends.keys().any(is_growth) || !others.is_empty();
         if is_fixing || self.new_threat().is_some() || self.heap.needs_shapes() {
             Need::Tracing
         } else if !has_growth && measured.has_site_counts() {
@@ -76,17 +78,24 @@ impl Diagnoser {
         let is_near_end = self.forecast.as_ref().is_some_and(|forecast| forecast.steps <= LAST_STEPS);
         let is_new = |counter| cases.all.iter().all(|case| !case.leak.counters.contains(counter));
         let has_news = measured.trends.iter().any(|(counter, trend)| !trend.lasting && is_new(counter));
-        let rising = cases.at_sites().filter(|case| case.has_trend);
-        let is_borne_out = NEWS_FACTOR * measured.rate_of_totals >= rising.map(|case| weight(case.pace.per_step)).sum();
-        let is_current = self.tracing.is_resting() || measured.has_reviewed_sites();
+        let is_borne_out = NEWS_FACTOR * measured.rate_of_totals >= self.rate_of_cases();
+        let is_refilling = measured.are_untraced_replaced() && measured.totals_grow_since.is_none();
+        let is_current = self.tracing.is_resting() || (measured.has_reviewed_sites() && !is_refilling);
         let is_inquiring = has_news || self.schedule.has_unexamined(measured) || cases.at_sites().any(is_open);
         fails_gate && is_current && is_borne_out && !is_near_end && !is_inquiring
     }
 
+    /// The weight that the lines' cases gain per step.
+    fn rate_of_cases(&self) -> f64 {
+        self.cases.at_sites().filter(|case| case.has_trend).map(|case| weight(case.pace.per_step)).sum()
+    }
+
     /// Whether something grows that no snapshot has seen, or that has not been traced yet.
     pub(super) fn has_unexamined_growth(&self) -> bool {
-        let is_untraced = self.measured.rate_of_totals > 0.0 && self.tracing.rises.are_unexplained();
-        (is_untraced && self.cases.at_sites().next().is_none()) || self.schedule.has_unexamined(&self.measured)
+        let is_untraced =
+            self.measured.totals_grow_since.is_some_and(|since| self.tracing.rises.are_partly_lost(since));
+        (is_untraced && NEWS_FACTOR * self.rate_of_cases() < self.measured.rate_of_totals)
+            || self.schedule.has_unexamined(&self.measured)
     }
 
     /// The step from which growth since the first steps has a verdict.

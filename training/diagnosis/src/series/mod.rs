@@ -10,6 +10,8 @@ mod rapid;
 mod sites;
 mod training;
 
+use std::cmp::Ordering;
+
 use leaktop_protocol::event::{Counts, Sample, Tracing};
 use leaktop_protocol::site::{ADOPTED, SiteId};
 
@@ -22,7 +24,8 @@ pub use self::rapid::{RapidGrowth, RapidSeries};
 use self::sites::SiteFloors;
 pub use self::sites::{CountFloors, Counter, Pace, Quantity, Trends, growth_of, weight};
 use self::training::Training;
-use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS, REVIEW_EVERY};
+use crate::policy::pace::{CONFIRM_PASSES, FEWEST_CONFIRM_STEPS, OLD_AGE, REVIEW_EVERY};
+use crate::policy::trend::{QUIET_PERIODS, QUIET_STEPS};
 
 /// What a step offers beyond its sample.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,8 +42,10 @@ pub struct StepExtras {
     pub new_shapes: u64,
     /// All that the counters have alive, which includes what no operator has returned.
     pub counted: Counts,
-    /// What is alive and has no site, since it was made untraced or before the monitor.
+    /// What is alive of that which was made untraced.
     pub untraced: Counts,
+    /// That, and what the ledger has adopted.
+    pub without_site: Counts,
 }
 
 /// All that the samples so far show.
@@ -57,9 +62,11 @@ pub struct Measurements {
     sites_resume_at: u64,
     /// Whether the program made tensors before the monitor began. Only those that it used at once are counted.
     pub has_older_tensors: bool,
-    /// The tensors alive, and those of them that have no site.
+    /// The tensors alive, and those of them that were made untraced.
     pub tensors: u64,
-    pub untraced_tensors: u64,
+    untraced_tensors: u64,
+    /// The latest traced step in which some of those died, other than a loop's variables.
+    untraced_died_at: Option<u64>,
     pub training: Training,
     pub sites: SiteFloors,
     pub totals: CountFloors,
@@ -72,8 +79,9 @@ pub struct Measurements {
     pub device_room: Option<u64>,
     /// The counters that were growing at the last review.
     pub trends: Trends,
-    /// The weight that the totals gained per step then.
+    /// The weight that the totals gained per step then, and since when they had.
     pub rate_of_totals: f64,
+    pub totals_grow_since: Option<u64>,
 }
 
 pub fn totals_of(sample: &Sample) -> Counts {
@@ -89,6 +97,7 @@ impl Measurements {
         self.traced_steps = if is_traced { self.traced_steps + 1 } else { 0 };
         // Module calls may go unheard in a step that is not traced, and the count is the lesser of two steps'.
         self.passes_per_step = extras.passes.filter(|_| self.traced_steps >= 2).unwrap_or(self.passes_per_step);
+        self.follow_refills(sample, extras.untraced.tensors < self.untraced_tensors);
         (self.tensors, self.untraced_tensors) = (sample.tensors, extras.untraced.tensors);
         self.has_older_tensors |= sample.sites.iter().any(|row| row.site == ADOPTED && row.tensors > 0);
         self.training.observe(sample, extras);
@@ -102,11 +111,32 @@ impl Measurements {
         self.device_room = sample.devices.iter().filter_map(|device| device.room).min();
     }
 
-    pub fn find_trends(&mut self) {
-        if self.has_site_counts() {
-            self.trends = self.sites.trends(self.step, self.span());
+    /// A full buffer's line loses its entries in a gap and gets them back when tracing resumes, which is no growth.
+    fn follow_refills(&mut self, sample: &Sample, have_untraced_died: bool) {
+        // Until then, a loop's variables are replacing untraced ones.
+        if self.traced_steps < OLD_AGE {
+            return self.sites.thinned.extend(self.sites.changed(&sample.sites, Ordering::Less));
         }
-        self.rate_of_totals = weight(self.totals.growth(self.step, self.span()));
+        let rising = self.sites.changed(&sample.sites, Ordering::Greater);
+        rising.iter().for_each(|site| _ = self.sites.thinned.remove(site));
+        if have_untraced_died {
+            self.untraced_died_at = Some(sample.step);
+            if self.totals_grow_since.is_none() {
+                self.sites.restart(&rising);
+            }
+        }
+    }
+
+    pub fn find_trends(&mut self) {
+        let (step, span) = (self.step, self.span());
+        self.totals_grow_since = self.totals.growing_since(step, span);
+        self.rate_of_totals = self.totals_grow_since.map_or(0.0, |_| weight(self.totals.growth(step, span)));
+        if self.has_site_counts() {
+            self.trends = self.sites.trends(step, span);
+        }
+        if self.totals_grow_since.is_none() {
+            self.trends.retain(|(_, site), _| !self.sites.thinned.contains(site));
+        }
         self.heap.find_growth(self.step, self.span());
     }
 
@@ -130,6 +160,11 @@ impl Measurements {
         self.totals = CountFloors::default();
         self.memory.restart();
         self.heap.restart();
+    }
+
+    /// Whether traced tensors have lately taken the place of untraced ones.
+    pub fn are_untraced_replaced(&self) -> bool {
+        self.untraced_died_at.is_some_and(|step| self.step <= step + QUIET_PERIODS * QUIET_STEPS)
     }
 
     /// Whether the sites' counts cover enough of the latest steps to be judged.

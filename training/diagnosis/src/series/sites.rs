@@ -1,11 +1,12 @@
 //! Follows the floor of every site's tensors, bytes and nodes.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use leaktop_protocol::event::{Counts, SiteCounts};
 use leaktop_protocol::finding::Growth;
 use leaktop_protocol::site::{ADOPTED, SiteId};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::credits::Credits;
 use super::floor::{Floor, Trend};
@@ -100,6 +101,8 @@ pub struct SiteFloors {
     changed_lately: BTreeSet<Counter>,
     floor_bytes: usize,
     pub credits: Credits,
+    /// The sites that have lost tensors in a gap, and not gained any since. Their floors end in the past.
+    pub thinned: FxHashSet<SiteId>,
 }
 
 impl SiteFloors {
@@ -143,6 +146,12 @@ impl SiteFloors {
         }
     }
 
+    /// Those of some sites whose tensors are about to change in this way.
+    pub fn changed(&self, rows: &[SiteCounts], change: Ordering) -> Vec<SiteId> {
+        let before = |row: &SiteCounts| self.counts.get(&row.site).map_or(0, |before| before.tensors);
+        rows.iter().filter(|row| row.tensors.cmp(&before(row)) == change).map(|row| row.site).collect()
+    }
+
     pub fn sum(&self, sites: &[SiteId]) -> Counts {
         let mut sum = Counts::default();
         sites.iter().filter_map(|site| self.counts.get(site)).for_each(|&counts| sum += counts);
@@ -170,6 +179,11 @@ impl CountFloors {
         for (floor, quantity) in self.0.iter_mut().zip(Quantity::ALL) {
             floor.observe(step, quantity.of(counts));
         }
+    }
+
+    /// The step at which the oldest of their trends began.
+    pub fn growing_since(&self, now: u64, span: u64) -> Option<u64> {
+        self.0.iter().filter_map(|floor| floor.trend(now, span)).map(|trend| trend.since).min()
     }
 
     pub fn growth(&self, now: u64, span: u64) -> Growth {

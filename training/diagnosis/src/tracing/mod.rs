@@ -51,7 +51,7 @@ impl TracingPlan {
             Tracing::Off if self.rest.is_none() => self.traced_since = step,
             _ => {}
         }
-        self.rises.observe(step, tracing, extras.counted, extras.untraced)
+        self.rises.observe(step, tracing, extras.counted, extras.without_site)
     }
 
     /// Takes in what the diagnosis needs after `step`.

@@ -3,13 +3,15 @@
 use leaktop_protocol::event::{Counts, Tracing};
 
 use crate::policy::pace::OLD_AGE;
-use crate::policy::tracing::{FIRST_LONGEST_WAIT, NEWS_FACTOR};
-use crate::policy::trend::{QUIET_PERIODS, QUIET_STEPS, SUSPECT_RISES};
+use crate::policy::tracing::{FIRST_LONGEST_WAIT, NEWS_FACTOR, SURVEY_EVERY};
+use crate::policy::trend::{CONFIRM_RISES, QUIET_PERIODS, QUIET_STEPS, SUSPECT_RISES};
 
 /// The most that one total has been since it was last level.
 #[derive(Clone, Copy, Debug, Default)]
 struct Ceiling {
     height: u64,
+    /// The most since the last survey.
+    recent_height: u64,
     latest: u64,
     changed_at: u64,
 }
@@ -22,6 +24,10 @@ impl Ceiling {
         // An early peak must not hide a leak that begins below it.
         if value > self.height || step >= self.changed_at + QUIET_STEPS {
             self.height = value;
+        }
+        self.recent_height = self.recent_height.max(value);
+        if step.is_multiple_of(SURVEY_EVERY) {
+            self.height = self.height.min(std::mem::take(&mut self.recent_height));
         }
     }
 }
@@ -70,6 +76,9 @@ pub struct Rises {
     /// The latest rises of steps that were not traced from their start, and how many stretches have had such a one last.
     lost: Vec<Rise>,
     losses: u32,
+    /// The latest rises of any step.
+    latest: Vec<Rise>,
+    surveyed_at: u64,
 }
 
 impl Rises {
@@ -78,6 +87,10 @@ impl Rises {
         let (counted, from) = (figures(counted), self.ceilings.map(|ceiling| ceiling.height));
         self.ceilings.iter_mut().zip(counted).for_each(|(ceiling, value)| ceiling.observe(step, value));
         self.lost.retain(|lost| exceeds(counted, lost.from));
+        self.latest.retain(|rise| exceeds(counted, rise.from));
+        if step.is_multiple_of(SURVEY_EVERY) && self.ceilings.iter().any(|it| step < it.changed_at + QUIET_STEPS) {
+            self.surveyed_at = step;
+        }
         if !exceeds(counted, from) {
             self.end_stretch_if_due(step, counted, figures(untraced));
             return Vec::new();
@@ -89,6 +102,8 @@ impl Rises {
         let stretch = self.stretch.get_or_insert(Stretch { first: rise, patient_until: 0 });
         stretch.patient_until = stretch.patient_until.max(step + QUIET_STEPS + QUIET_PERIODS * wait);
         self.rose_at = step;
+        self.latest.drain(..self.latest.len().saturating_sub(2 * CONFIRM_RISES as usize));
+        self.latest.push(rise);
         if !tracing.is_whole() {
             self.lost.drain(..self.lost.len().saturating_sub(SUSPECT_RISES as usize - 1));
             self.lost.push(rise);
@@ -112,13 +127,14 @@ impl Rises {
         }
     }
 
-    /// Whether the totals have risen more than once, and no traced step has yet shown where.
-    pub fn are_unexplained(&self) -> bool {
-        self.lost.len() > 1
+    /// Whether the rises from step `since` on are enough for a suspicion, but were not all traced.
+    pub fn are_partly_lost(&self, since: u64) -> bool {
+        let from_lost = self.latest.iter().skip_while(|rise| rise.step < since || rise.tracing.is_whole());
+        from_lost.count() as u64 >= SUSPECT_RISES
     }
 
     /// Whether the step after `step` is to be traced. The first steps show a program's lines and its peak.
     pub fn is_open(&self, step: u64) -> bool {
-        self.stretch.is_some() || step < QUIET_STEPS
+        self.stretch.is_some() || step < self.surveyed_at + QUIET_STEPS
     }
 }

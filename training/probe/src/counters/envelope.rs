@@ -21,7 +21,8 @@ pub struct Envelope {
     most_added: Vec<i64>,
     highest: i64,
     usual_length: usize,
-    last_length: usize,
+    /// The longest of the latest steps, whether or not another has been as long.
+    longest: usize,
     /// Of the step that is under way: the bytes at its start, its allocations, and what those that were traced had added.
     start: i64,
     length: usize,
@@ -57,8 +58,9 @@ impl Envelope {
             }
             self.highest = self.highest.max(self.traced_highest);
         }
-        let repeated = self.length.min(std::mem::replace(&mut self.last_length, self.length));
-        self.usual_length = repeated.max(self.usual_length - self.usual_length.div_ceil(FADING));
+        let faded = |length: usize| length - length.div_ceil(FADING);
+        self.usual_length = faded(self.usual_length).max(self.length.min(self.longest));
+        self.longest = faded(self.longest).max(self.length);
         (self.start, self.length, self.traced_highest) = (bytes as i64, 0, 0);
         self.traced.clear();
     }
@@ -100,6 +102,14 @@ mod tests {
         step(&mut envelope, 5000, (50, 3000), true);
         assert_eq!(step(&mut envelope, 5000, (1, 1200), false), Some(0));
         assert!(step(&mut envelope, 5000, (50, 500), false).is_some_and(|place| place < 3 * 20));
+    }
+
+    #[test]
+    fn a_long_step_that_comes_every_few_steps_is_usual() {
+        let mut envelope = trained();
+        let mut round = |is_traced| [1, 1, 30].map(|passes| step(&mut envelope, 5000, (passes, 1000), is_traced));
+        (0..4).for_each(|_| _ = round(true));
+        assert_eq!(round(false), [None; 3]);
     }
 
     #[test]

@@ -76,14 +76,16 @@ impl Engine {
         let (sample, heap) = self.gauges.read(ledger.step(), ended, objects, tracing != Tracing::Off);
         let (traced_nodes, counted_nodes) = (observer.backward_nodes.swap(0, Relaxed), counters::take_nodes_run());
         let backward_nodes = if tracing.is_whole() { traced_nodes } else { counted_nodes };
-        let mut untraced = self.counts.reading.untraced.counts;
-        untraced += ledger.tally.site(ADOPTED).counts();
+        let untraced = self.counts.reading.untraced.counts;
+        let mut without_site = untraced;
+        without_site += ledger.tally.site(ADOPTED).counts();
         let extras = StepExtras {
             program_heap: heap.map(|heap| heap.saturating_sub(self.own_heap_bytes() as u64)),
             passes,
             has_replayed_training,
             counted: self.counts.reading.all.counts,
             untraced,
+            without_site,
             ..StepExtras::default()
         };
         (Sample { tensors, bytes, nodes, backward_nodes, scalars, tracing: Some(tracing), ..sample }, extras)

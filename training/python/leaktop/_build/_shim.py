@@ -40,6 +40,11 @@ class Torch(NamedTuple):
     commit: str | None
 
     @property
+    def headers(self) -> Path:
+        """They lie beside the libraries, to which conda's package has only links."""
+        return (self.folder / "lib" / "libc10.so").resolve().parents[1] / "include"
+
+    @property
     def release(self) -> tuple[int, ...]:
         return tuple(int(number) for number in re.findall(r"\d+", self.version)[:2])
 
@@ -60,7 +65,7 @@ def describe_torch(folder: Path) -> Torch:
     torch = Torch(folder, facts.get("__version__") or "of unknown version", facts.get("cuda"), facts.get("git_version"))
     if torch.release < OLDEST:
         raise SetupError(f"torch {torch.version} is not supported; leaktop works with {_RANGE}. Run: {_INSTALL}")
-    if not (folder / "include" / "ATen" / "record_function.h").exists():
+    if not (torch.headers / "ATen" / "record_function.h").exists():
         raise SetupError(f"the torch in {folder} has no C++ headers. Install a complete one: {_INSTALL}")
     return torch
 
@@ -130,7 +135,7 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
     for name, text in sources:
         (scratch / name).write_text(text)
     libraries, log, built = torch.folder / "lib", scratch / "log", scratch / "shim.so"
-    command = [*compiler, *_FLAGS, "-isystem", str(torch.folder / "include"), str(scratch / sources[0][0])]
+    command = [*compiler, *_FLAGS, "-isystem", str(torch.headers), str(scratch / sources[0][0])]
     command += ["-o", str(built), f"-L{libraries}", "-ltorch_cpu", "-lc10", f"-Wl,-rpath,{libraries}"]
     command += _flags_of_old_releases(torch)
 
