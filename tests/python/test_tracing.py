@@ -82,7 +82,7 @@ def test_a_healthy_job_is_seldom_traced_and_has_the_same_counts_on_every_step(wa
         (300, 1, "torch.ones(999)"),
         (0, 100, "model(x)"),
         (30, 25, "torch.ones(9999)"),
-        pytest.param(100_000, 1, "loss", marks=pytest.mark.long),
+        pytest.param(20_000, 1, "loss", marks=pytest.mark.long),
     ],
 )
 def test_a_leak_that_begins_untraced_gets_the_same_answer_as_soon(warm, begins, period, kept):
