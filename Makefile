@@ -44,6 +44,7 @@ test-python:
 test-long:
 	$(find_libtorch)
 	LEAKTOP_TEST_SEEDS=3 cargo test --workspace --test probe scenarios::
+	cargo test --workspace --test cli -- --ignored fix::
 	$(install_package)
 	pytest -n 2 -m long $(ARGS)
 

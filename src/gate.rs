@@ -33,15 +33,24 @@ impl Judgement {
         peak.max(Self::of_training(board, showing)).max(leak)
     }
 
+    pub fn by_verdict(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Healthy => Self::Passed,
+            Verdict::Leak => Self::Failed,
+            Verdict::Growing | Verdict::TooEarly => Self::Unproven,
+        }
+    }
+
     fn of_verdict(board: &Board) -> Self {
-        let why = match board.verdict() {
-            Verdict::Healthy => return Self::Passed,
-            Verdict::Leak => return Self::Failed,
-            Verdict::Growing => "something grows; run it until that levels off, or mark it with --ignore",
-            Verdict::TooEarly => "too few steps were watched; a steady leak needs about 60",
-        };
-        say(format!("--fail-on-leak passes only a run that is shown to be healthy, and in this one {why}"));
-        Self::Unproven
+        let judgement = Self::by_verdict(board.verdict());
+        if judgement == Self::Unproven {
+            let why = match board.verdict() {
+                Verdict::Growing => "something grows; run it until that levels off, or mark it with --ignore",
+                _ => "too few steps were watched; a steady leak needs about 60",
+            };
+            say(format!("--fail-on-leak passes only a run that is shown to be healthy, and in this one {why}"));
+        }
+        judgement
     }
 
     fn of_training(board: &Board, showing: &Showing) -> Self {

@@ -37,6 +37,7 @@
 mod api;
 mod cli;
 mod error;
+mod fix;
 mod gate;
 mod options;
 mod prompt;

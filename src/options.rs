@@ -18,8 +18,10 @@ use crate::size::parse_size;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
 pub const SOCKET: &str = "LEAKTOP_SOCKET";
-/// The name of this lane, under `compare`.
+/// The name of this lane, under `compare` and `fix`.
 pub const LANE: &str = "LEAKTOP_LANE";
+/// The step after which training is held, under `fix`.
+pub const HOLD_AT: &str = "LEAKTOP_HOLD_AT";
 
 const HEADLESS: &str = "LEAKTOP_HEADLESS";
 const REPORT: &str = "LEAKTOP_REPORT";
@@ -100,7 +102,7 @@ fn flag(name: &str) -> Result<bool, Error> {
     }
 }
 
-fn ignored_name(text: &str) -> Result<String, &'static str> {
+pub fn ignored_name(text: &str) -> Result<String, &'static str> {
     match text.trim() {
         "" => Err("name a holder, a scope or a line, as in replay_buffer or train.py:37"),
         name => Ok(name.to_owned()),
@@ -160,7 +162,7 @@ impl Options {
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.
     pub fn pass_to(&self, child: &mut Command, fixes: &[FixPlan]) {
-        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE] {
+        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE, HOLD_AT] {
             child.env_remove(name);
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));

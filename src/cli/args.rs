@@ -9,7 +9,7 @@ use clap_complete::Shell;
 
 use super::install::Host;
 use super::scenario::{Training, scenarios};
-use crate::options::{Options, Showing};
+use crate::options::{Options, Showing, ignored_name};
 
 /// Finds, explains and stops memory leaks in libtorch and PyTorch training, while it runs
 #[derive(Parser)]
@@ -24,7 +24,8 @@ Examples:
   leaktop run train.py --lr 0.1                 watch your own script, unmodified
   leaktop run --fix auto --headless train.py    keep an unattended job alive
   leaktop attach                                join a job that is already running
-  leaktop compare train.py                      find out which fix to commit
+  leaktop fix train.py                          write the patch, and prove it by a rerun
+  leaktop compare train.py                      try the live fixes side by side
   leaktop replay run.jsonl                      open a recording
 
 Exit codes: the program's own; 3 for a leak under --fail-on-leak, or over --max-peak; 4 if --fail-on-leak cannot show the run to be healthy; 2 for wrong usage; 1 for other failures."
@@ -78,6 +79,19 @@ Examples:
   leaktop compare --fix detach:train.py:37 --fix no_grad:train.py:35 train.py"
     )]
     Compare(CompareArgs),
+    /// Find the edits that cure a program's leaks, prove them by reruns, and print them as a diff
+    #[command(
+        override_usage = "leaktop fix [OPTIONS] SCRIPT.py [ARGS]...\n       leaktop fix [OPTIONS] -m MODULE [ARGS]...\n       leaktop fix [OPTIONS] -- COMMAND [ARGS]...",
+        after_help = "\
+Your program runs several times. Each run sees your files as they are now, and what it writes is thrown away.
+The exit code is that of --fail-on-leak for the patched program: 0 if it is healthy, 3 if it still leaks, or else 4.
+
+Examples:
+  leaktop fix train.py --epochs 2 > leak.diff
+  leaktop fix --write --steps 200 train.py
+  leaktop fix -- cargo run --release"
+    )]
+    Fix(FixArgs),
     /// Open a recording, or a folder with one for each rank
     #[command(after_help = "\
 Examples:
@@ -162,6 +176,24 @@ pub struct CompareArgs {
     pub options: Options,
     #[command(flatten)]
     pub training: Training,
+}
+
+#[derive(Args)]
+pub struct FixArgs {
+    #[command(flatten)]
+    pub program: ProgramArgs,
+    /// Apply the patch to your files, unless one has changed meanwhile
+    #[arg(long)]
+    pub write: bool,
+    /// Stop each run after this many steps [default: run the program to its end]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub steps: Option<u64>,
+    /// Take the growth of this holder, scope or file:line as intended; repeatable [env: LEAKTOP_IGNORE]
+    #[arg(long, value_name = "WHAT", value_delimiter = ',', value_parser = ignored_name)]
+    pub ignore: Vec<String>,
+    /// Log each run in place of drawing it; the default with no terminal [env: LEAKTOP_HEADLESS=1]
+    #[arg(long)]
+    pub headless: bool,
 }
 
 #[derive(Args)]

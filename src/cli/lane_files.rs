@@ -11,6 +11,14 @@ use crate::stderr::{say, write_to};
 use crate::supervise::child::{Program, Workspace};
 use crate::supervise::isolation::Isolation;
 
+/// A way to make private views, or why the system has none.
+pub fn find_isolation(workspace: &Workspace, host: &Host) -> Result<Result<Isolation, String>, Error> {
+    // Each run would otherwise compile the shim, and then throw it away.
+    let shims = shim_cache().filter(|folder| fs::create_dir_all(folder).is_ok());
+    let shared: Vec<_> = shims.into_iter().chain([workspace.path().to_owned()]).collect();
+    Ok(Isolation::find(&host.leaktop()?, &shared))
+}
+
 /// Gives `None` if the system offers no isolation and the user has agreed to run in place.
 pub fn isolate(
     program: &Program,
@@ -18,10 +26,7 @@ pub fn isolate(
     showing: &Showing,
     host: &Host,
 ) -> Result<Option<Isolation>, Error> {
-    // Each lane would otherwise compile the shim, and then throw it away.
-    let shims = shim_cache().filter(|folder| fs::create_dir_all(folder).is_ok());
-    let shared: Vec<_> = shims.into_iter().chain([workspace.path().to_owned()]).collect();
-    let why = match Isolation::find(&host.leaktop()?, &shared) {
+    let why = match find_isolation(workspace, host)? {
         Ok(isolation) => return Ok(Some(isolation)),
         Err(why) => why,
     };

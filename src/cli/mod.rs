@@ -8,6 +8,7 @@ mod compare;
 mod demo;
 mod device;
 mod doctor;
+mod fix;
 mod install;
 mod job_list;
 mod lane_files;
@@ -50,6 +51,7 @@ pub fn main(args: Vec<OsString>, host: Host) -> i32 {
         Action::Run(args) => run::run(args, &host),
         Action::Attach(args) => attach::attach(args, &host),
         Action::Compare(args) => compare::compare(args, &host),
+        Action::Fix(args) => fix::fix(args, &host),
         Action::Replay(args) => replay::replay(args),
         Action::Doctor => Ok(doctor::doctor(&host)),
         Action::Completions { shell } => {

@@ -1,5 +1,6 @@
 //! `leaktop run`: one program, watched from its parent.
 
+use leaktop_protocol::finding::Verdict;
 use leaktop_tui::{Exit, Mode};
 
 use super::args::RunArgs;
@@ -9,6 +10,7 @@ use super::install::Host;
 use crate::error::Error;
 use crate::options::Options;
 use crate::rank;
+use crate::stderr::say;
 use crate::supervise::child::{Job, Keyboard, Program, Relay, Supervisor, Turns, closing_signals};
 use crate::transport::socket::Connections;
 use crate::viewer::Intake;
@@ -41,5 +43,9 @@ pub fn watch(program: &Program, options: &Options, mode: Mode) -> Result<i32, Er
     let children = Children { supervisor, turns: Turns::Together, are_users, orders, relay, keyboard };
     let (outcome, exit) = children.show(&viewer, screen, mode)?;
     let code = if mode == Mode::Demo && exit == Some(Exit::StopTraining) { 0 } else { outcome.code };
-    Ok(exit_code(&viewer.board.lock(), &options.showing, code, outcome.written))
+    let board = viewer.board.lock();
+    if mode == Mode::Attached && board.verdict() == Verdict::Leak {
+        say("`leaktop fix`, in the place of `leaktop run`, tries edits for this and proves them by a rerun");
+    }
+    Ok(exit_code(&board, &options.showing, code, outcome.written))
 }

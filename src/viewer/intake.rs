@@ -23,6 +23,9 @@ use crate::transport::attach::{Folder, Visitors};
 /// How often the recording is flushed and a comparison is judged.
 const REFRESH: Duration = Duration::from_millis(250);
 
+/// Is shown each event, with the index of its run.
+type Tap = Box<dyn FnMut(usize, &Event) + Send>;
+
 /// Fills a live board.
 pub struct Intake {
     pub viewer: Viewer,
@@ -32,6 +35,7 @@ pub struct Intake {
     reports: ReportFiles,
     /// For each lane that works in a copy of the user's folder, what its paths have in front of the real ones.
     pub path_prefixes: Vec<PathBuf>,
+    pub tap: Option<Tap>,
     /// Those who have joined by `leaktop attach`, if anybody may.
     pub visitors: Option<Visitors>,
     refreshed: Instant,
@@ -56,6 +60,7 @@ impl Intake {
             recording_claim: claim.flatten(),
             reports,
             path_prefixes: Vec::new(),
+            tap: None,
             visitors: None,
             refreshed: Instant::now(),
             _filling,
@@ -79,7 +84,10 @@ impl Intake {
     }
 
     pub fn take(&mut self, run: usize, event: Event) {
-        let event = self.path_prefixes.get(run).and_then(|prefix| without_prefix(&event, prefix)).unwrap_or(event);
+        // The ranks of one program share its view.
+        let prefix = self.path_prefixes.get(run).or(self.path_prefixes.last());
+        let event = prefix.and_then(|prefix| without_prefix(&event, prefix)).unwrap_or(event);
+        self.tap.iter_mut().for_each(|tap| tap(run, &event));
         if let Some(recorder) = &mut self.recorder {
             recorder.write(run, &event);
         }

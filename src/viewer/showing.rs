@@ -88,6 +88,11 @@ impl Viewer {
         let _ = self.filled.recv();
     }
 
+    /// The same, but for no longer than this. Gives whether it is.
+    pub fn has_ended_within(&self, time: Duration) -> bool {
+        !matches!(self.filled.recv_timeout(time), Err(RecvTimeoutError::Timeout))
+    }
+
     /// Logs until the board is complete. Then it calls `before_summary`, and sums up.
     pub fn log(&self, mode: Mode, before_summary: impl FnOnce()) {
         let write = |text: String| {
@@ -96,7 +101,7 @@ impl Viewer {
             write_to(io::stderr(), (start + &text).as_bytes());
         };
         let mut log = Log::new();
-        while matches!(self.filled.recv_timeout(LOG_TICK), Err(RecvTimeoutError::Timeout)) {
+        while !self.has_ended_within(LOG_TICK) {
             let news = log.news(&self.board.lock());
             if !news.is_empty() {
                 write(prefixed(&news));

@@ -11,6 +11,7 @@ mod deaths;
 mod demo;
 mod docs;
 mod endings;
+mod fix;
 mod gpu;
 mod isolation;
 mod keyboard;

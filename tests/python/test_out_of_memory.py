@@ -1,5 +1,8 @@
 """Deaths by memory, and growth within a step that would lead to one."""
 
+import json
+import re
+
 import pytest
 
 MIB = 1 << 20
@@ -45,7 +48,7 @@ DEATHS = {
         "leak",
         "`kept`",
     ),
-    "the first step": ("build(8); train(1, 16384)", "step-too-large", "checkpoint Sequential.0, Sequential.1"),
+    "the first step": ("build(8); train(1, 16384)", "step-too-large", "checkpoint on Sequential.0, Sequential.1"),
     "a late batch": ("build(2); train(50); train(1, 1 << 20)", "step-too-large", "smaller batch"),
     "one pass of inference": ("build(8); train(5); loss_of(16384)", "step-too-large", "no_grad is missing"),
     "the weights": ("build(100)", "model-too-large", "No batch size helps"),
@@ -128,3 +131,74 @@ def test_failures_that_the_program_catches_are_no_death(warm_gpu):
     """
     report = watch_on_gpu(warm_gpu, source).report
     assert (report["ended"], report["verdict"], report["oom"]) == ("finished", "healthy", None)
+
+
+def advice_on(warm_gpu, source):
+    return watch_on_gpu(warm_gpu, source, code=1).report["oom"]["advice"]
+
+
+@pytest.mark.parametrize("trained_before", [0, 30])
+def test_a_checkpoint_that_is_merely_held_comes_first_by_its_name(warm_gpu, trained_before):
+    source = f"""
+        torch.save({{"weights": torch.ones(40 << 20)}}, "saved.pt")
+        build(2)
+        checkpoint = torch.load("saved.pt", map_location=device)
+        train({trained_before})
+        train(1, 12000)
+    """
+    assert advice_on(warm_gpu, source).startswith("`checkpoint`, set at train.py:")
+
+
+def test_a_second_try_inside_except_is_told_to_leave_the_block(warm_gpu):
+    source = """
+        build(8)
+        train(5)
+        try:
+            train(1, 16384)
+        except torch.OutOfMemoryError:
+            train(1, 4096)
+    """
+    advice = advice_on(warm_gpu, source)
+    assert "except block" in advice and "smaller batch" not in advice
+
+
+@pytest.mark.parametrize("rows", ["64", "64 + 50 * (step % 3)"])
+def test_fewer_shapes_are_advised_only_where_shapes_vary(warm_gpu, rows):
+    source = f"        build(1)\n        for step in range(60): train(1, {rows})" + DEATHS["holes"][0].replace("56", "44")
+    advice = advice_on(warm_gpu, source)
+    assert "expandable_segments" in advice and ("shapes" in advice) == (rows != "64"), advice
+
+
+# Each block saves four tensors of the batch's size, of which a checkpoint keeps one.
+BLOCKS = """
+    from torch.utils.checkpoint import checkpoint
+    def block():
+        return nn.Sequential(*(part for _ in range(4) for part in (nn.Linear(128, 128), nn.Tanh())))
+    class Net(nn.ModuleList):
+        def forward(self, x, way=None):
+            for each in self:
+                x = checkpoint(each, x, use_reentrant=False) if way == "checkpoint" else each(x)
+            return x.mean()
+    model = Net(block() for _ in range(8)).to(device)
+    def peak_of(way):
+        model.zero_grad()
+        torch.cuda.reset_peak_memory_stats()
+        for batch in torch.ones(8192, 128, device=device).chunk(2 if way == "accumulation" else 1):
+            with torch.autocast("cuda", torch.bfloat16, enabled=way == "bfloat16"):
+                loss = model(batch, way)
+            loss.backward()
+        return torch.cuda.max_memory_allocated()
+    peak_of("bfloat16")
+    print([peak_of(None) - peak_of(way) for way in ("checkpoint", "accumulation", "bfloat16")])
+    loss = model(torch.ones(8192, 128, device=device))
+    (loss * torch.ones(60 << 20, device=device)).sum().backward()
+"""
+
+
+def test_each_saving_is_what_applying_it_saves_and_the_largest_comes_first(warm_gpu):
+    watched = watch_on_gpu(warm_gpu, BLOCKS, code=1)
+    said = re.findall(r"(checkpoint|accumulation|bfloat16)[^;]*? save (?:up to )?([\d.]+) MiB", watched.report["reason"])
+    figures = {way: float(size) * MIB for way, size in said}
+    assert list(figures.values()) == sorted(figures.values(), reverse=True)
+    measured = dict(zip(("checkpoint", "accumulation", "bfloat16"), json.loads(watched.stdout), strict=True))
+    assert figures == pytest.approx(measured, rel=0.1), watched.report["reason"]

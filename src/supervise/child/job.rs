@@ -54,7 +54,8 @@ pub struct Job {
     /// The index of its socket among the connections.
     pub source: usize,
     pub is_concluded: bool,
-    /// The shell of [`GUARD`], while a lane runs. A lane means nothing without its comparison.
+    /// Whether it means nothing without the viewer, as a lane does. The shell of [`GUARD`] is there while it runs.
+    ends_with_viewer: bool,
     guard: Option<Child>,
 }
 
@@ -71,7 +72,20 @@ impl Job {
             command.process_group(0);
         }
         let stage = Stage::Waiting(Box::new(command));
-        Ok(Self { stage, pid: Arc::default(), has_own_group, source, is_concluded: false, guard: None })
+        let ends_with_viewer = connections.are_lanes();
+        Ok(Self {
+            stage,
+            pid: Arc::default(),
+            has_own_group,
+            source,
+            is_concluded: false,
+            ends_with_viewer,
+            guard: None,
+        })
+    }
+
+    pub fn ending_with_viewer(self) -> Self {
+        Self { ends_with_viewer: true, ..self }
     }
 
     /// Its command, until it starts.
@@ -86,7 +100,7 @@ impl Job {
             if let Ok(child) = &child {
                 self.pid.get_or_init(|| Pid::from_child(child));
                 connections.set_main_pid(self.source, child.id());
-                self.guard = connections.are_lanes().then(|| start_guard(child.id()).ok()).flatten();
+                self.guard = self.ends_with_viewer.then(|| start_guard(child.id()).ok()).flatten();
             }
             self.stage = child.map_or_else(|error| Stage::Exited(Err(error)), Stage::Running);
         }
@@ -139,9 +153,11 @@ impl Job {
         }
     }
 
-    /// If it was killed, asks the rest of its group to end, since it could not. Call it as soon as it has exited.
+    /// If a lane was killed, asks the rest of its group to end, since it could not. Call it as soon as it has exited.
     pub fn end_orphans(&self) {
-        if let Some(&pid) = self.pid.get().filter(|_| self.has_own_group && self.end().ended == Ending::Killed) {
+        if let Some(&pid) =
+            self.pid.get().filter(|_| self.ends_with_viewer && self.has_own_group && self.end().ended == Ending::Killed)
+        {
             let _ = kill_process_group(pid, Signal::TERM);
         }
     }

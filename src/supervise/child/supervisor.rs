@@ -130,9 +130,7 @@ impl Supervisor {
             let has_exited = job.reap();
             self.connections.accept(job.source);
             if has_exited {
-                if self.connections.are_lanes() {
-                    job.end_orphans();
-                }
+                job.end_orphans();
                 self.connections.drain(job.source);
             }
         }

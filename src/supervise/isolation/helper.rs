@@ -11,7 +11,7 @@ use std::{env, fs, io};
 use clap::{Parser, ValueEnum};
 
 use super::scratch::MARKER;
-use super::{explain, landlock, overlay};
+use super::{explain, landlock, overlay, under};
 use crate::stderr::{say, write_to};
 
 /// The first argument of leaktop when it is started as the helper.
@@ -32,6 +32,9 @@ pub struct Request {
     pub folder: PathBuf,
     #[arg(long)]
     pub shared: Vec<PathBuf>,
+    /// Pairs of a file, and of the one whose contents it is to have in the view.
+    #[arg(long, num_args = 2)]
+    replace: Vec<PathBuf>,
     /// The program and its arguments. With none, the helper only tries whether the method works.
     #[arg(last = true)]
     pub words: Vec<OsString>,
@@ -49,10 +52,18 @@ impl Request {
 }
 
 /// The arguments that make leaktop the helper.
-pub fn arguments(method: Method, folder: &Path, shared: &[PathBuf], words: &[OsString]) -> Vec<OsString> {
+pub fn arguments(
+    method: Method,
+    folder: &Path,
+    shared: &[PathBuf],
+    replacements: &[[PathBuf; 2]],
+    words: &[OsString],
+) -> Vec<OsString> {
     let method = if method == Method::Overlay { "overlay" } else { "copy" };
     let mut arguments = vec![HELPER_FLAG.into(), method.into(), folder.into()];
     arguments.extend(shared.iter().flat_map(|folder| ["--shared".into(), folder.into()]));
+    arguments
+        .extend(replacements.iter().flat_map(|[file, contents]| ["--replace".into(), file.into(), contents.into()]));
     arguments.extend(["--".into()].into_iter().chain(words.iter().cloned()));
     arguments
 }
@@ -80,6 +91,12 @@ fn enter(request: &Request) -> io::Result<Option<Command>> {
         Method::Overlay => overlay::enter(request, &working_folder).map(|()| (request.words.clone(), Vec::new()))?,
         Method::Copy => landlock::enter(request, &working_folder)?,
     };
+    for pair in request.replace.chunks_exact(2) {
+        // A file that was not copied is a link to the real one, and Landlock then refuses the write.
+        let prefix = (request.method == Method::Copy).then(|| landlock::path_prefix(&request.folder));
+        let file = prefix.map_or(pair[0].clone(), |prefix| under(&prefix, &pair[0]));
+        fs::read(&pair[1]).and_then(|contents| fs::write(file, contents)).map_err(explain(pair[0].display()))?;
+    }
     Ok(words.split_first().map(|(program, args)| {
         let mut command = Command::new(program);
         command.args(args).envs(variables);

@@ -64,7 +64,7 @@ impl Isolation {
     }
 
     fn try_out(&mut self) -> io::Result<()> {
-        let Program { executable, args, .. } = self.helper(&[]);
+        let Program { executable, args, .. } = self.helper(&[], &[]);
         let output = Command::new(executable).args(args).stdin(Stdio::null()).output()?;
         let said = String::from_utf8_lossy(&output.stderr);
         let reason = said.lines().last().map_or_else(|| output.status.to_string(), str::to_owned);
@@ -73,8 +73,13 @@ impl Isolation {
 
     /// A new view, with the files as they are on disk and with nothing that other views have written.
     pub fn view(&mut self, program: &Program) -> View {
+        self.view_with(program, &[])
+    }
+
+    /// The same, where the first file of each pair has the contents of the second, which is in a shared folder.
+    pub fn view_with(&mut self, program: &Program, replacements: &[[PathBuf; 2]]) -> View {
         let words: Vec<_> = [&program.executable].into_iter().chain(&program.args).cloned().collect();
-        let mut helper = self.helper(&words);
+        let mut helper = self.helper(replacements, &words);
         helper.title.clone_from(&program.title);
         let path_prefix = (self.method == Method::Copy).then(|| landlock::path_prefix(&self.latest_folder()));
         View { program: helper, path_prefix }
@@ -89,10 +94,10 @@ impl Isolation {
         self.scratch.path().join(self.views.to_string())
     }
 
-    fn helper(&mut self, words: &[OsString]) -> Program {
+    fn helper(&mut self, replacements: &[[PathBuf; 2]], words: &[OsString]) -> Program {
         self.views += 1;
         let mut helper = self.leaktop.clone();
-        helper.args.extend(helper::arguments(self.method, &self.latest_folder(), &self.shared, words));
+        helper.args.extend(helper::arguments(self.method, &self.latest_folder(), &self.shared, replacements, words));
         helper
     }
 }

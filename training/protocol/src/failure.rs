@@ -12,6 +12,8 @@ pub enum ErrorType {
     OtherOutOfMemory,
     /// `MemoryError`, or an `OSError` with `ENOMEM`.
     HostMemory,
+    /// An earlier refusal that the program was still handling, so that its traceback kept the failed pass alive.
+    HandledRefusal,
     /// Any other. libtorch's errors have no type that crosses into Rust, so in a tch program they are all of this kind.
     Other,
 }

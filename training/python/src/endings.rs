@@ -24,6 +24,7 @@ fn error((kind, is_native, text): PythonError) -> Error {
         "torch-out-of-memory" => ErrorType::TorchOutOfMemory,
         "other-out-of-memory" => ErrorType::OtherOutOfMemory,
         "host-memory" => ErrorType::HostMemory,
+        "handled-refusal" => ErrorType::HandledRefusal,
         _ => ErrorType::Other,
     };
     Error { kind, is_native, text }

@@ -18,6 +18,8 @@ pub enum Cause {
     Context,
     /// A tensor gets a hook.
     Hook,
+    /// Gradients are taken with respect to tensors that the program chooses.
+    Grad,
 }
 
 impl Cause {
@@ -27,6 +29,7 @@ impl Cause {
             Self::CreateGraph => code.contains("create_graph") && !code.contains("create_graph=False"),
             Self::RetainGraph => code.contains("retain_graph=True"),
             Self::Context => code.starts_with("ctx.") && code.split('(').next().is_some_and(|head| head.contains('=')),
+            Self::Grad => ["autograd.grad(", "=grad(", "run_backward("].iter().any(|call| code.contains(call)),
             Self::Hook => code.contains(".register_hook("),
         }
     }
@@ -48,6 +51,10 @@ pub struct Circumstances {
     /// Backward also runs through what they made in earlier steps: at all, and for longer than a fix can wait.
     pub is_used_later: bool,
     pub feeds_later_loss: bool,
+    /// The program asks for gradients with respect to tensors, which must then require grad.
+    pub takes_gradients: bool,
+    /// The lines that made what is kept run a forward pass, and do not only store its result.
+    pub computes: bool,
     /// Why backward may yet do so.
     pub doubt: Option<Doubt>,
     /// The leaking memory is on an accelerator, where people try emptying the cache.

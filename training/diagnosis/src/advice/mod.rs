@@ -108,6 +108,8 @@ impl Adviser<'_> {
             let question = self.question(&case.finding.sites, case);
             let delay = question.delay(FixKind::Detach, subject);
             circumstances.feeds_loss = question.delay(FixKind::NoGrad, subject).is_err();
+            circumstances.computes = computes(case, sites);
+            circumstances.takes_gradients = delay.is_err() && first_with(&[Cause::Grad], sites, sources).is_some();
             (circumstances.feeds_later_loss, circumstances.is_used_later) = (delay.is_err(), delay != Ok(0));
         }
         // Within a step nothing can be proven. That the program trains, and never through this line, has to do.
@@ -122,6 +124,16 @@ impl Adviser<'_> {
     }
 }
 
+/// Whether the lines that made a leak do more than the arithmetic that adds it up or stores it.
+fn computes(case: &Case, sites: &[Site]) -> bool {
+    const ARITHMETIC: [&str; 8] = ["add", "sub", "mul", "div", "copy", "select", "slice", "to"];
+    let is_arithmetic = |site: &Site| {
+        ARITHMETIC.contains(&site.op.trim_start_matches("aten::").trim_matches('_')) || site.op == "aten::_to_copy"
+    };
+    let members = case.finding.members.iter().filter_map(|&id| sites.get(id as usize));
+    members.filter(|site| case.made.iter().any(|place| place.covers(site))).any(|site| !is_arithmetic(site))
+}
+
 /// The user's line that has what is known to cause this mechanism, so that advice names only what the program does.
 fn suspect_line(mechanism: Mechanism, sites: &[Site], sources: &mut Sources) -> Option<Suspect> {
     use Cause::{Context, CreateGraph, Hook, RetainGraph};
@@ -131,6 +143,10 @@ fn suspect_line(mechanism: Mechanism, sites: &[Site], sources: &mut Sources) -> 
         Mechanism::Chain => &[RetainGraph],
         _ => return None,
     };
+    first_with(causes, sites, sources)
+}
+
+fn first_with(causes: &[Cause], sites: &[Site], sources: &mut Sources) -> Option<Suspect> {
     let files: BTreeSet<_> = sites.iter().flat_map(|site| &site.stack).map(|line| line.file.as_str()).collect();
     causes.iter().find_map(|&cause| {
         let line = files.iter().find_map(|file| sources.find(file, |text| cause.is_in(text)))?;

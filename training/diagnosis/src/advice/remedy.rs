@@ -4,9 +4,10 @@ use leaktop_protocol::event::Language;
 use leaktop_protocol::finding::Edit;
 
 use super::explanation::{Cause, Circumstances};
+use super::no_grad;
 use crate::cases::{Case, Sign, Stage};
 use crate::explain::Mechanism;
-use crate::holder::{HolderKind, Store};
+use crate::holder::{Holder, HolderKind, Store, Upkeep};
 
 pub fn change(case: &Case, circumstances: &Circumstances) -> String {
     // Graphs in a buffer are waste all the same.
@@ -18,25 +19,37 @@ pub fn change(case: &Case, circumstances: &Circumstances) -> String {
 }
 
 fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
-    let (no_grad, number, copy) = match circumstances.language {
-        Language::Rust => ("tch::no_grad(|| ...)", ".double_value(&[])", ".copy()"),
-        Language::Python => ("`with torch.no_grad():`", ".item()", ".clone()"),
+    let (number, copy, new_leaf) = match circumstances.language {
+        Language::Rust => (".double_value(&[])", ".copy()", ".detach().set_requires_grad(true)"),
+        Language::Python => (".item()", ".clone()", ".detach().requires_grad_()"),
     };
-    let or = if circumstances.feeds_loss { String::new() } else { format!(", or run the line under {no_grad}") };
+    let or = or_no_grad(case, circumstances);
     let name = case.holder().map(|holder| format!("`{}`", holder.expression));
     let within = name.as_ref().map_or(String::new(), |name| format!(" in {name}"));
-    let container = name.as_ref().filter(|_| case.holder().is_some_and(|holder| holder.kind == HolderKind::Container));
+    let container = case.holder().filter(|holder| holder.kind == HolderKind::Container);
     let cause = circumstances.suspect_line.as_ref().map(|suspect| suspect.cause);
     let is_number = store(case).is_some_and(|store| store.takes_number);
-    let has_upkeep = case.holder().is_some_and(|holder| holder.upkeep.is_some());
+    let detach = if circumstances.takes_gradients { new_leaf } else { ".detach()" };
     match (case.mechanism, container) {
         (Mechanism::Chain, _) if circumstances.feeds_later_loss => format!(
-            "Truncate the history: replace {} by its .detach() after each backward{}. This changes the gradients.",
-            name.as_deref().unwrap_or("the carried tensor"),
+            "Truncate the history: after each backward, replace each tensor that is carried over{within} by its \
+             {detach}{}. This changes any gradient that has come through earlier steps.",
             if cause == Some(Cause::RetainGraph) { ", and drop retain_graph=True" } else { "" },
         ),
-        (Mechanism::Chain, _) => format!("Carry over a .detach() or a plain number ({number}){within}{or}."),
-        (Mechanism::KeptGraphs, _) => format!("Keep a .detach() or a plain number ({number}){within}{or}."),
+        (Mechanism::Chain, _) => format!("Carry over a {detach}{within}{or}."),
+        (Mechanism::KeptGraphs, _) if is_needed_by_backward(case, circumstances) => format!(
+            "Backward runs through what is kept{within}, so detaching it there would break that. Drop the entries \
+             once the backward that needs them has run."
+        ),
+        (Mechanism::KeptGraphs, _) if is_number => format!("Keep a plain number ({number}){within}{or}."),
+        (Mechanism::KeptGraphs, _) => format!(
+            "Keep a .detach(){within}{or}.{}",
+            match has_limit(case) {
+                true => "",
+                false =>
+                    " That frees the graphs. The tensors themselves still add up, so keep only what is read later.",
+            }
+        ),
         (Mechanism::SavedCycle, _) => format!("Write into a {copy} or a .detach() of the tensor{or}."),
         (Mechanism::GradientCycle, _) => match (circumstances.language, cause) {
             (Language::Rust, None) => "Store a .detach() of each gradient.",
@@ -49,37 +62,82 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
         .to_owned(),
         (Mechanism::HiddenCycle, _) => match cause {
             Some(Cause::Context) => "Keep tensors with ctx.save_for_backward, not as attributes of ctx.",
-            Some(_) => "Let the hook refer to a .detach() of its tensor, or remove it after backward.",
+            Some(_) => "Let the hook reach its tensor through a weakref, or remove the hook after backward.",
             None => "Give whatever keeps this tensor a .detach() of it.",
         }
         .to_owned(),
         (Mechanism::KeptTensors | Mechanism::PinningViews, _) if is_number => {
             format!("Keep a plain number ({number}){within}, not the tensor.")
         }
-        (Mechanism::KeptTensors | Mechanism::Host, Some(name)) if has_upkeep => {
-            format!("Make sure that the code which removes entries from {name} runs for every one, or bound it.")
-        }
-        (Mechanism::KeptTensors | Mechanism::Host, Some(name)) => {
-            format!("{name} is never cleared: call `.clear()` once it has been used, or keep only the latest entries.")
-        }
+        (Mechanism::KeptTensors | Mechanism::Host, Some(container)) => for_container(container),
         (Mechanism::KeptTensors, None) => {
-            format!("Keep a plain number ({number}), keep only the latest few, or remove what refers to the old ones.")
+            format!("Keep only what is read later, such as a plain number ({number}), and let go of the rest{within}.")
         }
         (Mechanism::PinningViews, _) => format!("Keep a {copy} of the small tensor{within}."),
         (Mechanism::GrowingTensor | Mechanism::Host, _) if name.is_some() => {
             format!("Keep only the part that is still read{within}, or give it a fixed size.")
         }
         (Mechanism::GrowingTensor, _) => "Keep only the part that is still read, in a buffer of fixed size.".to_owned(),
-        (Mechanism::Parameters, _) => {
-            format!("Build modules once, before the loop, or drop every reference to the old ones{within}.")
-        }
-        (Mechanism::OptimizerState, _) => {
-            format!("Build the optimizer once, before the loop, or drop every reference to the old ones{within}.")
-        }
+        (Mechanism::Parameters, _) => format!(
+            "Let go of each module{within} when it is no longer needed. If the loop is meant to go on training the \
+             same ones, make them only in its first round."
+        ),
+        (Mechanism::OptimizerState, _) => format!(
+            "Let go of each optimizer{within} when it is no longer needed. If they all train the same parameters, one \
+             will do."
+        ),
         (Mechanism::Host | Mechanism::Gradients, _) => {
             "Free or bound whatever is allocated with every step or sample.".to_owned()
         }
     }
+}
+
+/// What may be dropped from a container depends on what the program does with it.
+fn for_container(holder: &Holder) -> String {
+    let name = format!("`{}`", holder.expression);
+    match holder {
+        Holder { upkeep: Some(Upkeep::LookedUp), .. } => {
+            format!("If its keys do not repeat, give {name} a largest size.")
+        }
+        Holder { upkeep: Some(_), .. } => {
+            format!("Make sure that the code which removes entries from {name} runs for every one, or bound it.")
+        }
+        Holder { is_users: false, .. } => {
+            format!("{name} is a library's: look for its way to reset or to limit that, or give it less to keep.")
+        }
+        Holder { is_read: true, is_read_again: true, .. } => format!(
+            "If each reading of {name} needs only what has come since the last, call `.clear()` after it. Otherwise \
+             keep a summary in the place of the entries, or move them to disk."
+        ),
+        Holder { is_read: true, .. } => format!(
+            "The program reads {name} later, so its entries cannot just be dropped. Keep what that code works out, such \
+             as a sum or the best so far, or move the entries to disk."
+        ),
+        _ => format!("Nothing reads the old entries of {name}: keep only the latest, or do not store them."),
+    }
+}
+
+/// no_grad belongs on the line that computes, which need not be the one that stores.
+fn or_no_grad(case: &Case, circumstances: &Circumstances) -> String {
+    let store = store(case).map(|store| &store.line);
+    let mut made = case.made.iter().map(|place| (place, place.user_line()));
+    // A chain is made by the line that stores it, and no_grad on the rest of its step would leave it in place.
+    let computing =
+        made.clone().find(|(_, line)| line.as_ref() != store).filter(|_| case.mechanism != Mechanism::Chain);
+    match computing.or_else(|| made.next().filter(|_| circumstances.computes)) {
+        Some((place, _)) if !circumstances.feeds_loss => {
+            format!(", or run {place} under {}", no_grad(circumstances.language))
+        }
+        _ => String::new(),
+    }
+}
+
+fn is_needed_by_backward(case: &Case, circumstances: &Circumstances) -> bool {
+    circumstances.is_used_later || (case.is_differentiated && case.holder().is_some_and(|it| it.hands_entries_back))
+}
+
+fn has_limit(case: &Case) -> bool {
+    case.holder().is_some_and(|holder| holder.limit.is_some() || holder.upkeep.is_some())
 }
 
 fn store(case: &Case) -> Option<&Store> {
@@ -96,12 +154,12 @@ pub fn edit(case: &Case, circumstances: &Circumstances) -> Option<Edit> {
         _ => return None,
     };
     let after = if template.contains(Store::SLOT) {
-        let is_safe = !circumstances.is_used_later && circumstances.doubt.is_none();
+        let is_safe = !is_needed_by_backward(case, circumstances) && circumstances.doubt.is_none();
         let is_number = store.is_some_and(|store| store.takes_number);
         let method = match case.mechanism {
             _ if case.made.len() > 1 || case.is_merged => return None,
             Mechanism::KeptGraphs if is_safe && is_number => ".item()",
-            Mechanism::KeptGraphs if is_safe => ".detach()",
+            Mechanism::KeptGraphs if is_safe && has_limit(case) => ".detach()",
             Mechanism::Chain if is_safe && !circumstances.feeds_loss => ".detach()",
             Mechanism::KeptTensors | Mechanism::PinningViews if is_number => ".item()",
             Mechanism::PinningViews => ".clone()",
@@ -118,24 +176,16 @@ pub fn edit(case: &Case, circumstances: &Circumstances) -> Option<Edit> {
     Some(Edit { file: first.file.clone(), line: first.line, before: first.text.clone(), after })
 }
 
-/// Rust's source is not parsed, so this knows only `total += &loss;` and `kept.push(model.forward(&x));`.
+/// Rust's source is not parsed inside the program, so this knows only `total += &loss;`.
 fn rust_template(mechanism: Mechanism, text: &str) -> Option<String> {
-    let (head, value, tail) = match mechanism {
-        Mechanism::Chain => {
-            text.strip_suffix(';')?.split_once(" += ").map(|(to, it)| (format!("{to} += "), it, ";"))?
-        }
-        Mechanism::KeptGraphs => {
-            text.strip_suffix(");")?.split_once(".push(").map(|(to, it)| (format!("{to}.push("), it, ");"))?
-        }
-        _ => return None,
-    };
+    let (target, value) = text.strip_suffix(';')?.split_once(" += ").filter(|_| mechanism == Mechanism::Chain)?;
     let value = value.trim_start_matches('&');
     let mut depth = 0;
     let is_call_chain = value.chars().all(|c| {
         depth += i32::from(c == '(') - i32::from(c == ')');
         depth > 0 || (depth == 0 && (c.is_alphanumeric() || "_.)".contains(c)))
     });
-    (is_call_chain && value.starts_with(char::is_lowercase)).then(|| format!("{head}{value}{}{tail}", Store::SLOT))
+    (is_call_chain && value.starts_with(char::is_lowercase)).then(|| format!("{target} += {value}{};", Store::SLOT))
 }
 
 #[cfg(test)]
@@ -146,12 +196,9 @@ mod tests {
     fn only_a_plain_chain_of_calls_is_edited_in_rust() {
         let edited = |mechanism, text| rust_template(mechanism, text).map(|text| text.replace(Store::SLOT, "!"));
         assert_eq!(edited(Mechanism::Chain, "total += &loss;").as_deref(), Some("total += loss!;"));
-        assert_eq!(
-            edited(Mechanism::KeptGraphs, "all.push(net.run(&x, 2));").as_deref(),
-            Some("all.push(net.run(&x, 2)!);")
-        );
-        for text in ["all.push((a, b));", "all.push(&a * 2);", "all.push(Record { a });", "all.push(Some(a));"] {
-            assert_eq!(edited(Mechanism::KeptGraphs, text), None, "{text}");
+        assert_eq!(edited(Mechanism::Chain, "sum += net.run(&x, 2);").as_deref(), Some("sum += net.run(&x, 2)!;"));
+        for text in ["sum += (a, b);", "sum += &a * 2;", "sum += Record { a };", "sum += Some(a);"] {
+            assert_eq!(edited(Mechanism::Chain, text), None, "{text}");
         }
     }
 }

@@ -241,6 +241,7 @@ impl Case {
         let mut places = self.made.clone();
         places.sort_by_key(|place| store.is_some() && place.user_line() != store);
         let store = store.filter(|store| places.first().and_then(Place::user_line).as_ref() != Some(store));
+        places.extend(self.holder().and_then(|holder| holder.library_line.clone()).map(Place::at));
         let lines = places.iter().flat_map(|place| place.user_line().into_iter().chain(place.library.clone()));
         let lines = store.iter().cloned().chain(lines).take(MOST_EXCERPTS);
         self.finding.source = lines.filter_map(|line| sources.excerpt(&line)).collect();
@@ -260,6 +261,9 @@ impl Case {
             // The compiler's tensors are fakes, and what it really takes is heap.
             (_, Ownership::Held(holder)) if holder.kind == HolderKind::CompiledGraphs => Mechanism::Host,
             (Mechanism::KeptGraphs, Ownership::Nobody) => Mechanism::HiddenCycle,
+            (Mechanism::KeptGraphs, Ownership::Held(holder)) if holder.kind == HolderKind::OwnHook => {
+                Mechanism::HiddenCycle
+            }
             (Mechanism::KeptTensors, Ownership::Held(holder)) if holder.holds_parameters => Mechanism::Parameters,
             (Mechanism::Parameters, Ownership::Held(holder)) if !holder.holds_parameters => Mechanism::KeptTensors,
             (mechanism, _) => mechanism,

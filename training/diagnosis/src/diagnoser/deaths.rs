@@ -7,7 +7,7 @@ use leaktop_protocol::peak::{Peak, Role};
 use super::Diagnoser;
 use crate::census::Census;
 use crate::policy::rapid::FEWEST_RISES;
-use crate::post_mortem::{self, Exhaustion, Record};
+use crate::post_mortem::{self, Exhaustion, Held, Record};
 use crate::series::RapidGrowth;
 use crate::subject::Subject;
 
@@ -59,7 +59,9 @@ impl Diagnoser {
         let (diagnosis, sites) = (self.diagnosis(subject), subject.sites_from(0));
         let feeds_loss = |site| subject.backward_lag(site).is_some();
         let feeds_loss = self.measured.has_trained.then_some(&feeds_loss as _);
-        let record = Record { language: self.language, diagnosis: &diagnosis, sites: &sites, feeds_loss };
+        let held = Held::all(&exhaustion.census, &sites, &mut self.cases.sources);
+        let (language, do_shapes_vary) = (self.language, self.measured.memory.do_peaks_vary());
+        let record = Record { language, diagnosis: &diagnosis, sites: &sites, held, do_shapes_vary, feeds_loss };
         let (end, killer) = post_mortem::explain(&exhaustion, &peak, error, &record);
         self.killer = killer.map(|killer| {
             let confirmed_step = killer.confirmed_step.or(Some(diagnosis.step));

@@ -35,18 +35,22 @@ pub enum HolderKind {
     Uncollected,
     /// Functions that native code has been given, as by `atexit`.
     Callbacks,
+    /// A hook that refers to the tensor, or to the graph, that has it.
+    OwnHook,
+    /// An attribute of a tensor that leads to a view of that tensor.
+    OwnView,
 }
 
 impl HolderKind {
     /// Whether no program has a use for what it keeps, so that its growth is a leak at any size.
     pub(crate) fn is_waste(self) -> bool {
-        matches!(self, Self::Sparse | Self::Hooks | Self::Autocast)
+        matches!(self, Self::Sparse | Self::Hooks | Self::Autocast | Self::OwnHook | Self::OwnView)
     }
 
     /// Whether it may keep any amount of heap that an inventory of containers cannot attribute to it.
     pub(crate) fn hides_heap(self) -> bool {
-        use HolderKind::{CompiledGraphs, Garbage, Profiler, Threads, TracedGraphs, Uncollected};
-        matches!(self, Garbage | Uncollected | Threads | Profiler | TracedGraphs | CompiledGraphs)
+        use HolderKind::{CompiledGraphs, Garbage, OwnHook, OwnView, Profiler, Threads, TracedGraphs, Uncollected};
+        matches!(self, Garbage | Uncollected | Threads | Profiler | TracedGraphs | CompiledGraphs | OwnHook | OwnView)
     }
 
     pub(crate) fn is_garbage(self) -> bool {
@@ -128,6 +132,22 @@ impl Holder {
                 "Cyclic garbage piles up: these objects refer to each other, and Python's garbage collector seldom \
                  visits old objects and takes no account of their size.",
                 "Break the reference cycle, for instance with a weakref, or call gc.collect() now and then.",
+            ),
+            HolderKind::OwnHook => (
+                format!(
+                    "The hook `{name}` refers to a tensor of the graph that it is registered on. Each now owns the \
+                     other, in native code where the garbage collector cannot look, so all that the hook refers to \
+                     stays alive."
+                ),
+                "Let the hook reach its object through a weakref, or call .remove() on its handle once it has served."
+                    .to_owned(),
+            ),
+            HolderKind::OwnView => (
+                format!(
+                    "A tensor's attribute `{name}` leads to a view of that same tensor. A view owns its base in native \
+                     code, where the garbage collector cannot look, so neither is ever freed."
+                ),
+                format!("Keep a .clone() of the view in `{name}`, or a weakref to it."),
             ),
             HolderKind::Callbacks => plain(
                 "A callback is registered again and again, and each keeps all that it refers to until the program ends.",

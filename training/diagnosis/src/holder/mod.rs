@@ -120,6 +120,12 @@ pub struct Holder {
     pub is_users: bool,
     /// Whether the program does anything with what it keeps.
     pub is_read: bool,
+    /// Whether it does so again and again, and not only at its end.
+    pub is_read_again: bool,
+    /// Whether the function that adds entries also returns them, as a cache does.
+    pub hands_entries_back: bool,
+    /// A library's line that is part of the cause, to be listed after the user's own.
+    pub library_line: Option<Line>,
     /// Whether a statement that makes or feeds it has the comment that marks growth as intended.
     pub is_marked: bool,
     /// Whether the tensors are a module's parameters.

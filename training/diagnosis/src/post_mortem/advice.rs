@@ -2,9 +2,10 @@
 
 use leaktop_protocol::event::Language;
 use leaktop_protocol::peak::{Cause, Role};
+use leaktop_protocol::site::Place;
 use leaktop_protocol::text::bytes;
 
-use super::{Death, checkpoints};
+use super::{Death, Held, MODEL_LEAVES};
 use crate::advice::no_grad;
 
 /// Less than 1/N of what was wanted is not worth advice of its own.
@@ -13,6 +14,32 @@ const NOTABLE: u64 = 10;
 impl Death<'_> {
     /// The cause as a clause, and the advice.
     pub(super) fn words(&self, cause: Cause) -> (String, String) {
+        let (clause, advice) = self.by_cause(cause);
+        // What is merely held costs nothing to give up, so it comes first.
+        let held = self.notably_held().filter(|_| cause != Cause::Leak).map(|held| self.about_held(held));
+        (clause, Vec::from_iter(held.chain([advice]).filter(|part| !part.is_empty())).join(" "))
+    }
+
+    fn is_notable(&self, size: u64) -> bool {
+        size > self.wanted() / NOTABLE
+    }
+
+    fn notably_held(&self) -> impl Iterator<Item = &Held> {
+        self.held.iter().filter(|held| self.is_notable(held.bytes))
+    }
+
+    fn about_held(&self, Held { line, variable, bytes: size }: &Held) -> String {
+        let elsewhere = if self.peak.device == "cpu" { "" } else { ", and otherwise keep it on the CPU" };
+        let (size, deletion) = (bytes(*size), if self.language == Language::Rust { "drop" } else { "del" });
+        match variable {
+            Some(name) => {
+                format!("`{name}`, set at {line}, was holding {size}: {deletion} it once it has served{elsewhere}.")
+            }
+            None => format!("{size} made at {line} was still held: let go of it once it has served{elsewhere}."),
+        }
+    }
+
+    fn by_cause(&self, cause: Cause) -> (String, String) {
         match (cause, self.leak) {
             (Cause::Leak, Some((leak, leaked))) => {
                 let holder = leak.holder.as_ref().map_or(String::new(), |holder| format!(", held by {holder},"));
@@ -23,13 +50,21 @@ impl Death<'_> {
             (Cause::ModelTooLarge, _) => self.model_too_large(),
             (Cause::Fragmentation, _) => (
                 format!("fragmentation: {} was free, but in pieces too small for the request", bytes(self.fragmented)),
-                "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or pad batches to fewer distinct shapes."
-                    .to_owned(),
+                format!(
+                    "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True{}.",
+                    if self.do_shapes_vary { ", or pad batches to fewer distinct shapes" } else { "" }
+                ),
             ),
             (Cause::PrivatePools, _) => (
                 format!("private pools: {} was free, but set aside for CUDA graphs or a MemPool", bytes(self.pooled)),
-                "Delete the graphs and pools that are no longer needed, let graphs share one pool with \
-                 torch.cuda.graph(pool=...), or capture fewer shapes. empty_cache() cannot release a pool that is alive."
+                "Delete the graphs and pools that are no longer needed, or let graphs share one pool with \
+                 torch.cuda.graph(pool=...). empty_cache() cannot release a pool that is alive."
+                    .to_owned(),
+            ),
+            _ if self.is_retry => (
+                "a second try while the first one's error was still being handled".to_owned(),
+                "Until its except block ends, an exception's traceback keeps every tensor of the pass that failed. Set \
+                 a flag in the except block, and try again after it."
                     .to_owned(),
             ),
             _ => ("one oversized step, which needed more than was left".to_owned(), self.step_too_large()),
@@ -85,7 +120,7 @@ impl Death<'_> {
     }
 
     fn step_too_large(&self) -> String {
-        let (roles, is_notable) = (&self.peak.roles, |size: u64| size > self.wanted() / NOTABLE);
+        let (roles, is_notable) = (&self.peak.roles, |size: u64| self.is_notable(size));
         let mut advice = Vec::new();
         if let Some((place, unused)) = self.unused_graphs.as_ref().filter(|unused| is_notable(unused.1)) {
             advice.push(format!(
@@ -101,29 +136,30 @@ impl Death<'_> {
                 bytes(request)
             ));
         }
-        let room = self.capacity.saturating_sub(self.fixed());
-        advice.push(format!(
-            "Try a smaller batch: the model leaves {} for a step, and this one needed over {}.",
-            bytes(room),
-            bytes(self.wanted().saturating_sub(roles.parameters + roles.gradients + roles.optimizer))
-        ));
+        let room = self.capacity.saturating_sub(self.fixed() + self.notably_held().map(|held| held.bytes).sum::<u64>());
+        if self.in_optimizer {
+            let leaner = if self.language == Language::Python {
+                ": fused=True or foreach=False needs fewer temporaries"
+            } else {
+                ""
+            };
+            advice.push(format!("It failed in the optimizer's step, which needs as much for any batch{leaner}."));
+        } else if room > self.capacity / MODEL_LEAVES {
+            let short = self.wanted().checked_sub(self.capacity).filter(|&short| short > 0);
+            let short = short.map_or("did not fit".to_owned(), |short| format!("was at least {} short", bytes(short)));
+            advice.push(format!("Try a smaller batch: {} is left for a step, and this one {short}.", bytes(room)));
+        }
+        let savings = self.savings(self.wanted() / NOTABLE);
+        if !savings.is_empty() {
+            advice.push(format!("Of the {} of activations so far, {}.", bytes(roles.activations), savings.join("; ")));
+        }
         if is_notable(self.pooled) {
             advice.push(format!("Deleting CUDA graphs would release {} in private pools.", bytes(self.pooled)));
         }
-        let checkpoints = checkpoints::best(&self.peak.modules).filter(|best| is_notable(best.1));
-        if let Some((modules, saved)) = checkpoints.filter(|_| self.language == Language::Python) {
-            advice.push(format!(
-                "Or checkpoint {modules} with torch.utils.checkpoint, which would save up to {} of the {} of activations.",
-                bytes(saved),
-                bytes(roles.activations)
-            ));
-        }
-        if let Some(line) = self
-            .peak
-            .sites
-            .iter()
-            .find(|line| line.role == Role::Other && is_notable(line.bytes) && line.place.line.is_some())
-        {
+        let is_named = |place: &Place| self.notably_held().any(|held| place.user_line().as_ref() == Some(&held.line));
+        if let Some(line) = self.peak.sites.iter().find(|line| {
+            line.role == Role::Other && is_notable(line.bytes) && line.place.line.is_some() && !is_named(&line.place)
+        }) {
             advice.push(format!(
                 "See also whether the {} made at {} can be freed sooner.",
                 bytes(line.bytes),

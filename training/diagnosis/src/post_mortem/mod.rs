@@ -2,8 +2,10 @@
 
 mod advice;
 mod checkpoints;
+mod held;
 mod message;
 mod refusal;
+mod savings;
 
 use leaktop_protocol::event::{DeviceSample, End, Ending, Language};
 use leaktop_protocol::finding::{Diagnosis, Finding, Kind, Status};
@@ -11,6 +13,7 @@ use leaktop_protocol::peak::{Cause, Oom, Peak, Role};
 use leaktop_protocol::site::{Place, Site, SiteId};
 use leaktop_protocol::text::bytes;
 
+pub(crate) use self::held::Held;
 pub use self::message::Figures;
 pub use self::refusal::{Memory, Refusal};
 use crate::census::{Census, Row};
@@ -68,6 +71,8 @@ pub struct Exhaustion {
     pub untraced: Untraced,
     /// What the allocator's error says.
     pub figures: Figures,
+    /// Whether the program was still handling an earlier refusal.
+    pub is_retry: bool,
 }
 
 /// What is known of the run besides.
@@ -75,6 +80,9 @@ pub(crate) struct Record<'a> {
     pub language: Language,
     pub diagnosis: &'a Diagnosis,
     pub sites: &'a [Site],
+    pub held: Vec<Held>,
+    /// Whether the steps' peaks have kept changing, as they do when batches differ in shape.
+    pub do_shapes_vary: bool,
     /// Whether backward has run the nodes of a site. `None` if it has never run at all.
     pub feeds_loss: Option<&'a dyn Fn(SiteId) -> bool>,
 }
@@ -100,6 +108,11 @@ struct Death<'a> {
     leak: Option<(&'a Finding, u64)>,
     /// The activations that no backward will use, and the line that made most of them.
     unused_graphs: Option<(Place, u64)>,
+    /// The activations in single precision.
+    float32_activations: u64,
+    held: &'a [Held],
+    is_retry: bool,
+    do_shapes_vary: bool,
 }
 
 /// The ending, and the finding that caused it. `error` is the fatal error's type and place.
@@ -154,7 +167,7 @@ fn unused_graphs(census: &Census, record: &Record) -> Option<(Place, u64)> {
 }
 
 impl<'a> Death<'a> {
-    fn new(exhaustion: &'a Exhaustion, peak: &'a Peak, record: &Record<'a>) -> Self {
+    fn new(exhaustion: &'a Exhaustion, peak: &'a Peak, record: &'a Record<'a>) -> Self {
         let Exhaustion { census, device, rss, pile, figures, .. } = exhaustion;
         let (reserved, allocated) = (device.reserved.unwrap_or(peak.bytes), device.allocated.unwrap_or(peak.bytes));
         let by_message = figures.free.map(|free| (reserved + free).min(figures.allowed.unwrap_or(u64::MAX)));
@@ -174,6 +187,9 @@ impl<'a> Death<'a> {
             census.site.and_then(|site| record.sites.get(site as usize)).is_some_and(|site| site.in_optimizer);
         let unused_graphs = unused_graphs(census, record);
         let trains = in_optimizer || (peak.roles.activations + peak.roles.gradients > 0 && unused_graphs.is_none());
+        let is_float32_activation = |row: &&Row| {
+            row.role == Role::Activations && row.shape.as_ref().is_some_and(|it| it.starts_with("float32"))
+        };
         let gradients = if in_optimizer { 0 } else { census.trained_bytes.saturating_sub(peak.roles.gradients) };
         Self {
             language: record.language,
@@ -188,6 +204,10 @@ impl<'a> Death<'a> {
             in_optimizer,
             leak: leaks.map(|leak| (leak, leaked(leak, exhaustion, peak))).rev().max_by_key(|leak| leak.1),
             unused_graphs,
+            float32_activations: census.rows.iter().filter(is_float32_activation).map(|row| row.bytes).sum(),
+            held: &record.held,
+            is_retry: exhaustion.is_retry,
+            do_shapes_vary: record.do_shapes_vary,
         }
     }
 

@@ -57,7 +57,7 @@ fn refused(Error { kind, is_native, text }: &Error, seen: Option<Memory>) -> Opt
         // Python code that calls malloc through ctypes raises a bare MemoryError when that fails.
         ErrorType::HostMemory => (*is_native || text.is_empty()).then_some(Memory::Host),
         ErrorType::Other if *is_native => by_opening(text, seen),
-        ErrorType::Other => None,
+        ErrorType::Other | ErrorType::HandledRefusal => None,
     }
 }
 

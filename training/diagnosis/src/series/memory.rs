@@ -12,6 +12,8 @@ use crate::policy::heap::{FRAGMENTATION_RATIO, LARGE_BYTES};
 
 /// The time of a step is the mean of about this many.
 const TIMED_STEPS: u64 = 64;
+/// Batches differ in shape if the peak falls in more than 1/N of the steps.
+const VARYING_PARTS: u64 = 8;
 
 #[derive(Debug, Default)]
 struct DeviceFloors {
@@ -31,6 +33,9 @@ pub struct Memory {
     devices: BTreeMap<String, DeviceFloors>,
     /// A running mean that favours recent steps.
     seconds_per_step: Option<f64>,
+    /// The latest step's peak over all devices, and in how many steps it has been lower than in the one before.
+    peak: u64,
+    falls_of_peak: u64,
 }
 
 impl Memory {
@@ -46,6 +51,8 @@ impl Memory {
             heap_step: program_heap.map_or(self.levels.heap_step, |_| step),
             accelerators: sample.devices.iter().filter_map(|device| device.allocated).sum(),
         };
+        let peak = sample.devices.iter().filter_map(|device| device.peak).sum();
+        self.falls_of_peak += u64::from(peak < std::mem::replace(&mut self.peak, peak));
         if let Some(rss) = sample.rss {
             self.rss.observe(step, rss as i64);
         }
@@ -63,6 +70,11 @@ impl Memory {
             self.heap.observe(step, heap as i64);
             sample.rss.into_iter().for_each(|rss| self.off_heap.observe(step, rss as i64 - heap as i64));
         }
+    }
+
+    /// Whether steps keep differing in size. An evaluation now and then is not enough.
+    pub fn do_peaks_vary(&self) -> bool {
+        self.falls_of_peak > 2.max(self.levels.step / VARYING_PARTS)
     }
 
     /// The rates of resident memory and of the heap in use, if the first far outgrows the second.

@@ -2,6 +2,7 @@
 
 use leaktop_diagnosis::post_mortem::{Exhaustion, Figures, Memory, Refusal};
 use leaktop_protocol::event::{End, Ending, Event};
+use leaktop_protocol::failure::ErrorType;
 use leaktop_protocol::site::SiteId;
 
 use super::Engine;
@@ -47,8 +48,8 @@ impl Engine {
         let pile = self.diagnoser.growth_behind(&census, passes, &mut self.process);
         let rss = host::rss();
         let untraced = self.complete(&mut census, device);
-        let figures = Figures::default();
-        self.refusal = Some((device, Exhaustion { census, device: sample, rss, pile, untraced, figures }));
+        self.refusal =
+            Some((device, Exhaustion { census, device: sample, rss, pile, untraced, ..Exhaustion::default() }));
     }
 
     /// Only the error that ended the program counts. One that it caught and survived is no ending.
@@ -78,7 +79,8 @@ impl Engine {
             self.note_refusal(device, None, None);
         }
         let Some((_, exhaustion)) = self.refusal.take() else { return end };
-        let exhaustion = Exhaustion { figures, ..exhaustion };
+        let is_retry = errors.iter().any(|error| error.kind == ErrorType::HandledRefusal);
+        let exhaustion = Exhaustion { figures, is_retry, ..exhaustion };
         let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, &mut self.process);
         self.outbox.send(Event::Peak(Box::new(peak)));
         end

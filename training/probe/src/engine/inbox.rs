@@ -63,6 +63,11 @@ impl Inbox {
         self.put_off.is_some()
     }
 
+    pub fn pause(&mut self, outbox: &mut Outbox) {
+        self.is_paused = true;
+        outbox.send(Event::Paused { paused: true });
+    }
+
     /// Gives `None` when training is to go on. A pause is cut short if `is_wanted` says that somebody waits.
     /// A fix that is not `is_timely` is put off, and training goes on to the step's end.
     pub fn next(

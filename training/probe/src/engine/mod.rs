@@ -80,6 +80,7 @@ pub struct Engine {
     spare: Spare,
     suspects: Suspects,
     digests: Option<Digests>,
+    hold_at: Option<u64>,
     plan: Plan,
     counts: StepCounts,
     last: Option<Sample>,
@@ -87,7 +88,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(observer: Arc<Observer>, config: Config, events: Sender<Event>, commands: Receiver<Command>) -> Self {
-        let Config { program, rank, fixes, insist, ignore, trace, light, nvml, digest } = config;
+        let Config { program, rank, fixes, insist, ignore, trace, light, nvml, digest, hold_at } = config;
         let language = observer.runtime.language();
         let mut outbox = Outbox::new(events.clone());
         outbox.send(Event::Start(Start {
@@ -119,6 +120,7 @@ impl Engine {
             gauges: Gauges::new(),
             suspects: Suspects::default(),
             digests: digest.then(Digests::default),
+            hold_at,
             plan: Plan::new(trace, counting.is_ok()),
             counts: StepCounts::default(),
             last: None,
@@ -131,6 +133,10 @@ impl Engine {
         match self.tracing() {
             Tracing::Off => self.pass_over_step(ended, annotations),
             tracing => self.count_step(ended, annotations, tracing),
+        }
+        if self.hold_at == Some(self.process.ledger.step()) {
+            self.send_diagnosis(true);
+            self.inbox.pause(&mut self.outbox);
         }
         self.obey(is_wanted);
         self.begin_next_step();

@@ -24,7 +24,7 @@ _KILLED_WORKER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal:
 class Error(NamedTuple):
     """The fatal error, or one that it was raised from."""
 
-    kind: Literal["torch-out-of-memory", "other-out-of-memory", "host-memory", "killed-child", "other"]
+    kind: Literal["torch-out-of-memory", "other-out-of-memory", "host-memory", "killed-child", "handled-refusal", "other"]
     # Native code made it, and not a `raise` statement.
     is_native: bool
     text: str
@@ -54,7 +54,7 @@ def by(error: BaseException | None) -> End:
             # One that was never raised is how leaktop's own code gives its reason for stopping.
             return End("stopped", (error.__traceback__ is None and _text(error)) or "It was interrupted.")
         lines = [(encodable(entry.tb_frame.f_code.co_filename), entry.tb_lineno or 0) for entry in _entries(error)]
-        return End("failed", name, tuple(lines), tuple(map(_describe, _with_causes(error))))
+        return End("failed", name, tuple(lines), (*map(_describe, _with_causes(error)), *_handled_refusals(error)))
     except BaseException:
         return End("failed", name)
 
@@ -84,6 +84,16 @@ def _with_causes(fatal: BaseException) -> list[BaseException]:
             if cause is not None and len(errors) < _MOST_ERRORS and not any(cause is known for known in errors):
                 errors.append(cause)
     return errors
+
+
+def _handled_refusals(fatal: BaseException) -> list[Error]:
+    """Says whether the program tried again while it was still handling a refusal."""
+    handled = fatal.__context__
+    if handled is None or handled is fatal.__cause__:
+        return []
+    kind, _, text = _describe(handled)
+    is_refusal = kind in ("torch-out-of-memory", "host-memory") or "DefaultCPUAllocator: can't allocate" in text
+    return [Error("handled-refusal", False, "")] if is_refusal else []
 
 
 def _class_names(error: BaseException) -> set[str]:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from leaktop import _native, _state
-from leaktop._agent import _children, _ending, _forks, _hooks, _workers
+from leaktop._agent import _children, _ending, _forks, _hooks, _seeds, _workers
 from leaktop._agent._optimizers import optimizers
 from leaktop._build import _shim
 
@@ -41,6 +41,7 @@ def attach_to_program() -> None:
     global _watches_program
     if "LEAKTOP_SOCKET" in os.environ and _state.session is None:
         _watches_program = True
+        _seeds.seed_if_asked()
         _start(embedded=False)
         # multiprocessing has started this process, or is just doing so.
         if multiprocessing.parent_process() or hasattr(multiprocessing.current_process(), "_inheriting"):

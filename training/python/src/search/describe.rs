@@ -2,6 +2,7 @@
 
 use leaktop_cpython::{Object, Shape};
 use leaktop_diagnosis::{Holder, HolderKind, Limit, LimitBasis, Store};
+use leaktop_syntax::ADDS;
 
 use super::limits::{self, Bounds};
 use super::path::{Step, attribute};
@@ -9,7 +10,7 @@ use super::program::{Program, derives_from, module_of};
 use super::route::Route;
 use super::runtime;
 use super::spelling::{spell, variable_of};
-use crate::source::uses::{self, ADDS, Feed, Spelling, likeliest, store_at};
+use crate::source::uses::{self, Feed, Spelling, likeliest, store_at};
 use crate::source::{Line, Node};
 
 /// The size that Python gives a cache by default.
@@ -55,7 +56,8 @@ pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_ma
         None => uses::handed_over(&spelling, made, source)
             .or_else(|| likeliest(uses::calls_on_owner(&spelling, &ADDS, source))),
     };
-    let Bounds { limit, upkeep, is_read } = limits::of(program, route, &spelling, &mentions, is_container);
+    let Bounds { limit, upkeep, is_read, is_read_again } =
+        limits::of(program, route, &spelling, &mentions, is_container);
     let is_state = |owner: &Step<'h>| {
         derives_from(heap, owner.object, "torch.optim.optimizer", "Optimizer")
             && heap.attribute(owner.object, "state") == Some(holder)
@@ -72,6 +74,8 @@ pub fn holder<'h>(program: &Program<'h>, route: &Route<'h>, made: &[Line], is_ma
         address: is_container.then(|| holder.address()),
         upkeep,
         is_read,
+        is_read_again,
+        hands_entries_back: feed.is_some_and(|feed| uses::hands_entries_back(&mentions, feed, &spelling)),
         is_marked: mentions.iter().any(|&mention| !uses::is_read(mention) && mention.is_marked()),
         limit,
         length: is_container.then(|| heap.length(holder) as u64),

@@ -10,7 +10,7 @@ use super::path::edges_to;
 use super::program::{Program, derives_from};
 use super::route::{FEWEST, Hit, Route, Tree, span};
 use super::walk::{Edge, Parent, Stage, Visitor, Walk};
-use super::{describe, runtime};
+use super::{cycles, describe, runtime};
 use crate::source::Line;
 
 /// Further references to one tensor say nothing new, and there may be millions.
@@ -184,10 +184,11 @@ impl<'a, 'h> Search<'a, 'h> {
         let holds_many = |roots: &[Edge<'h>]| 3 * tree.behind(roots).len() >= leak.sample.len();
         let route = tree.route(program, walk, &leak.births(), leak.is_many)?;
         let [root, entry, part] = [0, 1, 2].map(|at| route.steps().nth(at).map(|step| step.object));
-        let is_callable = |object: Object<'h>| {
-            heap.shape(object) == Shape::Function
-                || object.method().or(object.native_base("functools.partial").zip(root)).is_some()
-        };
+        if let Some(cycle) =
+            cycles::holder(program, &route).filter(|_| tree.roots.len() >= FEWEST && holds_many(&tree.roots))
+        {
+            return Some(cycle);
+        }
 
         // From Python 3.14 on, atexit has a list of callbacks with their arguments. Before, it holds each of them itself.
         let is_list = entry
@@ -198,7 +199,8 @@ impl<'a, 'h> Search<'a, 'h> {
         let function = heap.function(callback.method().map_or(callback, |(function, _)| function));
         let registration =
             runtime::exit_registration(&program.source, &function.map(|it| it.code.name()).unwrap_or_default());
-        let is_callback = is_callable(callback) || (registration.is_some() && heap.shape(callback) == Shape::Tuple);
+        let is_callback =
+            cycles::is_callable(heap, callback) || (registration.is_some() && heap.shape(callback) == Shape::Tuple);
         let are_many = if is_list { root == Some(route.holder().object) } else { alike.len() > 1 };
         if is_callback && are_many && holds_many(&alike) {
             let tensor = route.steps().last()?.object;

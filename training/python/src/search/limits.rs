@@ -20,6 +20,7 @@ pub struct Bounds {
     pub limit: Option<Limit>,
     pub upkeep: Option<Upkeep>,
     pub is_read: bool,
+    pub is_read_again: bool,
 }
 
 /// `mentions` are those of the holder's names in the user's source, whatever variable they mean there.
@@ -72,7 +73,9 @@ pub fn of<'h>(
         .or_else(|| is_renewed().then_some(Upkeep::Emptied))
         .or(is_in_call.then_some(Upkeep::LibraryCall));
     let limit = is_container.then(|| of_object(program, route).or_else(|| in_source(program, route, &found))).flatten();
-    Bounds { limit, upkeep, is_read: !spelling.is_users || uses::is_needed_whole(&mentions, spelling) }
+    let is_read = !spelling.is_users || uses::is_needed_whole(&mentions, spelling);
+    let is_read_again = mentions.iter().any(|&it| uses::is_read(it) && reachability.may_repeat(it.statement()));
+    Bounds { limit, upkeep, is_read, is_read_again }
 }
 
 fn with_aliases<'s>(mentions: &[Node<'s>], spelling: &Spelling, source: &'s Source) -> Vec<Use<'s>> {

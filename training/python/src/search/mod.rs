@@ -5,6 +5,7 @@
 
 mod address_set;
 mod backlog;
+mod cycles;
 mod describe;
 mod heap_line;
 mod holders;

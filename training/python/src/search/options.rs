@@ -7,7 +7,7 @@ use super::program::Program;
 use super::route::Route;
 use crate::source::Node;
 use crate::source::options::Value;
-use crate::source::scopes::{Reachability, parameters};
+use crate::source::scopes::Reachability;
 
 /// The value of a name in the user's source, unless the program could change it while it trains.
 pub fn value_of<'h>(program: &Program<'h>, route: &Route<'h>, plain: &Reachability, node: Node) -> Option<Value> {
@@ -21,7 +21,7 @@ pub fn value_of<'h>(program: &Program<'h>, route: &Route<'h>, plain: &Reachabili
     // What the user's source never sets is a parameter or a library's state, unless an argument parser has set it.
     let is_set = match node.field("object") {
         Some(owner) => !stores.is_empty() || object_of(program, route, owner)?.class().name().ends_with("Namespace"),
-        None => !stores.is_empty() && node.function().is_none_or(|function| parameters(function).all(|it| it != name)),
+        None => !stores.is_empty() && node.function().is_none_or(|function| function.parameters().all(|it| it != name)),
     };
     let object =
         object_of(program, route, node).filter(|_| is_set && !stores.iter().any(|&it| plain.may_repeat(it)))?;

@@ -6,7 +6,7 @@ use super::limits;
 use crate::source::uses::{likeliest, store_at};
 use crate::source::{Node, Source};
 
-fn holder(path: &str, name: &str, kind: HolderKind, store: Option<Store>) -> Holder {
+pub fn holder(path: &str, name: &str, kind: HolderKind, store: Option<Store>) -> Holder {
     let [path, name, expression, pattern] = [path, name, name, path].map(str::to_owned);
     Holder { path, name, expression, pattern, kind, store, is_users: true, ..Holder::default() }
 }

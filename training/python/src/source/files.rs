@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 
-use super::tree::{File, Node};
+use leaktop_syntax::{File, Node};
 
 /// A file as Python names it, and a line in it.
 pub type Line = (String, u32);

@@ -5,10 +5,8 @@
 mod files;
 pub mod options;
 pub mod scopes;
-mod syntax;
-mod tree;
 pub mod upkeep;
 pub mod uses;
 
 pub use files::{Line, Source};
-pub use tree::Node;
+pub use leaktop_syntax::Node;

@@ -1,6 +1,6 @@
 //! Tells the code that an option has switched off, as `if not args.keep_outputs:` may.
 
-use super::tree::Node;
+use leaktop_syntax::Node;
 
 /// The value of a literal or of an option.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::files::{Line, Source};
 use super::options::{Lookup, is_switched_off};
-use super::tree::Node;
+use leaktop_syntax::Node;
 
 /// A function that is running or suspended.
 #[derive(Clone, Debug)]
@@ -41,12 +41,6 @@ impl Variable {
     }
 }
 
-/// The names of a function's parameters.
-pub fn parameters(function: Node<'_>) -> impl Iterator<Item = &str> {
-    let parameters = function.field("parameters").into_iter().flat_map(Node::children);
-    parameters.map(|it| it.walk().find(|node| node.is("declared")).map_or(it.label(), Node::text))
-}
-
 /// The function whose local variable a name is. `None` for a global.
 fn owning_function(name: Node) -> Option<Node> {
     let text = name.text();
@@ -56,7 +50,7 @@ fn owning_function(name: Node) -> Option<Node> {
         if is_declared("global_statement") {
             return None;
         }
-        let is_bound = own().any(Node::is_stored) || parameters(function).any(|parameter| parameter == text);
+        let is_bound = own().any(Node::is_stored) || function.parameters().any(|parameter| parameter == text);
         if is_bound && !is_declared("nonlocal_statement") {
             return Some(function);
         }

@@ -5,9 +5,9 @@
 use leaktop_diagnosis::{LimitBasis, Upkeep};
 
 use super::files::Source;
-use super::scopes::{Reachability, Variable, parameters};
-use super::tree::Node;
-use super::uses::{ADDS, depth, length_call};
+use super::scopes::{Reachability, Variable};
+use super::uses::{depth, length_call};
+use leaktop_syntax::{ADDS, Node};
 
 const REMOVES: [&str; 6] = ["pop", "popleft", "popitem", "remove", "discard", "get_nowait"];
 const HEAP_REMOVES: [&str; 3] = ["heappop", "heappushpop", "heapreplace"];
@@ -69,7 +69,7 @@ impl<'f> Use<'f> {
         let functions =
             source.nodes(&[name]).into_iter().filter(|it| it.is("function_definition") && it.label() == name);
         let in_function = |function: Node<'f>| {
-            let parameter = parameters(function).filter(|&it| it != "self").nth(position.unwrap_or(usize::MAX));
+            let parameter = function.parameters().filter(|&it| it != "self").nth(position.unwrap_or(usize::MAX));
             within(Some(function), Vec::from_iter(parameter))
         };
         functions.flat_map(in_function).collect()

@@ -4,14 +4,7 @@ use leaktop_diagnosis::Store;
 use leaktop_protocol::site::Line as SiteLine;
 
 use super::files::{Line, Source};
-use super::tree::Node;
-
-const ADDS_ONE: [&str; 7] = ["append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault"];
-pub const ADDS: [&str; 10] =
-    ["append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault", "extend", "extendleft", "update"];
-/// What a plain number cannot do.
-const NEEDS_TENSOR: [&str; 11] =
-    ["torch", "stack", "cat", "item", "mean", "detach", "cpu", "numpy", "float", "tolist", "backward"];
+use leaktop_syntax::{ADDS, ADDS_ONE, Need, Node};
 
 /// A holder as the user would write it.
 #[derive(Clone, Debug, Default)]
@@ -182,8 +175,7 @@ impl<'f> Feed<'f> {
         let is_atom = value.is_any(&["identifier", "attribute", "call", "subscript"]);
         let slot = Store::SLOT;
         let template = value.line_with(&if is_atom { format!("{text}{slot}") } else { format!("({text}){slot}") });
-        let mut reads = uses.iter().filter(|mention| is_read(**mention)).flat_map(|mention| mention.statement().walk());
-        let takes_number = is_scalar && !reads.any(|node| node.is_named(&NEEDS_TENSOR));
+        let takes_number = is_scalar && uses.iter().all(|mention| mention.need() == Need::Number);
         Store { template: Some(template), takes_number, ..store_at(value, value.line()) }
     }
 }
@@ -205,6 +197,17 @@ fn tensor_in<'f>(value: Node<'f>, below: &[Option<&str>]) -> Option<Node<'f>> {
 pub fn is_read(mention: Node) -> bool {
     let only_writes = mention.method_call().is_some_and(|call| call.is_named(&ADDS) || call.is_named(&["clear"]));
     !(mention.is_stored() || mention.is_deleted() || length_call(mention).is_some() || only_writes)
+}
+
+/// Whether a function that adds an entry also returns one, so that the program goes on computing with what is kept.
+pub fn hands_entries_back(uses: &[Node], feed: Feed, spelling: &Spelling) -> bool {
+    let is_entry = |mention: Node| {
+        depth(mention) > spelling.keys.len()
+            || mention.method_call().is_some_and(|it| it.is_named(&["get", "setdefault"]))
+    };
+    let is_returned =
+        |mention: Node| mention.statement().is("return_statement") && mention.function() == feed.mention.function();
+    uses.iter().any(|&mention| is_entry(mention) && is_returned(mention))
 }
 
 /// Whether the program may want all that the holder keeps. `kept[-1]` wants one entry, unless it is in a loop.

@@ -1,8 +1,8 @@
-//! One Python file as a syntax tree, without the brackets and blocks that mean nothing.
+//! One file as a syntax tree, without the brackets and blocks that mean nothing.
 
 use std::ops::{Range, RangeInclusive};
 
-use tree_sitter::{Parser, TreeCursor};
+use tree_sitter::{Language, Parser, TreeCursor};
 
 /// The children of these take their place in the tree.
 const TRANSPARENT: [&str; 5] = ["parenthesized_expression", "block", "argument_list", "list_splat", "with_clause"];
@@ -40,9 +40,14 @@ struct Level {
 }
 
 impl File {
+    /// Parses Python.
     pub fn parse(name: String, text: String) -> Option<Self> {
+        Self::parse_as(&tree_sitter_python::LANGUAGE.into(), name, text)
+    }
+
+    pub fn parse_as(language: &Language, name: String, text: String) -> Option<Self> {
         let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_python::LANGUAGE.into()).ok()?;
+        parser.set_language(language).ok()?;
         let tree = parser.parse(&text, None)?;
         let mut file = Self { name, text, entries: Vec::new() };
         let (mut cursor, mut levels) = (tree.walk(), vec![Level { parent: None, is_own: false, field: "" }]);
@@ -93,6 +98,10 @@ impl File {
         Level { parent: Some(self.entries.len() - 1), is_own: true, field: if kind == "slice" { "lower" } else { "" } }
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// All its nodes, in the order of the text.
     pub fn nodes(&self) -> impl Iterator<Item = Node<'_>> {
         (0..self.entries.len()).map(|index| Node { file: self, index })
@@ -112,7 +121,7 @@ impl File {
     }
 }
 
-/// A node, by the names of tree-sitter's grammar for Python.
+/// A node, by the names of tree-sitter's grammar.
 #[derive(Clone, Copy)]
 pub struct Node<'f> {
     pub file: &'f File,
@@ -149,6 +158,11 @@ impl<'f> Node<'f> {
 
     pub fn text(self) -> &'f str {
         &self.file.text[self.entry().bytes.clone()]
+    }
+
+    /// Where its text is in the file's.
+    pub fn bytes(self) -> Range<usize> {
+        self.entry().bytes.clone()
     }
 
     pub fn lines(self) -> RangeInclusive<u32> {

@@ -1,7 +1,11 @@
 //! What Python's syntax makes of a node.
 
-use super::tree::Node;
+use crate::tree::Node;
 
+/// The methods that add their last argument to a container, and all those that add something.
+pub const ADDS_ONE: [&str; 7] = ["append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault"];
+pub const ADDS: [&str; 10] =
+    ["append", "appendleft", "add", "insert", "put", "put_nowait", "setdefault", "extend", "extendleft", "update"];
 const COMPREHENSIONS: [&str; 4] =
     ["list_comprehension", "dictionary_comprehension", "set_comprehension", "generator_expression"];
 /// These group the targets of an assignment or of a `del`.
@@ -82,6 +86,12 @@ impl<'f> Node<'f> {
     /// Of a call, its positional arguments.
     pub fn arguments(self) -> impl Iterator<Item = Self> {
         self.fields("arguments").filter(|argument| !argument.is_any(&["keyword_argument", "dictionary_splat"]))
+    }
+
+    /// Of a function, the names of its parameters.
+    pub fn parameters(self) -> impl Iterator<Item = &'f str> {
+        let parameters = self.field("parameters").into_iter().flat_map(Self::children);
+        parameters.map(|it| it.walk().find(|node| node.is("declared")).map_or(it.label(), Self::text))
     }
 
     /// Of a method's call, the last name of the object that it is called on.

@@ -1,0 +1,97 @@
+//! Decides whether an edited program does the same as before.
+
+use std::fmt;
+
+use leaktop_protocol::text::count;
+
+use super::attempt::{Attempt, Extent};
+use super::output::Noise;
+
+/// What two runs of the unedited program have in common, which is all that an edit can be held to.
+pub enum Repeatability {
+    /// The parameters and the output, but for this noise.
+    Exact(Noise),
+    /// Too little for a proof, for this reason.
+    Lacking(String),
+}
+
+/// Why an edit is not kept.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Objection {
+    Fails(String),
+    Hangs,
+    RunsOutOfMemory,
+    ChangesParameters(u64),
+    ChangesBackward,
+    /// It trains the same, but prints the second line in the place of the first.
+    ChangesOutput([String; 2]),
+    NoEffect,
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fails(error) => write!(f, "the program fails: {error}"),
+            Self::Hangs => f.write_str("the program hangs"),
+            Self::RunsOutOfMemory => f.write_str("the program runs out of memory"),
+            Self::ChangesParameters(step) => write!(f, "the parameters differ from step {}", count(*step)),
+            Self::ChangesBackward => f.write_str("backward no longer runs as it did"),
+            Self::ChangesOutput([before, after]) => write!(f, "the program prints {after} in place of {before}"),
+            Self::NoEffect => f.write_str("memory is as it was"),
+        }
+    }
+}
+
+impl Repeatability {
+    pub fn of(first: &Attempt, second: &Attempt) -> Self {
+        let lacking = |why: &str| Self::Lacking(format!("two runs of the unpatched program {why}"));
+        let has_digests = first.training.overlaps(&second.training);
+        if let Some(step) = first.training.first_difference(&second.training) {
+            return lacking(&format!("have different parameters from step {}", count(step)));
+        } else if first.extent != second.extent {
+            return lacking("do not end alike");
+        }
+        // Where memory runs out depends on the rest of the machine.
+        let lines = |output: &[u8]| output.split_inclusive(|&byte| byte == b'\n').count();
+        let shared = if first.extent == Extent::OutOfMemory {
+            lines(&first.stdout).min(lines(&second.stdout))
+        } else {
+            usize::MAX
+        };
+        let [one, other] = [first, second]
+            .map(|it| Vec::from_iter(it.stdout.split_inclusive(|&byte| byte == b'\n').take(shared)).concat());
+        match Noise::between(&one, &other) {
+            Some(noise) if has_digests || (noise.is_empty() && !one.is_empty()) => Self::Exact(noise),
+            Some(noise) if noise.is_empty() => Self::Lacking(
+                "the program trains no parameters and prints nothing, so there is nothing to compare".to_owned(),
+            ),
+            _ => lacking("print different things"),
+        }
+    }
+
+    /// What speaks against the run `after` an edit, apart from its memory.
+    pub fn objection(&self, before: &Attempt, after: &Attempt) -> Option<Objection> {
+        let has_gone_further = before.extent == Extent::OutOfMemory && after.steps() >= before.steps();
+        match &after.extent {
+            Extent::Failed(error) => return Some(Objection::Fails(error.clone())),
+            Extent::Overdue => return Some(Objection::Hangs),
+            Extent::OutOfMemory if !has_gone_further => return Some(Objection::RunsOutOfMemory),
+            _ => {}
+        }
+        let (old, new) = (&before.training, &after.training);
+        // An edit can change how many steps an evaluation counts as, and so where a run is held.
+        let is_held_elsewhere = [before, after].iter().any(|it| it.extent == Extent::Held)
+            && (before.extent != after.extent || new.trained_steps() > old.trained_steps());
+        let is_partial = has_gone_further || is_held_elsewhere;
+        let Self::Exact(noise) = self else {
+            return (!is_partial && new.backward_nodes() != old.backward_nodes()).then_some(Objection::ChangesBackward);
+        };
+        if let Some(step) = new.first_difference(old) {
+            return Some(Objection::ChangesParameters(step));
+        }
+        if (old.has_digests() && !new.overlaps(old)) || (!is_partial && new.trained_steps() != old.trained_steps()) {
+            return Some(Objection::ChangesBackward);
+        }
+        noise.first_difference(&before.stdout, &after.stdout, is_partial).map(Objection::ChangesOutput)
+    }
+}
