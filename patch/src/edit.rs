@@ -21,6 +21,8 @@ pub struct Candidate {
     pub title: String,
     /// Whether it only stops history from being kept, as the live fixes do.
     pub is_like_a_toggle: bool,
+    /// Whether it starts a smaller leak of its own where it is not the cure, as a new leaf in each step does.
+    pub must_cure: bool,
     pub(crate) edits: Vec<Edit>,
 }
 
@@ -33,7 +35,7 @@ impl Candidate {
         let mut places: Vec<_> =
             edits.iter().map(|edit| Place::at(Line { file: edit.file.clone(), line: edit.line })).collect();
         places.dedup();
-        Self { title: format!("{what} at {}", list_places(&places)), is_like_a_toggle: false, edits }
+        Self { title: format!("{what} at {}", list_places(&places)), is_like_a_toggle: false, must_cure: false, edits }
     }
 
     pub(crate) fn like_a_toggle(self) -> Self {

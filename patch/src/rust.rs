@@ -29,7 +29,7 @@ pub fn candidates(trees: &Trees, leak: &Leak) -> Vec<Candidate> {
     let toggles = applying(".detach()").chain(statements.iter().filter_map(|&statement| under_no_grad(statement)));
     gradients
         .chain(toggles.map(Candidate::like_a_toggle))
-        .chain(applying(".detach().set_requires_grad(true)"))
+        .chain(applying(".detach().set_requires_grad(true)").map(|it| Candidate { must_cure: true, ..it }))
         .collect()
 }
 

@@ -26,6 +26,7 @@ pub enum Objection {
     /// It trains the same, but prints the second line in the place of the first.
     ChangesOutput([String; 2]),
     NoEffect,
+    StillGrows,
 }
 
 impl fmt::Display for Objection {
@@ -37,6 +38,7 @@ impl fmt::Display for Objection {
             Self::ChangesParameters(step) => write!(f, "the parameters differ from step {}", count(*step)),
             Self::ChangesBackward => f.write_str("backward no longer runs as it did"),
             Self::ChangesOutput([before, after]) => write!(f, "the program prints {after} in place of {before}"),
+            Self::StillGrows => f.write_str("the graph still grows"),
             Self::NoEffect => f.write_str("memory is as it was"),
         }
     }

@@ -205,7 +205,10 @@ impl Search {
         for candidate in candidates {
             let Some((attempt, objection)) = self.try_out(&candidate, Some(finding))? else { return Ok(false) };
             let share = share_removed(finding, &self.current, &attempt);
-            let objection = objection.or((share < HELP).then_some(Objection::NoEffect));
+            let has_graphs = attempt.leaks().iter().any(|(_, it)| it.kind.is_graph() && it.holder == finding.holder);
+            let objection = objection
+                .or((share < HELP).then_some(Objection::NoEffect))
+                .or((candidate.must_cure && has_graphs).then_some(Objection::StillGrows));
             let result = objection
                 .as_ref()
                 .map_or(format!("it removes {:.0}% of the growth", 100.0 * share), Objection::to_string);

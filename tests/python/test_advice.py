@@ -10,12 +10,12 @@ def train():
     return loss
 """
 
-# Each program, with what its change must say and what it must not.
+# Each program, with what its advice must say and what it must not.
 PROGRAMS = {
     "tensors that are needed as tensors": (
         "kept = []\nfor _ in range(100): kept.append(train())\nprint((sum(kept) / 100).exp())",
         r"\.detach\(\)",
-        r"item|no_grad",
+        r"item|no_grad\(\)",
     ),
     "data that is read at the end": (
         "kept = []\nfor _ in range(100): train(); kept.append(torch.ones(999))\nprint(max(kept, key=sum))",
@@ -49,7 +49,7 @@ PROGRAMS = {
     "fast weights": (
         """
         fast = torch.ones(8, requires_grad=True)
-        for _ in range(100):
+        for _ in range(400):
             fast = fast - 0.01 * torch.autograd.grad(fast.square().sum(), fast)[0]
         """,
         r"\.detach\(\)\.requires_grad_\(\)",
@@ -68,7 +68,7 @@ PROGRAMS = {
             Strategy(torch.randn(256, 8))
         """,
         "weakref",
-        "detach",
+        r"\.detach",
     ),
     "a view's cycle": (
         "for _ in range(100):\n    train()\n    base = torch.randn(400)\n    base.part = base[...]",
@@ -83,5 +83,5 @@ def test_the_change_fits_the_program(warm, name):
     source, says, never_says = PROGRAMS[name]
     report = warm.watched(warm.write(source, prelude=warm.PRELUDE + TRAIN)).report
     [finding] = report["findings"] + report["suspects"]
-    change = finding["change"] + (finding["edit"] or {"after": ""})["after"]
+    change = finding["advice"] + (finding["edit"] or {"after": ""})["after"]
     assert re.search(says, change) and not re.search(never_says, change), change

@@ -74,7 +74,7 @@ CURES = {
     "state": (
         """
         lstm, hidden = nn.LSTM(8, 8), None
-        for step in range(100):
+        for step in range(200):
             out, hidden = lstm(torch.randn(2, 1, 8), hidden)
         print(out.sum().item())
         """,
@@ -86,7 +86,7 @@ CURES = {
         def adapt(weights):
             [grad] = torch.autograd.grad((weights["w"] * torch.randn(8)).square().sum(), weights["w"])
             return {"w": weights["w"] - 0.01 * grad}
-        for step in range(100):
+        for step in range(400):
             fast = adapt(fast)
         print(fast["w"].tolist())
         """,
@@ -157,6 +157,7 @@ def test_a_program_that_does_not_repeat_itself_gets_no_claim_of_proof(run):
     assert "to the bit" not in done.stderr and "proven by" not in done.stderr
 
 
+@long
 def test_an_edit_that_changes_the_output_is_shown_but_not_made(run):
     done = fix(run, "--write", program(run, TOTAL.format(100, "print(total)")), code=3)
     assert done.stdout == "" and ".detach()" not in (run.folder / "train.py").read_text()

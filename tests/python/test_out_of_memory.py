@@ -48,8 +48,17 @@ DEATHS = {
         "leak",
         "`kept`",
     ),
-    "the first step": ("build(8); train(1, 16384)", "step-too-large", "checkpoint on Sequential.0, Sequential.1"),
+    "the first step": ("build(8); train(1, 16384)", "step-too-large", "two half batches"),
     "a late batch": ("build(2); train(50); train(1, 1 << 20)", "step-too-large", "smaller batch"),
+    "the last batch of an accumulation": (
+        """
+        build(8)
+        for rows in [8] * 7 + [5000]:
+            (loss_of(rows) * torch.ones(rows, 8192, device=device)).sum().backward()
+        """,
+        "step-too-large",
+        "smaller batch",
+    ),
     "one pass of inference": ("build(8); train(5); loss_of(16384)", "step-too-large", "no_grad is missing"),
     "the weights": ("build(100)", "model-too-large", "No batch size helps"),
     "the optimizer's state": ("build(24); train(1)", "model-too-large", "No batch size helps"),
@@ -162,11 +171,11 @@ def test_a_second_try_inside_except_is_told_to_leave_the_block(warm_gpu):
     assert "except block" in advice and "smaller batch" not in advice
 
 
-@pytest.mark.parametrize("rows", ["64", "64 + 50 * (step % 3)"])
+@pytest.mark.parametrize("rows", ["1000", "1000 + 200 * (step % 3)"])
 def test_fewer_shapes_are_advised_only_where_shapes_vary(warm_gpu, rows):
-    source = f"        build(1)\n        for step in range(60): train(1, {rows})" + DEATHS["holes"][0].replace("56", "44")
+    source = f"        build(1)\n        for step in range(60): train(1, {rows})" + DEATHS["holes"][0].replace("56", "52")
     advice = advice_on(warm_gpu, source)
-    assert "expandable_segments" in advice and ("shapes" in advice) == (rows != "64"), advice
+    assert "expandable_segments" in advice and ("shapes" in advice) == ("step" in rows), advice
 
 
 # Each block saves four tensors of the batch's size, of which a checkpoint keeps one.
@@ -197,7 +206,7 @@ BLOCKS = """
 
 def test_each_saving_is_what_applying_it_saves_and_the_largest_comes_first(warm_gpu):
     watched = watch_on_gpu(warm_gpu, BLOCKS, code=1)
-    said = re.findall(r"(checkpoint|accumulation|bfloat16)[^;]*? save (?:up to )?([\d.]+) MiB", watched.report["reason"])
+    said = re.findall(r"(checkpoint|accumulation|bfloat16)[^;]*? save (?:up to |about )?([\d.]+) MiB", watched.report["reason"])
     figures = {way: float(size) * MIB for way, size in said}
     assert list(figures.values()) == sorted(figures.values(), reverse=True)
     measured = dict(zip(("checkpoint", "accumulation", "bfloat16"), json.loads(watched.stdout), strict=True))

@@ -168,7 +168,11 @@ impl<'f> Keeps<'f> {
 
     fn candidate(&self, statements: &[Node<'f>], method: Method, values: &Values) -> Candidate {
         let edits = statements.iter().flat_map(|&statement| self.edits(statement, method, values));
-        Candidate { is_like_a_toggle: method == Method::Detach, ..Candidate::new(method.call(), edits) }
+        Candidate {
+            is_like_a_toggle: method == Method::Detach,
+            must_cure: method == Method::NewLeaf,
+            ..Candidate::new(method.call(), edits)
+        }
     }
 
     /// A method on what is stored: by all the leak's lines at once, then by each line, then by every line.

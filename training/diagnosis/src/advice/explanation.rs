@@ -18,8 +18,6 @@ pub enum Cause {
     Context,
     /// A tensor gets a hook.
     Hook,
-    /// Gradients are taken with respect to tensors that the program chooses.
-    Grad,
 }
 
 impl Cause {
@@ -29,7 +27,6 @@ impl Cause {
             Self::CreateGraph => code.contains("create_graph") && !code.contains("create_graph=False"),
             Self::RetainGraph => code.contains("retain_graph=True"),
             Self::Context => code.starts_with("ctx.") && code.split('(').next().is_some_and(|head| head.contains('=')),
-            Self::Grad => ["autograd.grad(", "=grad(", "run_backward("].iter().any(|call| code.contains(call)),
             Self::Hook => code.contains(".register_hook("),
         }
     }

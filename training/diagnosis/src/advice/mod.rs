@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use leaktop_protocol::command::FixKind;
 use leaktop_protocol::event::Language;
-use leaktop_protocol::site::{Place, Site};
+use leaktop_protocol::site::{Line, Place, Site};
 
 use self::explanation::{Cause, Circumstances, Suspect};
 pub use self::passes::no_grad;
@@ -109,7 +109,11 @@ impl Adviser<'_> {
             let delay = question.delay(FixKind::Detach, subject);
             circumstances.feeds_loss = question.delay(FixKind::NoGrad, subject).is_err();
             circumstances.computes = computes(case, sites);
-            circumstances.takes_gradients = delay.is_err() && first_with(&[Cause::Grad], sites, sources).is_some();
+            // In a program that takes gradients, a plain running total must still not become a new leaf in each step.
+            let name = case.holder().map(|holder| holder.name.as_str());
+            let is_about_it = |text: &str| delay.is_err() || name.is_some_and(|name| text.contains(name));
+            circumstances.takes_gradients =
+                first_line(sites, sources, |text| takes_gradients(text) && is_about_it(text)).is_some();
             (circumstances.feeds_later_loss, circumstances.is_used_later) = (delay.is_err(), delay != Ok(0));
         }
         // Within a step nothing can be proven. That the program trains, and never through this line, has to do.
@@ -143,13 +147,17 @@ fn suspect_line(mechanism: Mechanism, sites: &[Site], sources: &mut Sources) -> 
         Mechanism::Chain => &[RetainGraph],
         _ => return None,
     };
-    first_with(causes, sites, sources)
+    causes
+        .iter()
+        .find_map(|&cause| Some(Suspect { cause, line: first_line(sites, sources, |text| cause.is_in(text))? }))
 }
 
-fn first_with(causes: &[Cause], sites: &[Site], sources: &mut Sources) -> Option<Suspect> {
+fn takes_gradients(text: &str) -> bool {
+    ["autograd.grad(", " grad(", "run_backward("].iter().any(|call| text.contains(call))
+}
+
+/// The first line that passes a test, in the files that have run operators.
+fn first_line(sites: &[Site], sources: &mut Sources, test: impl Fn(&str) -> bool) -> Option<Line> {
     let files: BTreeSet<_> = sites.iter().flat_map(|site| &site.stack).map(|line| line.file.as_str()).collect();
-    causes.iter().find_map(|&cause| {
-        let line = files.iter().find_map(|file| sources.find(file, |text| cause.is_in(text)))?;
-        Some(Suspect { cause, line })
-    })
+    files.iter().find_map(|file| sources.find(file, &test))
 }

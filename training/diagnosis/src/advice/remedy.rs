@@ -160,7 +160,7 @@ pub fn edit(case: &Case, circumstances: &Circumstances) -> Option<Edit> {
             _ if case.made.len() > 1 || case.is_merged => return None,
             Mechanism::KeptGraphs if is_safe && is_number => ".item()",
             Mechanism::KeptGraphs if is_safe && has_limit(case) => ".detach()",
-            Mechanism::Chain if is_safe && !circumstances.feeds_loss => ".detach()",
+            Mechanism::Chain if is_safe && !circumstances.feeds_loss && !circumstances.takes_gradients => ".detach()",
             Mechanism::KeptTensors | Mechanism::PinningViews if is_number => ".item()",
             Mechanism::PinningViews => ".clone()",
             _ => return None,

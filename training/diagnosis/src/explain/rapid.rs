@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::leak::{Leak, Mechanism, kept_tensor, spread};
 use crate::policy::rapid::FEWEST_RISES;
 use crate::series::{Counter, Quantity, RapidGrowth, Trend, Trends, growth_of};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, Storage};
 
 /// The leak behind some rapid growth, and what it adds with each step or pass.
 pub fn explain(growth: &RapidGrowth, snapshot: &Snapshot, sites: &[Site]) -> Option<(Leak, Growth)> {
@@ -23,6 +23,7 @@ pub fn explain(growth: &RapidGrowth, snapshot: &Snapshot, sites: &[Site]) -> Opt
         // One pass through a deep model piles up graphs too, but never comes back to a weight.
         Some((_, nodes)) if growth.per_pass && !uses_weights_again(snapshot, &nodes) => return None,
         Some((leak, _)) => leak,
+        None if growth.per_pass && is_one_pass(snapshot, growth) => return None,
         None => {
             let mut leaks = super::leaks(snapshot, &trends, sites);
             let is_set_up = |leak: &Leak| matches!(leak.mechanism, Mechanism::Parameters | Mechanism::OptimizerState);
@@ -118,6 +119,23 @@ fn graphs(snapshot: &Snapshot, trends: &Trends) -> Option<(Leak, FxHashSet<usize
         ..Leak::default()
     };
     Some((leak, nodes))
+}
+
+/// Whether most of the growth is what a single pass has saved for backward. Layers that are alike make it look like a pile.
+fn is_one_pass(snapshot: &Snapshot, growth: &RapidGrowth) -> bool {
+    let saved = snapshot.nodes.iter().flat_map(|node| &node.saved).map(|&tensor| &snapshot.tensors[tensor]);
+    let results = snapshot.tensors.iter().filter(|tensor| tensor.grad_fn.is_some());
+    let sites: FxHashSet<_> = snapshot.nodes.iter().filter(|node| !node.is_accumulator).map(|node| node.site).collect();
+    let storages: FxHashSet<_> = saved.chain(results).filter_map(|tensor| tensor.storage).collect();
+    // A node saves its own result as a copy that no operator has returned, so that is known only by its site.
+    let is_activation = |(index, storage): &(usize, &Storage)| {
+        storage.born == snapshot.step && (storages.contains(index) || sites.contains(&storage.site))
+    };
+    let bytes: u64 = snapshot.storages.iter().enumerate().filter(is_activation).map(|(_, storage)| storage.bytes).sum();
+    let are_few_heads = (snapshot.heads().len() as u64) < growth.rises;
+    2.0 * bytes as f64 >= growth.gain()
+        && !uses_weights_again(snapshot, &(0..snapshot.nodes.len()).collect())
+        && are_few_heads
 }
 
 /// Whether most of the weights behind `nodes` are used more than once.

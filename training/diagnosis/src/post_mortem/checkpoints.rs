@@ -2,19 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use leaktop_protocol::peak::ModuleBytes;
+use leaktop_protocol::peak::{ModuleBytes, Role};
+
+use crate::census::Census;
 
 /// More names than this are given as a range.
 const MOST_NAMED: usize = 3;
 
-/// The modules, in words, and the most that they would save: backward still needs one's activations at a time.
-pub fn best(modules: &[ModuleBytes]) -> Option<(String, u64)> {
+/// The size of what one layer hands to the next, taken to be the commonest among the activations.
+pub fn output_bytes(census: &Census) -> u64 {
+    let mut counts: BTreeMap<u64, u64> = BTreeMap::new();
+    for row in census.rows.iter().filter(|row| row.role == Role::Activations && row.count > 0) {
+        *counts.entry(row.bytes / row.count).or_default() += row.count;
+    }
+    counts.into_iter().max_by_key(|&(_, count)| count).map_or(0, |(size, _)| size)
+}
+
+/// The modules, in words, and what they would save. Each one's output stays, and backward needs one's activations at a time.
+pub fn best(modules: &[ModuleBytes], output_bytes: u64) -> Option<(String, u64)> {
     let mut families: BTreeMap<&str, Vec<&ModuleBytes>> = BTreeMap::new();
     for module in modules.iter().filter(|module| module.activations > 0) {
         families.entry(module.name.rsplit_once('.').map_or("", |(parent, _)| parent)).or_default().push(module);
     }
     let saving = |family: &[&ModuleBytes]| {
-        let each = family.iter().map(|module| module.activations);
+        let each = family.iter().map(|module| module.activations.saturating_sub(output_bytes));
         each.clone().sum::<u64>() - each.max().unwrap_or(0)
     };
     let mut family = families.into_values().max_by_key(|family| saving(family))?;
@@ -40,7 +51,7 @@ mod tests {
         for layer in 0..12 {
             modules.extend([module(format!("body.{layer}"), 10), module(format!("body.{layer}.mlp"), 6)]);
         }
-        assert_eq!(best(&modules), Some(("each of body.0 to body.11".to_owned(), 110)));
-        assert_eq!(best(&modules[..1]), None);
+        assert_eq!(best(&modules, 2), Some(("each of body.0 to body.11".to_owned(), 88)));
+        assert_eq!(best(&modules[..1], 2), None);
     }
 }

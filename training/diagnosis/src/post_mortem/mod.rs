@@ -110,6 +110,8 @@ struct Death<'a> {
     unused_graphs: Option<(Place, u64)>,
     /// The activations in single precision.
     float32_activations: u64,
+    /// What one layer hands to the next.
+    layer_output: u64,
     held: &'a [Held],
     is_retry: bool,
     do_shapes_vary: bool,
@@ -205,6 +207,7 @@ impl<'a> Death<'a> {
             leak: leaks.map(|leak| (leak, leaked(leak, exhaustion, peak))).rev().max_by_key(|leak| leak.1),
             unused_graphs,
             float32_activations: census.rows.iter().filter(is_float32_activation).map(|row| row.bytes).sum(),
+            layer_output: checkpoints::output_bytes(census),
             held: &record.held,
             is_retry: exhaustion.is_retry,
             do_shapes_vary: record.do_shapes_vary,

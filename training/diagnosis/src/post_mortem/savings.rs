@@ -17,10 +17,10 @@ impl Death<'_> {
         let of_precision = self.float32_activations.saturating_sub(roles.parameters) / 2;
         let mut all = vec![("two half batches with gradient accumulation would save".to_owned(), of_batch)];
         all.extend(is_python.then(|| ("torch.autocast with bfloat16 would save up to".to_owned(), of_precision)));
-        let of_checkpoints = checkpoints::best(&self.peak.modules).filter(|_| is_python);
+        let of_checkpoints = checkpoints::best(&self.peak.modules, self.layer_output).filter(|_| is_python);
         all.extend(
             of_checkpoints
-                .map(|(modules, saved)| (format!("torch.utils.checkpoint on {modules} would save up to"), saved)),
+                .map(|(modules, saved)| (format!("torch.utils.checkpoint on {modules} would save about"), saved)),
         );
         all.retain(|(_, saved)| *saved >= least.max(1));
         all.sort_by_key(|(_, saved)| Reverse(*saved));
