@@ -20,6 +20,8 @@ use crate::size::parse_size;
 pub const SOCKET: &str = "LEAKTOP_SOCKET";
 /// The name of this lane, under `compare` and `fix`.
 pub const LANE: &str = "LEAKTOP_LANE";
+/// Set under `fix`, whose proof needs the digest of every step.
+pub const PROOF: &str = "LEAKTOP_PROOF";
 /// The step after which training is held, under `fix`.
 pub const HOLD_AT: &str = "LEAKTOP_HOLD_AT";
 
@@ -162,7 +164,7 @@ impl Options {
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.
     pub fn pass_to(&self, child: &mut Command, fixes: &[FixPlan]) {
-        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE, HOLD_AT] {
+        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE, PROOF, HOLD_AT] {
             child.env_remove(name);
         }
         child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));

@@ -5,19 +5,24 @@ use std::ops::Range;
 use leaktop_protocol::site::{Line, Place, list_places};
 use leaktop_syntax::Node;
 
+/// A title quotes this much of an expression.
+const LONGEST_SUBJECT: usize = 24;
+
 /// New text in the place of some bytes of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edit {
     pub file: String,
     pub bytes: Range<usize>,
     pub text: String,
-    line: u32,
+    pub line: u32,
+    /// The start of the expression that it replaces.
+    subject: Option<String>,
 }
 
 /// Edits that are tried together.
 #[derive(Clone, Debug)]
 pub struct Candidate {
-    /// What it does and where: `.detach() at train.py:30`.
+    /// What it does and where: ``.detach() on `loss` at train.py:30``.
     pub title: String,
     /// Whether it only stops history from being kept, as the live fixes do.
     pub is_like_a_toggle: bool,
@@ -35,7 +40,16 @@ impl Candidate {
         let mut places: Vec<_> =
             edits.iter().map(|edit| Place::at(Line { file: edit.file.clone(), line: edit.line })).collect();
         places.dedup();
-        Self { title: format!("{what} at {}", list_places(&places)), is_like_a_toggle: false, must_cure: false, edits }
+        let on = match &edits[..] {
+            [Edit { subject: Some(subject), .. }] if what.starts_with('.') => format!(" on `{subject}`"),
+            _ => String::new(),
+        };
+        Self {
+            title: format!("{what}{on} at {}", list_places(&places)),
+            is_like_a_toggle: false,
+            must_cure: false,
+            edits,
+        }
     }
 
     pub(crate) fn like_a_toggle(self) -> Self {
@@ -46,11 +60,17 @@ impl Candidate {
 impl Edit {
     /// Replaces some bytes of the file that `near` is in.
     pub fn of_bytes(near: Node, bytes: Range<usize>, text: String) -> Self {
-        Self { file: near.file.name.clone(), bytes, text, line: near.line() }
+        Self { file: near.file.name.clone(), bytes, text, line: near.line(), subject: None }
     }
 
     pub fn replace(node: Node, text: String) -> Self {
-        Self::of_bytes(node, node.bytes(), text)
+        let words = node.text().split_whitespace().collect::<Vec<_>>().join(" ");
+        let subject = if words.len() > LONGEST_SUBJECT {
+            words.get(..LONGEST_SUBJECT).map(|it| format!("{it}..."))
+        } else {
+            Some(words)
+        };
+        Self { subject: subject.filter(|it| it.is_ascii()), ..Self::of_bytes(node, node.bytes(), text) }
     }
 
     pub fn insert(near: Node, at: usize, text: String) -> Self {

@@ -24,9 +24,10 @@ pub fn candidates(sources: &Sources, leak: &Leak, values: &Values) -> Vec<Candid
     distinct(all)
 }
 
-/// Candidates that delete a variable which one of these lines sets, after its last use.
-pub fn deletions(sources: &Sources, lines: &[Line]) -> Vec<Candidate> {
-    distinct(python::deletions(&sources.parse(), lines))
+/// Candidates that delete a variable which one of these lines sets, after its last use. Of globals, only those
+/// of the `script` that was started are deleted.
+pub fn deletions(sources: &Sources, lines: &[Line], script: Option<&str>) -> Vec<Candidate> {
+    distinct(python::deletions(&sources.parse(), lines, script))
 }
 
 fn distinct(all: Vec<Candidate>) -> Vec<Candidate> {

@@ -26,7 +26,8 @@ pub fn candidates(trees: &Trees, leak: &Leak) -> Vec<Candidate> {
         return Vec::new();
     }
     let gradients = trees.nodes().filter(|_| leak.kind == Kind::GraphCycle).filter_map(without_create_graph);
-    let toggles = applying(".detach()").chain(statements.iter().filter_map(|&statement| under_no_grad(statement)));
+    let toggles =
+        applying(".detach()").chain(trees.at(&leak.passes(), &STATEMENTS).into_iter().filter_map(under_no_grad));
     gradients
         .chain(toggles.map(Candidate::like_a_toggle))
         .chain(applying(".detach().set_requires_grad(true)").map(|it| Candidate { must_cure: true, ..it }))

@@ -28,6 +28,11 @@ impl Sources {
         self.0.contains_key(path)
     }
 
+    /// Whether any file has this text in it.
+    pub fn mention(&self, text: &str) -> bool {
+        self.0.values().any(|source| source.text.contains(text))
+    }
+
     /// Adds a file, unless it is known.
     pub fn add(&mut self, path: String, original: Vec<u8>) {
         let (text, form) = text::decode(&original);

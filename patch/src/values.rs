@@ -24,6 +24,8 @@ pub enum Form {
     Tuple,
     List,
     Dict,
+    /// Containers within containers, or of a class of their own, that torch's `tree_map` can build anew.
+    Nested,
     Other,
 }
 

@@ -22,7 +22,7 @@ fn results(sources: &Sources, all: &[Candidate]) -> Vec<Vec<u8>> {
 
 fn edited(name: &str, source: &[u8], kind: Kind, holder: &str) -> Vec<Vec<u8>> {
     let (sources, lines) = marked(name, source);
-    let leak = Leak { kind, holder: Some(holder.to_owned()), lines, callers: Vec::new(), is_run_to_the_end: true };
+    let leak = Leak { kind, holder: Some(holder.to_owned()), lines, is_run_to_the_end: true, ..Leak::default() };
     results(&sources, &candidates(&sources, &leak, &Values::default()))
 }
 
@@ -102,6 +102,9 @@ fn what_is_registered_is_taken_back_or_bounded() {
     for expected in [removed, "net.register_forward_hook(see)\nfor x in xs:\n    net(x)\n"] {
         offers("a.py", hook, Kind::HostGrowth, "net._forward_hooks", expected);
     }
+    let helper = "def watch():\n!    handle = net.register_forward_hook(see)\n    return handle\nfor x in xs:\n    h = watch()\n    net(x)\n";
+    let first = edited("a.py", helper.as_bytes(), Kind::HostGrowth, "net._forward_hooks").remove(0);
+    assert_eq!(String::from_utf8_lossy(&first), helper.replace('!', "") + "    h.remove()\n");
     let (cache, bounded) =
         ("!@functools.cache\ndef f(i): pass\n", "@functools.lru_cache(maxsize=128)\ndef f(i): pass\n");
     offers("a.py", cache, Kind::HostGrowth, "the lru_cache of f", bounded);
@@ -113,7 +116,10 @@ fn what_is_registered_is_taken_back_or_bounded() {
 fn a_variable_is_deleted_only_if_nothing_can_read_it_again() {
     let deleted = |source: &str| {
         let (sources, lines) = marked("a.py", source.as_bytes());
-        results(&sources, &deletions(&sources, &lines)).into_iter().flat_map(String::from_utf8).next()
+        results(&sources, &deletions(&sources, &lines, Some("/job/a.py")))
+            .into_iter()
+            .flat_map(String::from_utf8)
+            .next()
     };
     let after_use = "def f():\n  s = load()\n  if s:\n    use(s)  # ok\n  del s\n  train()\n";
     assert_eq!(deleted("def f():\n!  s = load()\n  if s:\n    use(s)  # ok\n  train()\n").as_deref(), Some(after_use));

@@ -5,6 +5,7 @@ use leaktop_view::board::Board;
 use leaktop_view::run::Run;
 
 use super::training::Training;
+use super::written::Written;
 
 /// How far a run got.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +26,7 @@ pub struct Attempt {
     pub board: Board,
     pub extent: Extent,
     pub training: Training,
+    pub written: Written,
     pub stdout: Vec<u8>,
     /// The last lines of its standard error.
     pub last_errors: Vec<String>,

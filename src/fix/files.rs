@@ -60,7 +60,7 @@ pub fn lines_and_callers(run: &Run, places: &[Place]) -> (Vec<Line>, Vec<Line>) 
     let lines: Vec<_> = places.iter().filter_map(Place::user_line).collect();
     let above = |site: &'_ Site| {
         let start = site.stack.iter().position(|line| lines.contains(line)).unwrap_or(usize::MAX);
-        Vec::from_iter(site.stack.iter().cloned().skip(start).filter(|line| !lines.contains(line)).enumerate())
+        Vec::from_iter(site.stack.iter().skip(start).filter(|line| !lines.contains(line)).cloned().enumerate())
     };
     let mut callers: Vec<_> = run.sites.values().flat_map(above).collect();
     callers.sort();
@@ -68,9 +68,15 @@ pub fn lines_and_callers(run: &Run, places: &[Place]) -> (Vec<Line>, Vec<Line>) 
     (own_lines(&lines), own_lines(callers.iter().map(|(_, line)| line)))
 }
 
+/// The file at the bottom of the call stacks.
+pub fn script(run: &Run) -> Option<String> {
+    own_file(&run.sites.values().find_map(|site| site.stack.last())?.file)
+}
+
 pub fn leak(run: &Run, finding: &Finding, is_run_to_the_end: bool) -> Leak {
     let (lines, callers) = lines_and_callers(run, &finding.sites);
-    Leak { kind: finding.kind, holder: finding.holder.clone(), lines, callers, is_run_to_the_end }
+    let training_lines = own_lines(run.sites.values().filter(|site| site.in_optimizer).flat_map(|site| &site.stack));
+    Leak { kind: finding.kind, holder: finding.holder.clone(), lines, callers, training_lines, is_run_to_the_end }
 }
 
 /// Writes all the changed files, or none if one is no longer what was read or if there is no room for them.

@@ -12,6 +12,7 @@ mod runner;
 mod search;
 mod summary;
 mod training;
+mod written;
 
 pub use self::files::write;
 pub use self::progress::Progress;

@@ -1,18 +1,26 @@
 //! Compares what two runs have printed.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use bstr::ByteSlice;
+use regex::bytes::Regex;
 
 /// A line of output is quoted up to this many characters.
 const LONGEST_QUOTE: usize = 100;
 
-/// A line's text between its numbers, and the numbers. Padding goes with them, since it changes with their width.
+/// An address, a time with or without its date, or a plain number. Padding goes with it, since that changes with its width.
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?-u) *(0x[0-9a-f]+|(\d{4}-\d\d-\d\d[ T])?\d+(:\d\d)+([.,]\d+)?|\d+(\.\d+)?) *";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// A line's text between its numbers, and the numbers.
 fn split(line: &[u8]) -> (Vec<u8>, Vec<&[u8]>) {
-    let is_numeric = |byte: &u8| byte.is_ascii_digit() || b". ".contains(byte);
-    let (numbers, text): (Vec<_>, Vec<_>) =
-        line.chunk_by(|a, b| is_numeric(a) == is_numeric(b)).partition(|part| part.iter().any(u8::is_ascii_digit));
-    (text.join(&0), numbers.into_iter().flat_map(|part| part.fields()).collect())
+    (
+        NUMBER.replace_all(line, b"\0").into_owned(),
+        NUMBER.find_iter(line).map(|it| it.as_bytes().trim_ascii()).collect(),
+    )
 }
 
 /// The numbers that differ between two runs of the same program, as timings do. Each is known by the text of its line
@@ -82,6 +90,14 @@ mod tests {
         assert_eq!(difference(b"epoch 1: loss 0.52, 9.8 s\n", true).as_deref(), Some("`epoch 1: loss 0.52, 9.8 s`"));
         assert_eq!(difference(b"epoch 1: loss 0.51, 9.8 s\n", false).as_deref(), Some("nothing"));
         assert_eq!(difference(b"epoch 1: loss 0.51, 9.8 s\n", true), None);
+    }
+
+    #[test]
+    fn a_time_and_an_address_are_one_number_each() {
+        let first = b"2026-01-31 23:59:48,223 <Net at 0x7f1a> 0.5";
+        let noise = Noise::between(first, b"2026-01-31 23:59:55,010 <Net at 0x7fbb> 0.5").expect("numbers");
+        assert_eq!(noise.first_difference(first, b"2026-02-01 00:00:01,928 <Net at 0x70c3> 0.5", false), None);
+        assert!(noise.first_difference(first, b"2026-02-01 00:00:01,928 <Net at 0x70c3> 0.6", false).is_some());
     }
 
     #[test]

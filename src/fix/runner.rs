@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{mem, thread};
 
 use bstr::ByteSlice;
@@ -20,8 +20,9 @@ use rustix::process::Signal;
 
 use super::attempt::{Attempt, Extent};
 use super::training::Training;
+use super::written::Written;
 use crate::error::Error;
-use crate::options::{HOLD_AT, LANE, Options, variable};
+use crate::options::{HOLD_AT, LANE, Options, PROOF, variable};
 use crate::supervise::child::{Job, Order, Program, Supervisor, Turns, Workspace, closing_signals};
 use crate::supervise::isolation::Isolation;
 use crate::threads::join;
@@ -93,7 +94,12 @@ impl Runner {
         let mut command = self.workspace.command(&view.program);
         self.options.pass_to(&mut command, &[]);
         // Every run has the same name, since a program may print it.
-        command.env(LANE, "fix").env(SEED, "0").env(VALUES, self.values_file()).env("PYTHONUNBUFFERED", "1");
+        command
+            .env(LANE, "fix")
+            .env(PROOF, "1")
+            .env(SEED, "0")
+            .env(VALUES, self.values_file())
+            .env("PYTHONUNBUFFERED", "1");
         command.envs(plan.last_step.map(|step| (HOLD_AT, step.to_string())));
         command.envs(variable("PYTHONHASHSEED").is_none().then_some(("PYTHONHASHSEED", "0")));
         Ok((command, view.path_prefix))
@@ -102,6 +108,7 @@ impl Runner {
     /// `show` is given the board as it fills.
     pub fn run(&mut self, plan: Plan, show: &mut dyn FnMut(&Board)) -> Result<Attempt, Error> {
         self.runs += 1;
+        let began = SystemTime::now();
         let mut prepare = || -> io::Result<_> {
             let (stdout, stderr, (mut command, prefix)) =
                 (tempfile::tempfile()?, tempfile::tempfile()?, self.command(plan)?);
@@ -144,8 +151,10 @@ impl Runner {
             None if board.runs.iter().any(|run| run.has_died_of_memory()) => Extent::OutOfMemory,
             None => Extent::Failed(error_line(&errors).unwrap_or(format!("it exited with code {}", outcome.code))),
         };
+        let written = Written::under(&self.isolation.latest_working_folder(), began);
+        self.isolation.empty_latest();
         let last_errors = errors[errors.len().saturating_sub(ERROR_LINES)..].to_vec();
-        Ok(Attempt { board, extent, training: mem::take(&mut training.lock()), stdout, last_errors })
+        Ok(Attempt { board, extent, training: mem::take(&mut training.lock()), written, stdout, last_errors })
     }
 
     /// Waits for the run's end. If it had to be stopped, gives why, and how much it had printed by then.

@@ -160,7 +160,8 @@ impl Search {
         let (original, sources) = (Rc::clone(&self.original), Sources::default());
         let plan = Plan { sources: &sources, last_step: self.last_step, reference: Some(&original.training) };
         let again = self.run("as it is, again", plan, None)?;
-        let found = Repeatability::of(&original, &again);
+        let found =
+            Repeatability::of(&original, &again, self.sources.mention("backward") || self.sources.mention("optim"));
         let result = if let Repeatability::Lacking(why) = &found {
             &format!("no proof is possible: {why}")
         } else {
@@ -181,14 +182,14 @@ impl Search {
         if self.runner.is_interrupted() {
             return Ok(None);
         }
-        let reference = matches!(*repeatability, Repeatability::Exact(_)).then_some(&current.training);
+        let reference = matches!(*repeatability, Repeatability::Exact(..)).then_some(&current.training);
         let attempt =
             self.run(&candidate.title, Plan { sources: &sources, last_step: self.last_step, reference }, leak)?;
         if self.runner.is_interrupted() {
             self.conclude(&attempt, leak, "");
             return Ok(None);
         }
-        let objection = repeatability.objection(&current, &attempt);
+        let objection = repeatability.objection(&current, &attempt, candidate.is_like_a_toggle);
         Ok(Some((attempt, objection)))
     }
 
@@ -214,7 +215,8 @@ impl Search {
                 .map_or(format!("it removes {:.0}% of the growth", 100.0 * share), Objection::to_string);
             self.conclude(&attempt, Some(finding), &result);
             if let Some(objection) = objection {
-                let would_cure = share >= CURE && matches!(objection, Objection::ChangesOutput(_));
+                let would_cure =
+                    share >= CURE && matches!(objection, Objection::ChangesOutput(_) | Objection::ChangesFile(_));
                 let preview = if would_cure { self.sources.preview(&candidate) } else { Vec::new() };
                 rejections.push(Rejection { title: candidate.title, objection, preview });
             } else if best.as_ref().is_none_or(|(most, ..)| share > *most) {
@@ -247,7 +249,9 @@ impl Search {
         let places: Vec<_> = peak.sites.iter().filter(is_held).map(|line| line.place.clone()).collect();
         let (lines, callers) = files::lines_and_callers(run, &places);
         for candidate in
-            leaktop_patch::deletions(&self.sources, &[lines, callers].concat()).into_iter().take(MOST_CANDIDATES)
+            leaktop_patch::deletions(&self.sources, &[lines, callers].concat(), files::script(run).as_deref())
+                .into_iter()
+                .take(MOST_CANDIDATES)
         {
             if self.runner.is_interrupted() || matches!(*self.repeatability()?, Repeatability::Lacking(_)) {
                 break;

@@ -7,13 +7,13 @@ use leaktop_view::run::Run;
 
 use super::attempt::{Attempt, Extent};
 use super::growth::{is_same_leak, total};
-use super::proof::Repeatability;
+use super::proof::{Objection, Repeatability};
 use super::search::{Remainder, Search};
 
 pub fn summary(search: &Search) -> Vec<String> {
     let Search { runner, original, current, kept, .. } = search;
     let proof = match search.repeatability.as_deref() {
-        Some(Repeatability::Exact(_)) => "proven by a rerun",
+        Some(Repeatability::Exact(..)) => "proven by a rerun",
         _ => "NOT PROVEN",
     };
     let outcome = match current.board.verdict() {
@@ -65,14 +65,14 @@ fn state(attempt: &Attempt) -> String {
 }
 
 fn evidence(repeatability: &Repeatability, original: &Attempt, patched: &Attempt) -> Vec<String> {
-    let noise = match repeatability {
-        Repeatability::Exact(noise) => noise,
+    let (noise, files) = match repeatability {
+        Repeatability::Exact(noise, files) => (noise, files),
         Repeatability::Lacking(why) => {
             return vec![
                 format!("no proof: {why}"),
                 "the run saw no backward use the history that is dropped, and backward ran as many nodes as before"
                     .to_owned(),
-                "for a proof, seed every generator, and on a GPU call torch.use_deterministic_algorithms(True)"
+                "a proof needs runs that repeat: seed every generator, and on a GPU call torch.use_deterministic_algorithms(True)"
                     .to_owned(),
             ];
         }
@@ -89,6 +89,11 @@ fn evidence(repeatability: &Repeatability, original: &Attempt, patched: &Attempt
     let mut lines = vec![format!("parameters: {parameters}"), format!("output: {output}")];
     if original.extent != Extent::Finished {
         lines.push(format!("what the program does after step {} was not compared", original.steps()));
+    } else if !files.is_empty() {
+        lines.push(format!(
+            "files: no change to the {} that it writes alike each time",
+            counted(files.len() as u64, "file")
+        ));
     }
     lines
 }
@@ -116,7 +121,15 @@ fn uncured(run: &Run, finding: &Finding, remainder: Option<&Remainder>) -> Vec<S
             }
         }
     }
-    lines.push(format!("change: {}", finding.change));
+    let mut objections = remainder.iter().flat_map(|it| &it.rejections).map(|it| &it.objection);
+    // The run's own advice could not know what a later step would need.
+    let is_needed = finding.kind.is_graph() && objections.any(|it| matches!(it, Objection::ChangesParameters(_)));
+    let change = if is_needed {
+        "Training uses this history, so cutting it changes the results. If that is acceptable, detach it after each backward."
+    } else {
+        &finding.change
+    };
+    lines.push(format!("change: {change}"));
     lines.extend(bug_report(run, finding));
     lines
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use leaktop_tui::Mode;
 
-use crate::options::{HOLD_AT, LANE, Options, SOCKET, variable};
+use crate::options::{HOLD_AT, LANE, Options, PROOF, SOCKET, variable};
 use crate::rank;
 
 /// What has started a session.
@@ -47,6 +47,7 @@ pub struct Parent {
     pub socket: PathBuf,
     /// Whether this process is a lane of its comparison.
     pub is_lane: bool,
+    pub is_proof: bool,
     /// The step after which it wants training held.
     pub hold_at: Option<u64>,
 }
@@ -66,7 +67,12 @@ impl SessionConfig {
     pub fn from_env(setting: SessionOptions, options: Options, mode: Mode) -> Self {
         let (is_lane, hold_at) =
             (variable(LANE).is_some(), variable(HOLD_AT).and_then(|step| step.to_str()?.parse().ok()));
-        let parent = variable(SOCKET).map(|socket| Parent { socket: socket.into(), is_lane, hold_at });
+        let parent = variable(SOCKET).map(|socket| Parent {
+            socket: socket.into(),
+            is_lane,
+            is_proof: variable(PROOF).is_some(),
+            hold_at,
+        });
         // At the import of torch, a process may yet turn out to be a launcher.
         let is_early = setting.guest && !setting.embedded;
         let rank = setting.rank.or_else(if is_early { rank::declared } else { rank::from_env });

@@ -53,9 +53,21 @@ impl Session {
         let (fixes, insist, nvml) = (options.fix.clone(), options.insist, !options.no_nvml);
         // A comparison needs every step's digest, which is of the parameters that backward is seen to reach.
         let (ignore, trace, light) = (options.ignore.clone(), options.trace || is_lane, options.light);
+        let is_proof = parent.as_ref().is_some_and(|parent| parent.is_proof);
         let (digest, hold_at) = (is_lane, parent.as_ref().and_then(|parent| parent.hold_at));
-        let config =
-            Config { program: program.clone(), rank, fixes, insist, ignore, trace, light, nvml, digest, hold_at };
+        let config = Config {
+            program: program.clone(),
+            rank,
+            fixes,
+            insist,
+            ignore,
+            trace,
+            light,
+            nvml,
+            digest,
+            is_proof,
+            hold_at,
+        };
         let (watch, link) = Watch::start(runtime, config).map_err(|error| match error {
             StartError::AlreadyWatching => Error::AlreadyWatching,
             error => Error::System(error.to_string()),

@@ -33,7 +33,7 @@ def program(run, source):
 
 def test_a_package_with_three_leaks_is_cured_in_one_go_and_keeps_its_bytes(run):
     meter = "# coding: latin-1\nclass Meter:  # \xe9\n\tsum = 0.0\n\tdef update(self, value):\n\t\tself.sum += value\n"
-    memory = "class Memory:\n    mean = 0\n\n    def see(self, x):\n        self.mean = 0.9 * self.mean + 0.1 * x{}  # \xe9\n"
+    memory = "class Memory:\n  mean = 0\n  def see(self, x):\n    self.mean = 0.9 * self.mean + 0.1 * x{}  # \xe9\n"
     (run.folder / "parts").mkdir()
     files = {"meter": meter.replace("\n", "\r\n").encode("latin-1")}
     files["memory"] = memory.format("").replace("\n", "\r\n").encode("utf-8-sig")
@@ -59,7 +59,7 @@ def test_a_package_with_three_leaks_is_cured_in_one_go_and_keeps_its_bytes(run):
     done = subprocess.run([LEAKTOP, "fix", "train.py"], cwd=run.folder, capture_output=True)
     said = done.stderr.decode()
     assert done.returncode == 0 and "proven by a rerun" in said and "ran to its end in 100 steps" in said, said
-    assert "parameters: the same to the bit" in said and "output: the same to the bit" in said
+    assert "parameters: the same to the bit" in said and "output: the same to the bit" in said and "1 file" in said
     assert (run.folder / "checkpoint").read_text() == "mine" and ".detach()" not in script.read_text()
 
     subprocess.run(["git", "apply"], input=done.stdout, cwd=run.folder, check=True)
@@ -91,6 +91,18 @@ CURES = {
         print(fast["w"].tolist())
         """,
         ["fast = {key: t.detach().requires_grad_() for key, t in adapt(fast).items()}"],
+    ),
+    "nested results": (
+        """
+        import collections
+        def measure():
+            return {"losses": {"mse": train()}, "lr": 0.1}
+        history = collections.deque(maxlen=10**4)
+        for step in range(100):
+            history.append(measure())
+        print(torch.stack([entry["losses"]["mse"] for entry in history]).sum().item())
+        """,
+        ["history.append(torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.detach(), measure()))"],
     ),
     "a view's cycle": (
         """
@@ -178,6 +190,37 @@ def test_no_edit_changes_training_or_drops_data(run):
     done = fix(run, program(run, source), code=3)
     assert done.stdout == "" and done.stderr.count("not cured:") == 2, done.stderr
     assert "keeps all the data which the program could read" in done.stderr
+
+
+@long
+def test_the_last_step_of_a_large_job_is_compared_too(run):
+    source = """
+        data, penalty = torch.ones(13 << 20), 0
+        extra = torch.ones(1, requires_grad=True)
+        optimizer.add_param_group({"params": [extra]})
+        for step in range(120):
+            train()
+            penalty += (extra * 2).sum()
+        learn(penalty + model(data[:8]).sum())
+    """
+    done = fix(run, program(run, source), code=3)
+    assert done.stdout == "" and "the parameters differ from step 121" in done.stderr, done.stderr
+
+
+@long
+def test_a_hook_that_feeds_a_file_is_not_removed_before_it_runs(run):
+    source = """
+        seen = set()
+        def watch(step, weights):
+            model.register_forward_hook(lambda *_, kept=weights: seen.add(step))
+            str(step)
+        for step in range(100):
+            watch(step, torch.ones(4000))
+            train()
+        open("seen.txt", "w").write(str(len(seen)))
+    """
+    done = fix(run, program(run, source), code=3)
+    assert done.stdout == "" and "no longer writes the same seen.txt" in done.stderr, done.stderr
 
 
 @long

@@ -173,7 +173,9 @@ def test_a_second_try_inside_except_is_told_to_leave_the_block(warm_gpu):
 
 @pytest.mark.parametrize("rows", ["1000", "1000 + 200 * (step % 3)"])
 def test_fewer_shapes_are_advised_only_where_shapes_vary(warm_gpu, rows):
-    source = f"        build(1)\n        for step in range(60): train(1, {rows})" + DEATHS["holes"][0].replace("56", "52")
+    source = f"        build(1)\n        for step in range(60): train(1, {rows})" + DEATHS["holes"][0].replace(
+        "56", "52"
+    )
     advice = advice_on(warm_gpu, source)
     assert "expandable_segments" in advice and ("shapes" in advice) == ("step" in rows), advice
 
@@ -206,7 +208,9 @@ BLOCKS = """
 
 def test_each_saving_is_what_applying_it_saves_and_the_largest_comes_first(warm_gpu):
     watched = watch_on_gpu(warm_gpu, BLOCKS, code=1)
-    said = re.findall(r"(checkpoint|accumulation|bfloat16)[^;]*? save (?:up to |about )?([\d.]+) MiB", watched.report["reason"])
+    said = re.findall(
+        r"(checkpoint|accumulation|bfloat16)[^;]*? save (?:up to |about )?([\d.]+) MiB", watched.report["reason"]
+    )
     figures = {way: float(size) * MIB for way, size in said}
     assert list(figures.values()) == sorted(figures.values(), reverse=True)
     measured = dict(zip(("checkpoint", "accumulation", "bfloat16"), json.loads(watched.stdout), strict=True))

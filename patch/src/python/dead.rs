@@ -10,10 +10,12 @@ use crate::sources::Trees;
 /// With these, a program can read a variable without naming it.
 const REFLECTION: [&str; 6] = ["locals", "globals", "vars", "eval", "exec", "breakpoint"];
 
-pub fn deletions(trees: &Trees, lines: &[Line]) -> Vec<Candidate> {
+pub fn deletions(trees: &Trees, lines: &[Line], script: Option<&str>) -> Vec<Candidate> {
     let targets = trees.at(lines, &["assignment"]).into_iter().filter_map(|statement| statement.field("left"));
     let variables = targets.flat_map(Node::walk).filter(|it| it.is("identifier") && it.is_stored());
-    variables.filter_map(|variable| deletion(trees, variable)).collect()
+    // Any file may read a module's global, and only those that have made a tensor are known.
+    let is_private = |it: &Node| it.function().is_some() || script == Some(&it.file.name);
+    variables.filter(is_private).filter_map(|variable| deletion(trees, variable)).collect()
 }
 
 fn deletion(trees: &Trees, variable: Node) -> Option<Candidate> {

@@ -60,13 +60,16 @@ pub struct Keeps<'f> {
 impl<'f> Keeps<'f> {
     pub fn of(trees: &'f Trees, leak: &Leak) -> Self {
         let holder = leak.holder_name();
-        let feeds =
-            |statement: &Node| holder.as_ref().zip(target(*statement)).is_some_and(|(name, it)| it.mentions(name));
-        let stores = |statement: &Node| {
+        let sets_variable = |statement: &Node| {
             let is_variable = |target: Node| target.walk().all(|part| !part.is_any(&["attribute", "subscript"]));
-            let sets_variable = statement.is("assignment") && target(*statement).is_some_and(is_variable);
-            feeds(statement) || !(sets_variable || statement.is("return_statement"))
+            statement.is("assignment") && target(*statement).is_some_and(is_variable)
         };
+        let feeds = |statement: &Node| {
+            let is_namesake = leak.is_held_by_attribute() && sets_variable(statement);
+            !is_namesake && holder.as_ref().zip(target(*statement)).is_some_and(|(name, it)| it.mentions(name))
+        };
+        let stores =
+            |statement: &Node| feeds(statement) || !(sets_variable(statement) || statement.is("return_statement"));
         let own = without_repeats(trees.at(&leak.lines, &SIMPLE_STATEMENTS).into_iter().map(Node::statement));
         let (storing, mut making): (Vec<_>, Vec<_>) = own.into_iter().partition(stores);
         let statements = trees.nodes().filter(|node| node.is_any(&SIMPLE_STATEMENTS) && node.is_statement());
@@ -136,6 +139,12 @@ impl<'f> Keeps<'f> {
             Some(whole) if node.is("binary_operator") && method.cuts_history() => {
                 let inner = inner();
                 if inner.len() == 1 || node.walk().any(is_target) { inner } else { vec![whole] }
+            }
+            // The arguments of a named tuple are its entries.
+            Some(whole)
+                if node.is("call") && node.is_fresh() && seen.iter().all(|value| value.form == Form::Nested) =>
+            {
+                Some(inner()).filter(|inner| !inner.is_empty()).unwrap_or(vec![whole])
             }
             Some(whole) => vec![whole],
             None if is_helped && node.is("identifier") => {

@@ -4,6 +4,8 @@ use leaktop_syntax::Node;
 
 use crate::values::{Form, Value};
 
+pub const TREE_MAP: &str = "torch.utils._pytree.tree_map_only";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
     Detach,
@@ -53,6 +55,7 @@ impl Method {
             Form::Tuple => format!("tuple({each} for t in {text})"),
             Form::List => format!("[{each} for t in {text}]"),
             Form::Dict => format!("{{key: {each} for key, t in {text}.items()}}"),
+            Form::Nested => format!("{TREE_MAP}(torch.Tensor, lambda t: t{}, {text})", self.call()),
             Form::Other => return None,
         })
     }

@@ -8,13 +8,14 @@ mod no_grad;
 mod registrations;
 
 use leaktop_protocol::finding::Kind;
+use leaktop_protocol::site::Line;
 use leaktop_syntax::{Need, Node};
 
 pub use self::dead::deletions;
 pub use self::keeps::is_reportable;
 use self::keeps::{Keeps, SIMPLE_STATEMENTS};
-use self::methods::Method;
-use crate::edit::Candidate;
+use self::methods::{Method, TREE_MAP};
+use crate::edit::{Candidate, Edit};
 use crate::leak::Leak;
 use crate::sources::Trees;
 use crate::values::Values;
@@ -40,7 +41,8 @@ pub fn candidates(trees: &Trees, leak: &Leak, values: &Values) -> Vec<Candidate>
         all.extend(keeps.stores(Method::Detach, values));
         all.extend(cycles::without_create_graph(statements.iter().flat_map(|statement| statement.walk())));
         // Where a line only stores, there is no forward pass that could do without grad mode.
-        let passes = statements.into_iter().filter(|&statement| !keeps.only_stores(statement));
+        let passes =
+            trees.at(&leak.passes(), &SIMPLE_STATEMENTS).into_iter().filter(|&statement| !keeps.only_stores(statement));
         all.extend(passes.filter_map(no_grad::around));
         all.extend(keeps.stores(Method::NewLeaf, values));
         all.extend(keeps.others(Method::Detach, values));
@@ -50,7 +52,30 @@ pub fn candidates(trees: &Trees, leak: &Leak, values: &Values) -> Vec<Candidate>
         }
         all.extend(keeps.stores(Method::Clone, values));
     }
+    all.iter_mut().for_each(|candidate| import_for_tree_map(trees, candidate));
+    // Other programs may train the same model, so its own code is edited only if nothing else will do.
+    all.sort_by_key(|candidate| candidate.edits.iter().any(|edit| is_in_forward(trees, leak, edit)));
     all
+}
+
+fn statement_of<'f>(trees: &'f Trees, edit: &Edit) -> Option<Node<'f>> {
+    trees.at(&[Line { file: edit.file.clone(), line: edit.line }], &SIMPLE_STATEMENTS).pop()
+}
+
+/// Whether an edit is in a module's `forward`, and is not of the line that stores there.
+fn is_in_forward(trees: &Trees, leak: &Leak, edit: &Edit) -> bool {
+    let stores = |statement: &Node| {
+        statement.walk().any(|it| it.is("attribute") && leak.holder_name().as_deref() == Some(it.label()))
+    };
+    let statement = statement_of(trees, edit).filter(|statement| !stores(statement));
+    leak.kind != Kind::GraphCycle && statement.and_then(Node::function).is_some_and(|it| it.label() == "forward")
+}
+
+fn import_for_tree_map(trees: &Trees, candidate: &mut Candidate) {
+    let users = candidate.edits.iter().filter(|edit| edit.text.contains(TREE_MAP));
+    let mut imports: Vec<_> = users.filter_map(|edit| no_grad::import_of_torch(statement_of(trees, edit)?)).collect();
+    imports.dedup();
+    candidate.edits.extend(imports);
 }
 
 /// A rerun may not reach every line that reads the holder, so the source has a say in whether numbers will do.
@@ -59,8 +84,9 @@ fn takes_numbers(trees: &Trees, leak: &Leak) -> bool {
     let mentions =
         trees.nodes().filter(|node| !node.is("call") && name.is_some() && node.last_name() == name.as_deref());
     match mentions.map(Node::need).max().unwrap_or(Need::Unknown) {
-        Need::Number => true,
-        Need::Unknown => leak.is_run_to_the_end,
+        // An attribute or a module's global may also be read in a file that has made no tensor, and so is not known.
+        Need::Number if !leak.is_held_by_attribute() && !leak.is_held_by("in module") => true,
+        Need::Number | Need::Unknown => leak.is_run_to_the_end,
         Need::Tensor => false,
     }
 }

@@ -22,7 +22,7 @@ pub fn around(statement: Node) -> Option<Candidate> {
 }
 
 /// The line that the file needs, unless a statement can already name `torch`.
-fn import_of_torch(statement: Node) -> Option<Edit> {
+pub fn import_of_torch(statement: Node) -> Option<Edit> {
     let binds_torch = |import: &Node| {
         let mut names = import.text().trim_start_matches("import").split(',').map(str::trim);
         let is_visible = import.function().is_none_or(|function| statement.ancestors().any(|it| it == function));

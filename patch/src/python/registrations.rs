@@ -32,6 +32,7 @@ pub fn candidates(trees: &Trees, leak: &Leak) -> Vec<Candidate> {
             let callers = calls().filter(|it| is_call_of(*it, call.function()));
             for caller in callers {
                 all.extend(removed_through(caller, call));
+                all.extend(returns_value(call).then(|| removed(caller)).flatten());
                 all.extend(before_the_loop(caller.statement()));
             }
         }
@@ -45,6 +46,14 @@ fn is_call_of(call: Node, function: Option<Node>) -> bool {
         .filter(|it| it.label() == "__init__")
         .and_then(|it| it.ancestors().find(|it| it.is("class_definition")));
     class.or(function).is_some_and(|called| call.is_named(&[called.label()]))
+}
+
+/// Whether the function that a call is in returns something, which may be the hook's handle.
+fn returns_value(call: Node) -> bool {
+    call.function()
+        .into_iter()
+        .flat_map(Node::walk)
+        .any(|it| it.is("return_statement") && it.children().next().is_some())
 }
 
 fn without_cache(call: Node) -> Candidate {
@@ -101,7 +110,7 @@ fn at_end_of_block(statement: Node, text: &str) -> Option<Edit> {
 
 /// Removes a hook at the end of the block that registers it.
 fn removed(call: Node) -> Option<Candidate> {
-    let statement = call.statement();
+    let statement = Some(call.statement()).filter(|it| call.parent() == Some(*it) && !it.is("return_statement"))?;
     let edits = match statement.field("left") {
         Some(handle) => vec![at_end_of_block(statement, &format!("{}.remove()", handle.text()))?],
         None => {
@@ -111,15 +120,24 @@ fn removed(call: Node) -> Option<Candidate> {
             vec![naming, at_end_of_block(statement, &format!("{name}.remove()"))?]
         }
     };
-    // A hook that is removed at once has never run.
-    (block_of(statement).last() != Some(&statement)).then(|| Candidate::new("remove the hook", edits))
+    is_followed_by_a_call(statement).then(|| Candidate::new("remove the hook", edits))
+}
+
+/// A hook that is removed before any further call has never run, and one whose block returns is meant for the caller.
+fn is_followed_by_a_call(statement: Node) -> bool {
+    let later: Vec<_> = block_of(statement).into_iter().skip_while(|it| *it != statement).skip(1).collect();
+    let handle = statement.field("left").and_then(Node::last_name);
+    let returns_handle = |it: &Node| it.is("return_statement") && handle.is_some_and(|name| it.mentions(name));
+    let calls = |it: &Node| !it.is("return_statement") && it.walk().any(|node| node.is("call"));
+    later.iter().any(calls) && !later.iter().any(returns_handle)
 }
 
 /// Removes the hook whose handle an object has, at the end of the block that makes the object.
 fn removed_through(making: Node, registering: Node) -> Option<Candidate> {
     let handle = registering.statement().field("left")?.text().strip_prefix("self.")?;
     let statement = making.statement();
-    let object = statement.field("left").filter(|_| statement.field("right") == Some(making))?;
+    let is_made_here = statement.field("right") == Some(making) && is_followed_by_a_call(statement);
+    let object = statement.field("left").filter(|_| is_made_here)?;
     Some(Candidate::new("remove the hook", at_end_of_block(statement, &format!("{}.{handle}.remove()", object.text()))))
 }
 

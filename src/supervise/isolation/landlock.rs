@@ -13,7 +13,7 @@ use rustix::process::geteuid;
 
 use super::copies::{Budget, copy_tree};
 use super::helper::Request;
-use super::{explain, under};
+use super::{explain, link_working_folder, under};
 
 const MOST_BYTES: u64 = 4 << 30;
 const MOST_ENTRIES: usize = 20_000;
@@ -41,6 +41,7 @@ pub fn enter(request: &Request, working_folder: &Path) -> io::Result<(Vec<OsStri
     link_surroundings(&prefix, working_folder)?;
     let budget = &mut Budget::new(MOST_BYTES, MOST_ENTRIES, &request.folder);
     copy_tree(working_folder, &copy, request.scratch(), budget)?;
+    link_working_folder(&request.folder, &copy)?;
     fs::create_dir(&temporary).and_then(|()| env::set_current_dir(&copy))?;
     let words = request.words.iter().map(|word| moved(word, working_folder, &prefix)).collect();
     // Triton stops the program if it cannot write its cache.

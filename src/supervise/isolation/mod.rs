@@ -12,14 +12,19 @@ mod scratch;
 mod survey;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use walkdir::WalkDir;
 
 use self::helper::Method;
 pub use self::helper::{HELPER_FLAG, run_helper};
 use self::scratch::Scratch;
 use crate::supervise::child::Program;
+
+/// The link in a view's folder to where the writes to the working folder go.
+const WORKING_LINK: &str = "working";
 
 /// Makes views. What they have written is removed once this is dropped and their last process has ended.
 pub struct Isolation {
@@ -90,6 +95,18 @@ impl Isolation {
         self.method == Method::Copy
     }
 
+    /// A folder that has what the program of the latest view has written in its working folder.
+    pub fn latest_working_folder(&self) -> PathBuf {
+        self.latest_folder().join(WORKING_LINK)
+    }
+
+    /// Gives back the room that the latest view's files take. Its program must have ended.
+    pub fn empty_latest(&self) {
+        // No link is followed, and the view's mounts do not exist outside it, so none of these files is the user's.
+        let entries = WalkDir::new(self.latest_folder()).same_file_system(true).into_iter().flatten();
+        entries.filter(|entry| entry.file_type().is_file()).for_each(|entry| _ = fs::remove_file(entry.path()));
+    }
+
     fn latest_folder(&self) -> PathBuf {
         self.scratch.path().join(self.views.to_string())
     }
@@ -100,6 +117,13 @@ impl Isolation {
         helper.args.extend(helper::arguments(self.method, &self.latest_folder(), &self.shared, replacements, words));
         helper
     }
+}
+
+/// Points that link at `target`, in the place of any earlier one.
+fn link_working_folder(view_folder: &Path, target: &Path) -> io::Result<()> {
+    let link = view_folder.join(WORKING_LINK);
+    let _ = fs::remove_file(&link);
+    std::os::unix::fs::symlink(target, link)
 }
 
 /// For `map_err`: says what the error is about.

@@ -22,7 +22,7 @@ use rustix::process::{chroot, getegid, geteuid, pivot_root};
 use super::copies::{Budget, copy_file, copy_tree};
 use super::helper::Request;
 use super::mounts::Mounts;
-use super::{explain, survey, under};
+use super::{explain, link_working_folder, survey, under};
 
 /// The kernel's interfaces are not the user's files, and a program needs the real ones, for its GPUs above all.
 const KERNEL_FOLDERS: [&str; 2] = ["/proc", "/sys"];
@@ -209,6 +209,7 @@ impl Builder<'_> {
         mount_bind(&stand_in, under(&self.root, folder)).map_err(explain(folder.display()))?;
         // Each folder in here becomes a mount point, which cannot be renamed, unless it is copied.
         if folder == self.working_folder && !self.request.is_trial() {
+            link_working_folder(&self.request.folder, &stand_in)?;
             self.copy_small_folders(&under(&self.root, folder));
         }
         let entries = entries.iter().filter(|path| !under(&self.root, path).is_dir());
@@ -256,6 +257,10 @@ impl Builder<'_> {
         make_folder_like(lower, &upper).and_then(|()| fs::create_dir(&work))?;
         if is_for_use && !self.is_privileged && !self.request.is_trial() {
             self.fill(lower, &upper);
+        }
+        // Inner mounts are covered later, so the last link is the right one.
+        if let Some(within) = self.working_folder.strip_prefix(lower).ok().filter(|_| is_for_use) {
+            link_working_folder(&self.request.folder, &upper.join(within))?;
         }
         let handle = rustix::fs::open(lower, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let records = if self.is_privileged { "redirect_dir=on" } else { "userxattr" };

@@ -25,6 +25,8 @@ pub struct Config {
     pub nvml: bool,
     /// Put a digest of the parameters into samples. It waits for the device.
     pub digest: bool,
+    /// Take it in every step, however large the model.
+    pub is_proof: bool,
     /// Pause after this step, until the viewer says otherwise.
     pub hold_at: Option<u64>,
 }

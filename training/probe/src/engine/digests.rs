@@ -7,13 +7,16 @@ use crate::ledger::Ledger;
 const DIGEST_BYTES_PER_STEP: u64 = 16 << 20;
 const LONGEST_DIGEST_INTERVAL: u64 = 32;
 
-#[derive(Default)]
 pub struct Digests {
     /// The steps between two. It is settled at the first one.
     every: Option<u64>,
 }
 
 impl Digests {
+    pub fn new(is_for_every_step: bool) -> Self {
+        Self { every: is_for_every_step.then_some(1) }
+    }
+
     pub fn take(&mut self, ledger: &Ledger, gate: &Gate) -> Option<String> {
         let step = Some(ledger.step()).filter(|&step| step > 1)?;
         let steps_per_digest = (ledger.tally.totals.counts.bytes / DIGEST_BYTES_PER_STEP).next_power_of_two();

@@ -88,7 +88,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(observer: Arc<Observer>, config: Config, events: Sender<Event>, commands: Receiver<Command>) -> Self {
-        let Config { program, rank, fixes, insist, ignore, trace, light, nvml, digest, hold_at } = config;
+        let Config { program, rank, fixes, insist, ignore, trace, light, nvml, digest, is_proof, hold_at } = config;
         let language = observer.runtime.language();
         let mut outbox = Outbox::new(events.clone());
         outbox.send(Event::Start(Start {
@@ -119,7 +119,7 @@ impl Engine {
             spare,
             gauges: Gauges::new(),
             suspects: Suspects::default(),
-            digests: digest.then(Digests::default),
+            digests: digest.then(|| Digests::new(is_proof)),
             hold_at,
             plan: Plan::new(trace, counting.is_ok()),
             counts: StepCounts::default(),

@@ -24,7 +24,9 @@ _KILLED_WORKER = re.compile(r"DataLoader worker \(pid \d+\) is killed by signal:
 class Error(NamedTuple):
     """The fatal error, or one that it was raised from."""
 
-    kind: Literal["torch-out-of-memory", "other-out-of-memory", "host-memory", "killed-child", "handled-refusal", "other"]
+    kind: Literal[
+        "torch-out-of-memory", "other-out-of-memory", "host-memory", "killed-child", "handled-refusal", "other"
+    ]
     # Native code made it, and not a `raise` statement.
     is_native: bool
     text: str

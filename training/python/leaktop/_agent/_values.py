@@ -6,6 +6,7 @@ import os
 from typing import TypeVar
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from leaktop._agent._boundary import hook
 
@@ -32,12 +33,14 @@ def _report(index: int, value: object) -> None:
 
 
 def _describe(value: object) -> dict[str, object]:
-    """The fields of the patch crate's `Value`. A subclass of a container could not be built anew, so it is `other`."""
+    """The fields of the patch crate's `Value`."""
     entries: list[object] = [value]
     form = "tensor"
-    if isinstance(value, tuple | list | dict) and type(value) in (tuple, list, dict):
-        form = type(value).__name__
+    if isinstance(value, tuple | list | dict):
         entries = list(itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_ENTRIES))
+        leaves = tree_leaves(entries if type(value) in (tuple, list, dict) else value)
+        is_flat = type(value) in (tuple, list, dict) and _count_tensors(leaves) == _count_tensors(entries)
+        form, entries = (type(value).__name__, entries) if is_flat else ("nested", leaves)
     tensors = [entry for entry in entries if isinstance(entry, torch.Tensor)]
     return {
         "form": form if tensors else "other",
@@ -47,6 +50,10 @@ def _describe(value: object) -> dict[str, object]:
         "is_view": any(tensor._is_view() for tensor in tensors),
         "pins": any(map(_pins, tensors)),
     }
+
+
+def _count_tensors(entries: list[object]) -> int:
+    return sum(isinstance(entry, torch.Tensor) for entry in entries)
 
 
 def _pins(tensor: torch.Tensor) -> bool:
