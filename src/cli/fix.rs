@@ -4,7 +4,6 @@ use std::env;
 use std::io::{self, Write};
 
 use leaktop_protocol::finding::Verdict;
-use leaktop_protocol::text::printable;
 use signal_hook::consts::SIGINT;
 
 use super::args::FixArgs;
@@ -41,8 +40,8 @@ pub fn fix(args: FixArgs, host: &Host) -> Result<i32, Error> {
     let folder = env::current_dir().map_err(Error::cannot("find the working folder"))?;
     let root = search.sources.root(&folder);
     let diff = search.sources.diff(&root);
-    let lines: Vec<_> = summary(&search).iter().map(|line| printable(line).into_owned()).collect();
-    write_to(io::stderr(), format!("\nleaktop: {}\n\n", lines.join("\n")).as_bytes());
+    let lines: Vec<_> = summary(&search).iter().map(|line| search.progress.wrapped(line)).collect();
+    write_to(io::stderr(), format!("\n{}\n\n", lines.join("\n")).as_bytes());
     io::stdout().write_all(&diff).and_then(|()| io::stdout().flush()).map_err(Error::cannot("print the patch"))?;
     searched?;
     if search.runner.is_interrupted() {

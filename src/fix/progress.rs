@@ -55,14 +55,20 @@ impl Progress {
     pub fn end(&self, board: &Board, scale: Scale, result: &str) {
         self.show(board, scale);
         match self.is_on_terminal {
-            true => write_to(io::stderr(), format!("\n     {}\n", printable(result)).as_bytes()),
+            true => write_to(io::stderr(), format!("\n{}\n", self.wrapped(&format!("     {result}"))).as_bytes()),
             false => say(format!("run {}: {result}", self.number)),
         }
     }
 
+    /// A line as it is to be written. On a terminal it is broken between words, and keeps its indentation.
+    pub fn wrapped(&self, line: &str) -> String {
+        let (line, indentation) = (printable(line), " ".repeat(line.len() - line.trim_start().len() + 2));
+        let options = textwrap::Options::new(columns()).subsequent_indent(&indentation);
+        if self.is_on_terminal { textwrap::fill(&line, options) } else { line.into_owned() }
+    }
+
     fn row(&self, board: &Board, Scale { leak, reference }: Scale) -> String {
-        let columns =
-            tcgetwinsize(io::stderr()).ok().map(|size| usize::from(size.ws_col)).filter(|&it| it > 0).unwrap_or(80);
+        let columns = columns();
         let width = columns.saturating_sub(CHART_WIDTH + FIGURES_WIDTH + 1).clamp(1, LONGEST_TITLE);
         let run = board.leading_run();
         let figure = match leak.or_else(|| run?.leaks().next()).map(|leak| leak.kind) {
@@ -80,6 +86,10 @@ impl Progress {
         let row = format!("{number:>2} {title:width$.width$} {chart:CHART_WIDTH$} {latest:>13} {step:>11}");
         row.chars().take(columns - 1).collect()
     }
+}
+
+fn columns() -> usize {
+    tcgetwinsize(io::stderr()).ok().map(|size| usize::from(size.ws_col)).filter(|&it| it > 0).unwrap_or(80)
 }
 
 fn chart(run: &Run, reference: Option<&Run>, figure: Figure) -> String {

@@ -45,7 +45,7 @@ pub struct Remainder {
 
 pub struct Search {
     pub runner: Runner,
-    progress: Progress,
+    pub progress: Progress,
     last_step: Option<u64>,
     began: SystemTime,
     pub original: Rc<Attempt>,

@@ -25,7 +25,7 @@ pub fn summary(search: &Search) -> Vec<String> {
         }
         _ => "no patch".to_owned(),
     };
-    let mut lines = vec![format!("{}: {outcome}", runner.program.title)];
+    let mut lines = vec![format!("leaktop: {}: {outcome}", runner.program.title)];
     if !kept.is_empty() {
         lines.extend(kept.iter().map(|edit| format!("  {edit}")));
         lines.extend([
