@@ -73,7 +73,7 @@ impl Training {
     }
 
     pub fn trained_steps(&self) -> u64 {
-        self.by_rank().map(|process| process.trained_steps).sum()
+        self.by_rank().map(|process| process.trained_steps).max().unwrap_or(0)
     }
 
     /// How many nodes all its backward passes have run.

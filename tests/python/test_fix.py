@@ -291,3 +291,23 @@ def test_an_interrupt_ends_the_search_and_writes_nothing(run):
 def test_a_program_with_nothing_to_patch_runs_once(run, source, code, words):
     done = fix(run, program(run, source), code=code)
     assert done.stdout == "" and words in done.stderr and "run 2" not in done.stderr
+
+
+SYSTEMS = {
+    "an ordinary user's": "exec unshare --user --map-user=1000 --map-group=1000",
+    "no namespaces": "mount -t tmpfs none /dev/shm; echo 0 | tee /proc/sys/user/max_{mnt,user}_namespaces >&2;",
+}
+
+
+@long
+@pytest.mark.parametrize("system", SYSTEMS)
+def test_each_way_of_isolation_has_the_edits_and_spares_the_files(run, system):
+    if run.call("unshare", "-Urm", "true").returncode:
+        pytest.skip("this system refuses user namespaces")
+    script = program(run, TOTAL.format(100, "open('log', 'w').write(__file__[-8:])"))
+    before = script.read_text()
+    done = run.call("unshare", "-Urm", "bash", "-c", f"{SYSTEMS[system]} {LEAKTOP} fix train.py")
+    if "Landlock is off" in done.stderr:
+        pytest.skip("this system has no Landlock")
+    assert added(done) == ["total += train().detach()"] and "+++ b/train.py" in done.stdout, done.stderr
+    assert "1 file" in done.stderr and script.read_text() == before and not (run.folder / "log").exists()
