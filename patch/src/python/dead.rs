@@ -3,7 +3,7 @@
 use leaktop_protocol::site::Line;
 use leaktop_syntax::Node;
 
-use super::block_of;
+use super::later_in_block;
 use crate::edit::{Candidate, Edit};
 use crate::sources::Trees;
 
@@ -31,7 +31,7 @@ fn deletion(trees: &Trees, variable: Node) -> Option<Candidate> {
         let is_imported = function.is_none() && it.file.name != variable.file.name && it.text().contains(name);
         (it.is_any(&["identifier", "declared"]) && it.text() == name) || (is_imported && it.is_statement())
     };
-    let later: Vec<_> = block_of(statement).into_iter().skip_while(|it| *it != statement).skip(1).collect();
+    let later = later_in_block(statement);
     let holds = |statement: &Node, mention: Node| mention.ancestors().any(|it| it == *statement);
     let mut last = statement;
     for &mention in scope.iter().filter(is_mention).filter(|it| **it != variable) {

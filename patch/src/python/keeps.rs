@@ -2,6 +2,7 @@
 
 use leaktop_syntax::{ADDS, Node};
 
+use super::called_name;
 use super::methods::Method;
 use crate::edit::{Candidate, Edit};
 use crate::leak::Leak;
@@ -114,8 +115,7 @@ impl<'f> Keeps<'f> {
             let (name, function) = (node.variable().filter(|_| depth < MOST_CALLERS)?, node.function()?);
             let position =
                 function.parameters().filter(|it| !["self", "cls"].contains(it)).position(|it| it == name)?;
-            let class = function.ancestors().find(|it| it.is("class_definition"));
-            let called = class.filter(|_| function.label() == "__init__").unwrap_or(function).label();
+            let called = called_name(function);
             let argument = |call: Node<'f>| {
                 let by_name = call.fields("arguments").find(|it| it.is("keyword_argument") && it.label() == name);
                 by_name.map_or_else(|| call.arguments().nth(position), |keyword| keyword.field("value"))

@@ -95,3 +95,18 @@ fn takes_numbers(trees: &Trees, leak: &Leak) -> bool {
 fn block_of(statement: Node<'_>) -> Vec<Node<'_>> {
     statement.parent().map_or(Vec::new(), |parent| parent.fields(statement.role()).collect())
 }
+
+/// Those of them that come after it.
+fn later_in_block(statement: Node<'_>) -> Vec<Node<'_>> {
+    block_of(statement).into_iter().skip_while(|it| *it != statement).skip(1).collect()
+}
+
+/// The name by which a function is called, which for `__init__` is that of its class.
+fn called_name(function: Node<'_>) -> &str {
+    let class = function.ancestors().find(|it| it.is("class_definition"));
+    class.filter(|_| function.label() == "__init__").unwrap_or(function).label()
+}
+
+fn is_docstring(statement: Node) -> bool {
+    statement.is("expression_statement") && statement.children().all(|it| it.is("string"))
+}

@@ -2,6 +2,7 @@
 
 use leaktop_syntax::Node;
 
+use super::is_docstring;
 use crate::edit::{Candidate, Edit, indentation, is_alone, newline};
 
 pub fn around(statement: Node) -> Option<Candidate> {
@@ -31,9 +32,7 @@ pub fn import_of_torch(statement: Node) -> Option<Edit> {
     if statement.file.nodes().any(|node| node.is("import_statement") && binds_torch(&node)) {
         return None;
     }
-    let is_heading = |it: &Node| {
-        it.is("future_import_statement") || (it.is("expression_statement") && it.children().all(|it| it.is("string")))
-    };
+    let is_heading = |it: &Node| it.is("future_import_statement") || is_docstring(*it);
     let top = || statement.file.nodes().take(1).flat_map(Node::children).filter(|it| !is_heading(it));
     let of_torch = top().find(|it| it.kind().starts_with("import") && it.text().contains("torch"));
     Edit::line_before(of_torch.or_else(|| top().next())?, "import torch")

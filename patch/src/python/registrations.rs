@@ -3,8 +3,8 @@
 use leaktop_protocol::finding::Kind;
 use leaktop_syntax::Node;
 
-use super::block_of;
 use super::keeps::SIMPLE_STATEMENTS;
+use super::{block_of, called_name, is_docstring, later_in_block};
 use crate::edit::{Candidate, Edit, newline};
 use crate::leak::Leak;
 use crate::sources::Trees;
@@ -29,7 +29,8 @@ pub fn candidates(trees: &Trees, leak: &Leak) -> Vec<Candidate> {
             |call: &Node| call.last_name().is_some_and(|it| it.starts_with("register_") && it.ends_with("hook"));
         for call in own_calls().filter(registers) {
             all.extend(removed(call));
-            let callers = calls().filter(|it| is_call_of(*it, call.function()));
+            let callers =
+                calls().filter(|it| call.function().is_some_and(|function| it.is_named(&[called_name(function)])));
             for caller in callers {
                 all.extend(removed_through(caller, call));
                 all.extend(returns_value(call).then(|| removed(caller)).flatten());
@@ -39,13 +40,6 @@ pub fn candidates(trees: &Trees, leak: &Leak) -> Vec<Candidate> {
         all.extend(statements.iter().filter_map(|&statement| before_the_loop(statement)));
     }
     all
-}
-
-fn is_call_of(call: Node, function: Option<Node>) -> bool {
-    let class = function
-        .filter(|it| it.label() == "__init__")
-        .and_then(|it| it.ancestors().find(|it| it.is("class_definition")));
-    class.or(function).is_some_and(|called| call.is_named(&[called.label()]))
 }
 
 /// Whether the function that a call is in returns something, which may be the hook's handle.
@@ -94,8 +88,7 @@ fn unregistered(call: Node) -> Option<Candidate> {
     let method = call.arguments().next().filter(|it| it.field("object").is_some_and(|it| it.text() == "self"))?;
     let class = call.ancestors().find(|it| it.is("class_definition"))?;
     let definition = class.walk().find(|it| it.is("function_definition") && it.label() == method.label())?;
-    let is_docstring = |it: &Node| it.is("expression_statement") && it.children().all(|it| it.is("string"));
-    let first = definition.fields("body").find(|it| !is_docstring(it))?;
+    let first = definition.fields("body").find(|it| !is_docstring(*it))?;
     Some(Candidate::new(
         "atexit.unregister",
         Edit::line_before(first, &format!("atexit.unregister({})", method.text())),
@@ -125,7 +118,7 @@ fn removed(call: Node) -> Option<Candidate> {
 
 /// A hook that is removed before any further call has never run, and one whose block returns is meant for the caller.
 fn is_followed_by_a_call(statement: Node) -> bool {
-    let later: Vec<_> = block_of(statement).into_iter().skip_while(|it| *it != statement).skip(1).collect();
+    let later = later_in_block(statement);
     let handle = statement.field("left").and_then(Node::last_name);
     let returns_handle = |it: &Node| it.is("return_statement") && handle.is_some_and(|name| it.mentions(name));
     let calls = |it: &Node| !it.is("return_statement") && it.walk().any(|node| node.is("call"));
