@@ -9,7 +9,7 @@ pub fn total(attempt: &Attempt) -> Growth {
     attempt.leaks().into_iter().map(|(_, finding)| finding.growth_per_step).sum()
 }
 
-/// Whether two findings of different runs are about one leak. An edit may have moved its lines, or its kind.
+/// Whether two findings of different runs are about one leak. An edit may have moved its lines.
 pub fn is_same_leak(one: &Finding, other: &Finding) -> bool {
     let text = |finding: &Finding| finding.source.first().map(|line| (line.file.clone(), line.text.clone()));
     let unnumbered = |finding: &Finding| finding.holder.as_ref().map(|it| it.replace(|c: char| c.is_ascii_digit(), ""));
