@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 /// How long the thread that takes the events waits for one before it sees to its other work.
 const IDLE_TICK: Duration = Duration::from_millis(100);
 /// A killed process loses what it had not yet sent, so the rest between two batches is a small share of the run so far.
-const REST_SHARE: f64 = 0.01;
+const REST_SHARE: f64 = 0.04;
 const SHORTEST_REST: Duration = Duration::from_millis(5);
 const LONGEST_REST: Duration = Duration::from_millis(60);
 

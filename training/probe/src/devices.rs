@@ -36,6 +36,8 @@ pub struct Devices {
     pinned: Cached,
     /// The host's tensor bytes at the last sample.
     on_host: Option<u64>,
+    /// What each accelerator's allocator said then.
+    facts: Vec<(Device, Option<AllocatorFacts>)>,
     nvml: Option<Poller>,
 }
 
@@ -55,8 +57,8 @@ fn configured_fraction() -> Option<f64> {
 
 impl Devices {
     pub fn new(runtime: Runtime, use_nvml: bool) -> Self {
-        let (names, limits, pinned, on_host) = Default::default();
-        Self { runtime, names, limits, pinned, on_host, nvml: use_nvml.then(Poller::default) }
+        let (names, limits, pinned, on_host, facts) = Default::default();
+        Self { runtime, names, limits, pinned, on_host, facts, nvml: use_nvml.then(Poller::default) }
     }
 
     pub fn name(&mut self, device: Device) -> String {
@@ -72,6 +74,7 @@ impl Devices {
         let mut samples =
             Vec::from_iter(accelerators.map(|device| (device, self.accelerator(device, totals.on(device)))));
         samples.sort_by_key(|sample| sample.0);
+        self.facts = samples.iter().map(|&(device, _)| (device, shim::allocator(device))).collect();
         let on_host = on_host.or(peaks.iter().any(|peak| peak.0 == Device::HOST).then_some(0));
         let uses_cuda = samples.iter().any(|(device, _)| device.kind == Device::CUDA);
         // New tensors on the host may be pinned ones, so the figure of a moment ago will not do.
@@ -90,6 +93,11 @@ impl Devices {
             sample.peak = peaks.iter().find(|peak| peak.0 == *device).map(|peak| peak.1);
         }
         samples
+    }
+
+    /// Whether the allocators stand as they did at the last sample.
+    pub fn are_unchanged(&self) -> bool {
+        self.facts.iter().all(|&(device, facts)| shim::allocator(device) == facts)
     }
 
     pub fn accelerator(&mut self, device: Device, tensor_bytes: u64) -> DeviceSample {

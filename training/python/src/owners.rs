@@ -40,6 +40,7 @@ impl Owners {
     }
 
     pub fn is_users(&self, file: &str) -> bool {
-        self.of(file) == Owner::User
+        // An inventory asks this of thousands of modules, and nearly all are installed.
+        !file.contains("/site-packages/") && self.of(file) == Owner::User
     }
 }

@@ -83,7 +83,9 @@ impl Cases {
         let (step, last_trained) = (measured.step, measured.training.latest());
         let trains = last_trained == Some(step);
         let is_needed = !self.all.is_empty() || step.is_multiple_of(REVIEW_EVERY);
-        let stack = if is_needed { subject.running_loop() } else { 0 };
+        // With no case, repeats are taken in late, when the running loop may be another. They are of the last one seen.
+        let is_late = measured.is_repeat && self.all.is_empty();
+        let stack = if is_needed && !is_late { subject.running_loop() } else { self.now.running.stack };
         self.now = Moment { step, running: Loop { stack, trains }, last_trained };
         for case in &mut self.all {
             let reading = match &case.series {

@@ -5,7 +5,7 @@ use leaktop_protocol::event::Tracing;
 use super::Diagnoser;
 use crate::cases::{Case, Stage};
 use crate::policy::pace::REVIEW_EVERY;
-use crate::policy::tracing::{LAST_STEPS, NEWS_FACTOR, PROOF_SPANS, RESUMING_PERIODS};
+use crate::policy::tracing::{LAST_STEPS, NEWS_FACTOR, PROOF_SPANS, RESUMING_PERIODS, SURVEY_EVERY};
 use crate::series::weight;
 use crate::tracing::Need;
 
@@ -19,6 +19,14 @@ impl Diagnoser {
     /// How the next step is to be traced.
     pub fn tracing(&self) -> Tracing {
         self.tracing.after(self.measured.step)
+    }
+
+    /// Whether `step`, which only repeats the one before, can be taken in later with the same result.
+    pub fn can_wait(&self, step: u64) -> bool {
+        let Self { measured, cases, .. } = self;
+        let is_heap_reviewed = measured.heap.level().step <= measured.step - measured.step % REVIEW_EVERY;
+        let is_quiet = cases.all.is_empty() && measured.heap.unexplained.is_none() && measured.trends.is_empty();
+        is_heap_reviewed && is_quiet && !step.is_multiple_of(SURVEY_EVERY) && !self.plans.is_any_due(step + 1)
     }
 
     /// Has every step traced at the user's wish, or only those that need it again.

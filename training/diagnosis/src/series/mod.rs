@@ -46,6 +46,8 @@ pub struct StepExtras {
     pub untraced: Counts,
     /// That, and what the ledger has adopted.
     pub without_site: Counts,
+    /// Whether the step only repeated the one before. It may be taken in later, when the program has moved on.
+    pub is_repeat: bool,
 }
 
 /// All that the samples so far show.
@@ -54,6 +56,8 @@ pub struct Measurements {
     /// The steps complete.
     pub step: u64,
     passes_per_step: u64,
+    /// Whether the last of them only repeated the one before.
+    pub is_repeat: bool,
     /// Whether backward has ever run.
     pub has_trained: bool,
     /// The steps in a row that have been traced from their start.
@@ -90,7 +94,7 @@ pub fn totals_of(sample: &Sample) -> Counts {
 
 impl Measurements {
     pub fn observe(&mut self, sample: &Sample, extras: StepExtras) {
-        self.step = sample.step;
+        (self.step, self.is_repeat) = (sample.step, extras.is_repeat);
         self.has_trained |= sample.backward_nodes > 0;
         self.memory.observe(sample, extras.program_heap);
         let is_traced = sample.tracing.is_none_or(Tracing::is_whole);

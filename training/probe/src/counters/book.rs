@@ -32,7 +32,7 @@ struct Bytes {
 }
 
 /// How things stand at the end of a step.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
     pub all: Totals,
     /// Those that were born while nothing was traced, and that the ledger has not taken in since.

@@ -4,9 +4,10 @@
 //! figures are never shown. A step that was not traced gets those of the last one that was, plus the counters' change.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
+use super::process::Process;
 use crate::counters::{self, Reading, Totals};
-use crate::ledger::Ledger;
 use crate::shim::Device;
 
 /// A device's peak in the last step that was traced, as it was shown and as it was counted.
@@ -23,25 +24,34 @@ pub struct StepCounts {
     /// Of the step that has just ended: the totals to show, and what the counters say.
     pub totals: Totals,
     pub reading: Reading,
-    /// What they said of the step before.
+    /// The nodes that backward has run in it.
+    pub nodes_run: u64,
+    /// What the counters said of the step before.
     earlier: Reading,
     peaks: BTreeMap<Device, Peak>,
 }
 
 impl StepCounts {
     /// `is_whole` says that the step was traced from its start.
-    pub fn end_step(&mut self, ledger: &Ledger, is_python: bool, is_whole: bool) {
+    pub fn end_step(&mut self, Process { ledger, observer, .. }: &Process, is_whole: bool) {
+        let (traced_nodes, counted_nodes) = (observer.backward_nodes.swap(0, Relaxed), counters::take_nodes_run());
+        self.nodes_run = if is_whole { traced_nodes } else { counted_nodes };
         std::mem::swap(&mut self.reading, &mut self.earlier);
         let mut book = counters::book();
-        book.end_step(is_python, |storage| ledger.has_storage(storage));
+        book.end_step(observer.runtime.interpreter.is_some(), |storage| ledger.has_storage(storage));
         book.read(&mut self.reading);
         drop(book);
         if is_whole {
             self.totals.clone_from(&ledger.tally.totals);
             self.totals.follow(&Totals::default(), &self.reading.untraced);
-        } else {
+        } else if !self.is_unchanged() {
             self.totals.follow(&self.earlier.all, &self.reading.all);
         }
+    }
+
+    /// Whether the counters say of this step what they said of the one before, its peaks included.
+    pub fn is_unchanged(&self) -> bool {
+        self.reading == self.earlier
     }
 
     /// Takes in the peaks that were measured in the step that has just ended.

@@ -8,7 +8,7 @@ use crate::system::{heap, host};
 
 const HOST_FREE_EVERY: Duration = Duration::from_secs(1);
 /// Resident memory takes a system call, which is a noticeable part of a step that is shorter than this and not traced.
-const UNTRACED_RSS_EVERY: Duration = Duration::from_millis(10);
+const UNTRACED_RSS_EVERY: Duration = Duration::from_millis(20);
 /// The heap is read by steps and not by the clock, so that a verdict does not depend on the machine. The interval
 /// widens from the first of these to the second, gradually, so that steady growth still looks regular.
 const FEWEST_HEAP_STEPS: u64 = 4;
@@ -18,6 +18,14 @@ const HEAP_READINGS_PER_RUN: u64 = 16;
 const OBJECTS_PER_HEAP_STEP: u64 = 400;
 /// A heap that sets a record by this much is read as often as at the start, so that a late leak is called as soon.
 const HEAP_RECORD_BYTES: u64 = 512 << 10;
+
+/// When a step ended, in seconds since the start, and how long it took.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub step: u64,
+    pub time: f64,
+    pub ms: f64,
+}
 
 pub struct Gauges {
     started: Instant,
@@ -62,9 +70,18 @@ impl Gauges {
         self.step_began.elapsed().as_millis() as f64 / 1e3
     }
 
+    pub fn timing(&self, step: u64, ended: Instant) -> Timing {
+        let microseconds = |since| ended.saturating_duration_since(since).as_micros() as f64;
+        Timing { step, time: microseconds(self.started) / 1e6, ms: microseconds(self.step_began) / 1e3 }
+    }
+
+    /// Whether a step that is not traced would get a new reading of any of them.
+    pub fn are_due(&self, step: u64, ended: Instant) -> bool {
+        step >= self.next_heap_step || ended >= self.rss.0 + UNTRACED_RSS_EVERY
+    }
+
     /// The sample of a step that ended at `ended`, without its counts, and the heap if it was read just now.
     pub fn read(&mut self, step: u64, ended: Instant, live_objects: u64, is_traced: bool) -> (Sample, Option<u64>) {
-        let seconds = ended.saturating_duration_since(self.step_began).as_secs_f64();
         if self.host_free.is_none_or(|(at, _)| ended.saturating_duration_since(at) >= HOST_FREE_EVERY) {
             self.host_free = Some((ended, host::host_free()));
         }
@@ -72,11 +89,11 @@ impl Gauges {
             self.rss = (ended, host::rss());
         }
         let fresh_heap = (step >= self.next_heap_step).then(|| self.read_heap(step, live_objects)).flatten();
-        let microseconds = |seconds: f64| (seconds * 1e6).round();
+        let Timing { time, ms, .. } = self.timing(step, ended);
         let sample = Sample {
             step,
-            time: microseconds(ended.saturating_duration_since(self.started).as_secs_f64()) / 1e6,
-            ms: microseconds(seconds) / 1e3,
+            time,
+            ms,
             rss: self.rss.1,
             heap: self.heap,
             host_free: self.host_free.and_then(|(_, free)| free),

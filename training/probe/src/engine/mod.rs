@@ -11,6 +11,7 @@ mod outbox;
 mod passes;
 mod peaks;
 mod process;
+mod repeats;
 mod shared;
 mod spare;
 mod sparing;
@@ -40,6 +41,7 @@ pub use self::outbox::QUEUE_LENGTH;
 use self::passes::PassGrowth;
 use self::peaks::Peaks;
 use self::process::Process;
+use self::repeats::Repeats;
 pub use self::shared::SharedEngine;
 use self::spare::Spare;
 use self::suspects::Suspects;
@@ -83,6 +85,7 @@ pub struct Engine {
     hold_at: Option<u64>,
     plan: Plan,
     counts: StepCounts,
+    repeats: Repeats,
     last: Option<Sample>,
 }
 
@@ -123,6 +126,7 @@ impl Engine {
             hold_at,
             plan: Plan::new(trace, counting.is_ok()),
             counts: StepCounts::default(),
+            repeats: Repeats::default(),
             last: None,
         }
     }
@@ -135,6 +139,7 @@ impl Engine {
             tracing => self.count_step(ended, annotations, tracing),
         }
         if self.hold_at == Some(self.process.ledger.step()) {
+            self.diagnose_repeats();
             self.send_diagnosis(true);
             self.inbox.pause(&mut self.outbox);
         }
@@ -145,6 +150,7 @@ impl Engine {
     }
 
     fn count_step(&mut self, ended: Instant, annotations: Annotations, tracing: Tracing) {
+        self.diagnose_repeats();
         self.process.absorb_step();
         self.peaks.note_gradients(&self.process.batch);
         let held_over = self.follow_finished_graph();
@@ -162,7 +168,7 @@ impl Engine {
         self.send_peak(false);
         self.take_job_report();
         let change = change.max(self.diagnoser.observe(&sample, extras, &mut self.process));
-        self.last = Some(sample);
+        (self.last, self.repeats.extras) = (Some(sample), extras);
         self.send_news(change);
     }
 
@@ -222,6 +228,7 @@ impl Engine {
     }
 
     fn measure(&mut self, ended: Instant, annotations: Annotations, tracing: Tracing) -> (Sample, StepExtras) {
+        self.counts.end_step(&self.process, tracing.is_whole());
         let (sample, extras) = self.read_gauges(ended, annotations, tracing);
         self.settle_peak();
         let peaks = self.process.observer.meter.end_step();
@@ -270,6 +277,7 @@ impl Engine {
             let is_timely =
                 |places: &[_]| is_traced && (!self.process.is_between_passes || self.diagnoser.grows_per_pass(places));
             let Some(task) = self.inbox.next(&mut self.outbox, is_wanted, &is_timely) else { return };
+            self.diagnose_repeats();
             match task {
                 Task::SwitchFix { kind, places, on, insist } => {
                     match on {
@@ -329,6 +337,7 @@ impl Engine {
 
     /// Stops watching, and sends the last events.
     pub fn finish(mut self, end: End) -> Summary {
+        self.diagnose_repeats();
         self.withdraw_harmful_fixes();
         // Python's agent sees which tensor backward was refused on. For tch there is only the error to go by.
         if self.process.observer.runtime.language() == Language::Rust && ending::is_refused_backward(&end) {

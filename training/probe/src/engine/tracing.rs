@@ -47,6 +47,11 @@ impl Engine {
             self.process.sweep_after_gap();
             self.process.observer.held_over.follow(None);
         }
+        self.counts.end_step(&self.process, false);
+        if self.is_repeat(ended, &annotations) {
+            return self.repeat_step(ended, annotations);
+        }
+        self.diagnose_repeats();
         let (sample, extras) = self.read_gauges(ended, annotations, Tracing::Off);
         let moment = Moment { step: sample.step, ..Moment::default() };
         let peak = |&(device, _): &(Device, u64)| {
@@ -69,13 +74,11 @@ impl Engine {
     ) -> (Sample, StepExtras) {
         let Annotations { scalars, passes, has_replayed_training, warnings } = annotations;
         warnings.into_iter().for_each(|text| self.warn(text));
-        let (ledger, observer) = (&self.process.ledger, &self.process.observer);
-        self.counts.end_step(ledger, observer.runtime.interpreter.is_some(), tracing.is_whole());
+        let ledger = &self.process.ledger;
         let Counts { tensors, bytes, nodes } = self.counts.totals.counts;
         let objects = (ledger.len() as u64).max(tensors + nodes);
         let (sample, heap) = self.gauges.read(ledger.step(), ended, objects, tracing != Tracing::Off);
-        let (traced_nodes, counted_nodes) = (observer.backward_nodes.swap(0, Relaxed), counters::take_nodes_run());
-        let backward_nodes = if tracing.is_whole() { traced_nodes } else { counted_nodes };
+        let backward_nodes = self.counts.nodes_run;
         let untraced = self.counts.reading.untraced.counts;
         let mut without_site = untraced;
         without_site += ledger.tally.site(ADOPTED).counts();

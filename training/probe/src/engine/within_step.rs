@@ -16,6 +16,7 @@ use crate::observer::meter::Moment;
 impl Engine {
     /// `is_wanted` is as for [`Engine::step`].
     pub fn answer(&mut self, call: Call, is_wanted: &dyn Fn() -> bool) {
+        self.diagnose_repeats();
         match call {
             Call::Sweep => self.release_dead(),
             Call::Resume => self.resume(),

@@ -14,8 +14,9 @@ const WALKS_PER_RUN: u64 = 12;
 const FIRST_SHARE: f64 = 0.2;
 const LAST_SHARE: f64 = 0.005;
 const ALLOWANCE: f64 = 0.3;
-/// A process alone gets this share, but for the readings of its first seconds, in which it may yet start others.
+/// A process alone gets the first share. Its readings get the second for some seconds, since it may yet start others.
 const LONE_SHARE: f64 = 0.001;
+const FIRST_LONE_SHARE: f64 = 0.01;
 const FIRST_SECONDS: f64 = 2.0;
 
 #[derive(Debug, Default)]
@@ -35,7 +36,8 @@ fn share(now: f64, has_descendants: bool) -> f64 {
 
 impl Pace {
     pub fn is_walk_due(&self, now: f64, step: u64, has_descendants: bool) -> bool {
-        self.walked.is_none_or(|(then, then_step, cost)| {
+        // The run's last reading has a walk, which is enough for a process that is alone and soon over.
+        self.walked.map_or(has_descendants || now >= FIRST_SECONDS, |(then, then_step, cost)| {
             let has_trained = step >= then_step + FEWEST_WALK_STEPS.max(then_step / WALKS_PER_RUN);
             (now - then >= LONGEST_WAIT || (has_descendants && has_trained))
                 && now - then >= cost / share(now, has_descendants)
@@ -50,7 +52,7 @@ impl Pace {
         }
         let wanted = (now / READINGS_PER_RUN).clamp(SHORTEST_WAIT, LONGEST_WAIT);
         self.has_had_descendants |= has_descendants;
-        let share = share(now, self.has_had_descendants || now < FIRST_SECONDS);
+        let share = share(now, self.has_had_descendants).max(if now < FIRST_SECONDS { FIRST_LONE_SHARE } else { 0.0 });
         self.next_reading = now + wanted.max(self.reading_cost / share);
     }
 }
@@ -74,7 +76,8 @@ mod tests {
     #[test]
     fn a_short_run_gets_enough_walks_only_if_it_has_other_processes() {
         assert!(walks(0.8, 0.006, true).len() >= 16);
-        assert_eq!(walks(0.8, 0.006, false).len(), 1);
+        assert_eq!(walks(0.8, 0.006, false).len(), 0);
+        assert_eq!(walks(3.0, 0.006, false).len(), 1);
     }
 
     #[test]

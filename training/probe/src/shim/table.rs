@@ -158,7 +158,7 @@ pub struct NodeFacts {
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct AllocatorFacts {
     pub requested: u64,
     pub allocated: u64,
