@@ -5,7 +5,9 @@ use leaktop_protocol::site::list_places;
 use leaktop_protocol::text::{bytes, count};
 use leaktop_view::board::Board;
 
+use crate::error::Error;
 use crate::options::Showing;
+use crate::size::parse_size;
 use crate::stderr::say;
 
 /// The exit code of a run that has failed a condition.
@@ -46,6 +48,7 @@ impl Judgement {
         if judgement == Self::Unproven {
             let why = match board.verdict() {
                 Verdict::Growing => "something grows; run it until that levels off, or mark it with --ignore",
+                _ if board.total_steps() == 0 => "no training step was seen",
                 _ => "too few steps were watched; a steady leak needs about 60",
             };
             say(format!("--fail-on-leak passes only a run that is shown to be healthy, and in this one {why}"));
@@ -71,12 +74,7 @@ impl Judgement {
             say("error: --max-peak cannot be checked, because no peak was measured in this run".to_owned());
             return Self::Unknown;
         };
-        if peak <= limit {
-            return Self::Passed;
-        }
-        let exact = |size| format!("{} bytes", count(size));
-        let sizes = Some([peak, limit].map(bytes)).filter(|[peak, limit]| peak != limit);
-        let [peak, limit] = sizes.unwrap_or([peak, limit].map(exact));
+        let Some([peak, limit]) = excess(peak, limit) else { return Self::Passed };
         say(format!("the peak, {peak}, is over the {limit} of --max-peak"));
         Self::Failed
     }
@@ -90,4 +88,17 @@ impl Judgement {
             _ => own,
         }
     }
+}
+
+/// If the peak is over the limit, the two in words that tell them apart.
+pub fn excess(peak: u64, limit: u64) -> Option<[String; 2]> {
+    let exact = |size| format!("{} bytes", count(size));
+    let sizes = Some([peak, limit].map(bytes)).filter(|[peak, limit]| peak != limit);
+    (peak > limit).then(|| sizes.unwrap_or([peak, limit].map(exact)))
+}
+
+/// The limit for a test: that of its marker, or else that of the settings.
+pub fn peak_limit(marked: Option<&str>) -> Result<Option<u64>, Error> {
+    let max_peak = marked.map(parse_size).transpose().map_err(|why| Error::Setting(format!("max_peak: {why}")))?;
+    Ok(Showing { max_peak, ..Showing::default() }.or_settings()?.max_peak)
 }

@@ -32,7 +32,11 @@
 //! | `LEAKTOP_REPORT` | The file for the report, which is kept current: `.json`, `.html` or `.txt`. |
 //! | `LEAKTOP_FAIL_ON_LEAK=1` | When the program exits, make its code 3 if the verdict was `leak`, or 4 unless `healthy`. |
 //! | `LEAKTOP_MAX_PEAK` | Make it 3 if the peak was higher than this size, such as `20GiB`. |
+//! | `LEAKTOP_METRICS` | `FILE.prom` for Prometheus, or `DIR/` for TensorBoard. |
+//! | `LEAKTOP_ON_LEAK` | A shell command to run for each finding, which gets it as JSON on its standard input. |
 //! | `LEAKTOP_NO_NVML=1` | Do not ask the NVIDIA driver for the device's totals. |
+//!
+//! Most can also stand in the project's `leaktop.toml`, as in `max-peak = "20GiB"`. A variable overrides the file.
 
 mod api;
 mod cli;
@@ -43,6 +47,7 @@ mod options;
 mod prompt;
 mod rank;
 mod session;
+mod settings;
 mod size;
 mod stderr;
 mod supervise;
@@ -65,5 +70,6 @@ struct Manual;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::{Host, main};
+    pub use crate::gate::{excess, peak_limit};
     pub use crate::session::{Origin, Session, SessionOptions};
 }

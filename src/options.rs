@@ -1,4 +1,4 @@
-//! The options that the commands share, each of which is also a `LEAKTOP_` variable.
+//! The options that the commands share, each of which is also a `LEAKTOP_` variable, and most a key of a file.
 
 use std::env;
 use std::ffi::OsString;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::rank::own_file;
+use crate::settings::{Settings, variable_of};
 use crate::size::parse_size;
 
 /// The private socket of the parent viewer, under `run` and `compare`.
@@ -24,19 +25,6 @@ pub const LANE: &str = "LEAKTOP_LANE";
 pub const PROOF: &str = "LEAKTOP_PROOF";
 /// The step after which training is held, under `fix`.
 pub const HOLD_AT: &str = "LEAKTOP_HOLD_AT";
-
-const HEADLESS: &str = "LEAKTOP_HEADLESS";
-const REPORT: &str = "LEAKTOP_REPORT";
-const FAIL_ON_LEAK: &str = "LEAKTOP_FAIL_ON_LEAK";
-const MAX_PEAK: &str = "LEAKTOP_MAX_PEAK";
-const FIX: &str = "LEAKTOP_FIX";
-const IGNORE: &str = "LEAKTOP_IGNORE";
-const INSIST: &str = "LEAKTOP_INSIST";
-const TRACE: &str = "LEAKTOP_TRACE";
-const LIGHT: &str = "LEAKTOP_LIGHT";
-const RECORD: &str = "LEAKTOP_RECORD";
-const OVERWRITE: &str = "LEAKTOP_OVERWRITE";
-const NO_NVML: &str = "LEAKTOP_NO_NVML";
 
 /// How the result is shown.
 #[derive(Args, Clone, Debug, Default)]
@@ -86,6 +74,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub record: Option<PathBuf>,
+    /// Keep the figures in FILE.prom for Prometheus, or in DIR/ for TensorBoard; repeatable [env: LEAKTOP_METRICS]
+    #[arg(long, value_name = "FILE.prom|DIR/")]
+    #[serde(skip)]
+    pub metrics: Vec<PathBuf>,
+    /// Run this shell command once for each leak, with the finding as JSON on its stdin [env: LEAKTOP_ON_LEAK]
+    #[arg(long, value_name = "COMMAND")]
+    #[serde(skip)]
+    pub on_leak: Option<String>,
     /// Do not ask the NVIDIA driver for the device's totals [env: LEAKTOP_NO_NVML=1]
     #[arg(long)]
     pub no_nvml: bool,
@@ -96,12 +92,9 @@ pub fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
-fn flag(name: &str) -> Result<bool, Error> {
-    match variable(name).unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Ok(true),
-        "" | "0" | "false" | "no" | "off" => Ok(false),
-        other => Err(Error::Setting(format!("{name} is {other:?}; set it to 1 or 0"))),
-    }
+/// What the command line has given, or else what `otherwise` finds.
+fn or_else<T>(given: Vec<T>, otherwise: impl FnOnce() -> Result<Vec<T>, Error>) -> Result<Vec<T>, Error> {
+    if given.is_empty() { otherwise() } else { Ok(given) }
 }
 
 pub fn ignored_name(text: &str) -> Result<String, &'static str> {
@@ -119,59 +112,67 @@ impl Showing {
         !self.headless && io::stderr().is_terminal() && !is_in_background && !is_dumb
     }
 
-    /// Takes from the environment what the command line has left out.
-    pub fn or_env(mut self) -> Result<Self, Error> {
-        self.headless |= flag(HEADLESS)?;
-        self.overwrite |= flag(OVERWRITE)?;
-        self.fail_on_leak |= flag(FAIL_ON_LEAK)?;
-        if let Some(size) = variable(MAX_PEAK).filter(|_| self.max_peak.is_none()) {
-            let size = parse_size(&size.to_string_lossy());
-            self.max_peak = Some(size.map_err(|error| Error::Setting(format!("{MAX_PEAK}: {error}")))?);
+    /// Takes from the variables and the project's file what the command line has left out.
+    pub fn or_settings(self) -> Result<Self, Error> {
+        self.or(&Settings::find()?)
+    }
+
+    fn or(mut self, settings: &Settings) -> Result<Self, Error> {
+        self.headless |= settings.flag("headless")?;
+        self.overwrite |= settings.flag("overwrite")?;
+        self.fail_on_leak |= settings.flag("fail-on-leak")?;
+        if self.max_peak.is_none() {
+            self.max_peak = settings.value("max-peak", parse_size)?;
         }
-        if self.report.is_empty() {
-            self.report.extend(variable(REPORT).map(PathBuf::from));
-        }
+        self.report = or_else(self.report, || settings.paths("report", true))?;
         Ok(self)
     }
 }
 
 impl Options {
-    /// Takes from the environment what the command line has left out.
-    pub fn or_env(mut self) -> Result<Self, Error> {
-        self.showing = self.showing.or_env()?;
-        self.insist |= flag(INSIST)?;
-        self.trace |= flag(TRACE)?;
-        self.light |= flag(LIGHT)?;
-        self.no_nvml |= flag(NO_NVML)?;
-        self.record = self.record.or(variable(RECORD).map(PathBuf::from));
-        if let Some(plans) = variable(FIX).filter(|_| self.fix.is_empty()) {
-            let plans: Result<_, _> = plans.to_string_lossy().split(',').map(|plan| plan.trim().parse()).collect();
-            self.fix = plans.map_err(|error| Error::Setting(format!("{FIX}: {error}")))?;
-        }
-        if let Some(names) = variable(IGNORE).filter(|_| self.ignore.is_empty()) {
-            self.ignore = names.to_string_lossy().split(',').filter_map(|name| ignored_name(name).ok()).collect();
-        }
+    /// Takes from the variables and the project's file what the command line has left out.
+    pub fn or_settings(mut self) -> Result<Self, Error> {
+        let settings = Settings::find()?;
+        self.showing = self.showing.or(&settings)?;
+        self.insist |= settings.flag("insist")?;
+        self.trace |= settings.flag("trace")?;
+        self.light |= settings.flag("light")?;
+        self.no_nvml |= settings.flag("no-nvml")?;
+        self.record = self.record.or(settings.paths("record", false)?.pop());
+        self.metrics = or_else(self.metrics, || settings.paths("metrics", true))?;
+        self.on_leak = self.on_leak.or(settings.value("on-leak", str::parse)?);
+        self.fix = or_else(self.fix, || settings.values("fix", str::parse))?;
+        self.ignore = or_else(self.ignore, || settings.values("ignore", ignored_name))?;
         Ok(self)
+    }
+
+    /// The same, for one of many runs that would otherwise all write the same files.
+    pub fn without_outputs(self) -> Self {
+        let showing = Showing { report: Vec::new(), ..self.showing };
+        Self { showing, record: None, metrics: Vec::new(), on_leak: None, ..self }
     }
 
     /// Puts `label` into the names of the files, so that no two processes of a job write the same one.
     pub fn with_own_files(mut self, label: Option<String>) -> Self {
         if let Some(label) = label {
-            self.showing.report.iter_mut().chain(&mut self.record).for_each(|path| *path = own_file(path, &label));
+            let paths = self.showing.report.iter_mut().chain(&mut self.record).chain(&mut self.metrics);
+            paths.for_each(|path| *path = own_file(path, &label));
         }
         self
     }
 
     /// Gives a watched child the options that act inside training. The others are the parent's business.
     pub fn pass_to(&self, child: &mut Command, fixes: &[FixPlan]) {
-        for name in [REPORT, RECORD, FAIL_ON_LEAK, MAX_PEAK, LANE, PROOF, HOLD_AT] {
+        let of_the_viewer = ["report", "record", "metrics", "on-leak", "fail-on-leak", "max-peak"].map(variable_of);
+        for name in of_the_viewer.iter().map(String::as_str).chain([LANE, PROOF, HOLD_AT]) {
             child.env_remove(name);
         }
-        child.env(FIX, fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
-        child.env(IGNORE, self.ignore.join(","));
-        for (name, is_on) in [(INSIST, self.insist), (TRACE, self.trace), (LIGHT, self.light), (NO_NVML, self.no_nvml)]
+        child.env(variable_of("fix"), fixes.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
+        child.env(variable_of("ignore"), self.ignore.join(","));
+        for (key, is_on) in
+            [("insist", self.insist), ("trace", self.trace), ("light", self.light), ("no-nvml", self.no_nvml)]
         {
-            child.env(name, if is_on { "1" } else { "0" });
+            child.env(variable_of(key), if is_on { "1" } else { "0" });
         }
     }
 }

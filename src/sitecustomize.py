@@ -3,6 +3,8 @@
 Under `leaktop run`, Python comes to this file in two ways. Its folder is on PYTHONPATH, which reaches a Python that has
 no leaktop package too. And the package installs it as `_leaktop_startup`, which `leaktop.pth` calls whatever has become
 of PYTHONPATH. Any Python that the command starts may read this file, so it keeps to plain, old syntax.
+
+It is imported before pytest is, which would warn of that without this word: PYTEST_DONT_REWRITE.
 """
 
 import contextlib

@@ -1,5 +1,7 @@
 //! A size as the user writes it.
 
+use leaktop_view::diff::Increase;
+
 const UNITS: [(&str, f64); 4] = [("k", 1.0), ("m", 2.0), ("g", 3.0), ("t", 4.0)];
 
 /// Reads `20GiB`, `1.5 GB` or a number of bytes. A bare `G` is binary, as it is to Slurm and Docker.
@@ -17,6 +19,17 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     bytes.ok_or_else(|| {
         format!("{text:?} is not a size; write a number above 0 and a unit, as in 20GiB, 512MiB or 1.5GB")
     })
+}
+
+/// Reads `10%` or `200MiB`. A bare number is refused, since it could mean either.
+pub fn parse_increase(text: &str) -> Result<Increase, String> {
+    let increase = match text.trim().strip_suffix('%') {
+        Some(number) => {
+            number.trim().parse().ok().filter(|it| (0.0..f64::INFINITY).contains(it)).map(Increase::Percent)
+        }
+        None => parse_size(text).ok().filter(|_| text.contains(char::is_alphabetic)).map(Increase::Bytes),
+    };
+    increase.ok_or_else(|| format!("{text:?} is not an increase; write a percentage or a size, as in 10% or 200MiB"))
 }
 
 #[cfg(test)]

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
+use leaktop_view::diff::Increase;
 
 use super::install::Host;
 use super::scenario::{Training, scenarios};
 use crate::options::{Options, Showing, ignored_name};
+use crate::size::parse_increase;
 
 /// Finds, explains and stops memory leaks in libtorch and PyTorch training, while it runs
 #[derive(Parser)]
@@ -27,6 +29,7 @@ Examples:
   leaktop fix train.py                          write the patch, and prove it by a rerun
   leaktop compare train.py                      try the live fixes side by side
   leaktop replay run.jsonl                      open a recording
+  leaktop diff main.json branch.json            see which line has raised the peak
 
 Exit codes: the program's own; 3 for a leak under --fail-on-leak, or over --max-peak; 4 if --fail-on-leak cannot show the run to be healthy; 2 for wrong usage; 1 for other failures."
 )]
@@ -99,6 +102,15 @@ Examples:
   leaktop replay /shared/job-42/ --follow
   leaktop replay run.jsonl.gz --headless --report run.html")]
     Replay(ReplayArgs),
+    /// Say what has changed between two runs: the peak by line, the leaks and the step time
+    #[command(after_help = "\
+With --max-increase it is a gate. It then exits with 3 if the peak rose by more, or AFTER has a new leak or ran out of
+memory; and with 4 if AFTER has new unproven growth, or did not run to its end.
+
+Examples:
+  leaktop diff main.json branch.json
+  leaktop diff --max-increase 10% --report comment.md main.json branch.json")]
+    Diff(DiffArgs),
     /// Say which libtorch, GPU, driver and compiler were found, and how to mend what is missing
     Doctor,
     /// Print the completion script for a shell
@@ -206,6 +218,23 @@ pub struct ReplayArgs {
     pub follow: bool,
     #[command(flatten)]
     pub showing: Showing,
+}
+
+#[derive(Args)]
+pub struct DiffArgs {
+    /// The baseline: a JSON report, a recording, or a folder of recordings
+    pub before: PathBuf,
+    /// The run to judge, in any of those forms
+    pub after: PathBuf,
+    /// Fail if the peak rose by more than this, as in 10% or 200MiB, or there is a new leak [env: LEAKTOP_MAX_INCREASE]
+    #[arg(long, value_name = "PERCENT|SIZE", value_parser = parse_increase, allow_hyphen_values = true)]
+    pub max_increase: Option<Increase>,
+    /// Also write the result as .md for a pull request, .json or .html; repeatable
+    #[arg(long, value_name = "FILE")]
+    pub report: Vec<PathBuf>,
+    /// Replace a file that exists even if it is no leaktop diff [env: LEAKTOP_OVERWRITE=1]
+    #[arg(long)]
+    pub overwrite: bool,
 }
 
 impl Cli {

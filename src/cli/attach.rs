@@ -22,7 +22,7 @@ use crate::stderr::say;
 use crate::supervise::child::{closing_signals, python_module};
 use crate::threads::{join, spawn};
 use crate::transport::attach::{Folder, Jobs, Links, Targets};
-use crate::viewer::{Intake, ReportFiles};
+use crate::viewer::Intake;
 
 const TICK: Duration = Duration::from_millis(20);
 /// How long a job gets to say what has become of our last command, and to be rid of us.
@@ -31,8 +31,8 @@ const PARTING_PATIENCE: Duration = Duration::from_secs(5);
 const VISIT_THREAD: &str = "leaktop-visit";
 
 pub fn attach(AttachArgs { pid, duration, options }: AttachArgs, host: &Host) -> Result<i32, Error> {
-    let options = options.or_env()?;
-    ReportFiles::check(&options.showing, options.record.as_deref())?;
+    let options = options.or_settings()?;
+    Intake::check(&options)?;
     let folder = Folder::of_user()?;
     let chosen = || job_list::choose(&Jobs::now(&folder), !options.showing.headless);
     let Some(pid) = pid.map_or_else(chosen, |pid| Ok(Some(pid)))? else { return Ok(0) };

@@ -10,11 +10,11 @@ use crate::options::Options;
 use crate::stderr::say_on_fresh_line;
 use crate::supervise::child::{Keyboard, Order, Outcome, Program, Relay, Supervisor, Turns, Workspace};
 use crate::threads::{join, spawn};
-use crate::viewer::{ReportFiles, Viewer};
+use crate::viewer::{Intake, Viewer};
 
-/// Checks the reports' paths, which is quick, and then the program, which may compile the shim. It writes no recording.
+/// Checks the files' paths, which is quick, and then the program, which may compile the shim. It writes no recording.
 pub fn prepare(program: &Program, options: &Options) -> Result<Workspace, Error> {
-    ReportFiles::check(&options.showing, options.record.as_deref())?;
+    Intake::check(options)?;
     program.prepare()?;
     Workspace::create()
 }

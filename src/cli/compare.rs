@@ -28,6 +28,7 @@ fn choose_program(args: &CompareArgs, fixes: &[FixPlan], host: &Host) -> Result<
         let training = args.training.clone().with_end(fixes);
         return Ok((Scenario::choose(host, name.as_deref(), fixes)?.program(host, &training, None)?, false));
     }
+    args.program.refuse_stored_run()?;
     let program = Program::resolve(words, *is_module, || host.python()).map_err(|error| match error {
         Error::Setting(why) if name.is_some_and(|name| !name.contains(['.', '/'])) && !is_module => {
             Error::Setting(format!("{why}; the scenarios are {}", scenario_names(host)))
@@ -52,7 +53,7 @@ fn plan_turns(args: &CompareArgs, commands: &mut [Command], viewer: &Viewer) -> 
 }
 
 pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.clone().or_env()?.with_own_files(rank::label_of_viewer(&args.program.words));
+    let options = args.options.clone().or_settings()?.with_own_files(rank::label_of_viewer(&args.program.words));
     let mut fixes = options.fix.clone();
     if fixes.is_empty() {
         fixes = [FixKind::NoGrad, FixKind::Detach].map(|kind| FixPlan::Auto(Some(kind))).into();
@@ -75,6 +76,7 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
     if let Some(warning) = lane_files::warning(isolation.as_ref(), &program, lanes.len()).filter(|_| is_users) {
         intake.warn(warning);
     }
+    args.program.misplaced_options("compare").into_iter().for_each(|warning| intake.warn(warning));
     let viewer = intake.viewer.clone();
     closing_signals(&viewer.interrupt)?;
     let screen = viewer.open_screen(&options.showing);

@@ -16,14 +16,14 @@ pub fn demo(args: DemoArgs, host: &Host) -> Result<i32, Error> {
         write_to(io::stdout(), lines.collect::<String>().as_bytes());
         return Ok(0);
     }
-    let options = args.options.or_env()?;
+    let options = args.options.or_settings()?;
     let scenario = Scenario::choose(host, args.scenario.as_deref(), &options.fix)?;
     let training = if options.showing.has_terminal() { args.training } else { args.training.with_end(&options.fix) };
     match host {
         #[cfg(feature = "tch")]
         Host::Cargo => super::training::train(scenario.name, &training, args.memory_limit, options),
         Host::Wheel { .. } => {
-            super::run::watch(&scenario.program(host, &training, args.memory_limit)?, &options, Mode::Demo)
+            super::run::watch(&scenario.program(host, &training, args.memory_limit)?, &options, Mode::Demo, None)
         }
     }
 }

@@ -19,7 +19,9 @@ use crate::supervise::child::{Program, Workspace};
 
 pub fn fix(args: FixArgs, host: &Host) -> Result<i32, Error> {
     let showing = Showing { headless: args.headless, ..Showing::default() };
-    let options = Options { showing, ignore: args.ignore, ..Options::default() }.or_env()?;
+    let options = Options { showing, ignore: args.ignore, ..Options::default() }.or_settings()?;
+    args.program.refuse_stored_run()?;
+    args.program.misplaced_options("fix").into_iter().for_each(|warning| say(format!("warning: {warning}")));
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;
     program.prepare()?;
     let workspace = Workspace::create()?;

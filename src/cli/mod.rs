@@ -7,11 +7,13 @@ mod codes;
 mod compare;
 mod demo;
 mod device;
+mod diff;
 mod doctor;
 mod fix;
 mod install;
 mod job_list;
 mod lane_files;
+mod mistakes;
 mod replay;
 mod run;
 mod scenario;
@@ -39,9 +41,13 @@ pub fn main(args: Vec<OsString>, host: Host) -> i32 {
     if args.get(1).is_some_and(|first| first == HELPER_FLAG) {
         return run_helper(&args[1..]);
     }
-    let action = match Cli::read(args, &host) {
+    let action = match Cli::read(args.clone(), &host) {
         Ok(cli) => cli.action,
         Err(error) => {
+            if let Some(hint) = mistakes::missing_command(&args).filter(|_| error.use_stderr()) {
+                say(format!("error: {hint}"));
+                return USAGE_CODE;
+            }
             let _ = error.print();
             return error.exit_code();
         }
@@ -53,6 +59,7 @@ pub fn main(args: Vec<OsString>, host: Host) -> i32 {
         Action::Compare(args) => compare::compare(args, &host),
         Action::Fix(args) => fix::fix(args, &host),
         Action::Replay(args) => replay::replay(args),
+        Action::Diff(args) => diff::diff(args),
         Action::Doctor => Ok(doctor::doctor(&host)),
         Action::Completions { shell } => {
             let mut script = Vec::new();

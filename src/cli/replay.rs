@@ -23,7 +23,7 @@ fn unreadable(error: ReplayError) -> Error {
 }
 
 pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, Error> {
-    let showing = showing.or_env()?;
+    let showing = showing.or_settings()?;
     let mut reports = ReportFiles::check(&showing, Some(&path))?;
     let mut replay = Replay::open(&path).map_err(|error| Error::Setting(error.to_string()))?;
     let mut board = Board::recorded(path.display().to_string());

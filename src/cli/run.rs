@@ -16,14 +16,16 @@ use crate::transport::socket::Connections;
 use crate::viewer::Intake;
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.or_env()?.with_own_files(rank::label_of_viewer(&args.program.words));
+    let options = args.options.or_settings()?.with_own_files(rank::label_of_viewer(&args.program.words));
+    args.program.refuse_stored_run()?;
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;
-    watch(&program, &options, Mode::Attached)
+    watch(&program, &options, Mode::Attached, args.program.misplaced_options("run"))
 }
 
-pub fn watch(program: &Program, options: &Options, mode: Mode) -> Result<i32, Error> {
+pub fn watch(program: &Program, options: &Options, mode: Mode, warning: Option<String>) -> Result<i32, Error> {
     let workspace = prepare(program, options)?;
     let intake = Intake::open(program.title.clone(), Vec::new(), options)?.open_to_visitors();
+    warning.into_iter().for_each(|warning| intake.warn(warning));
     let viewer = intake.viewer.clone();
     closing_signals(&viewer.interrupt)?;
     let screen = viewer.open_screen(&options.showing);

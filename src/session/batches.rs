@@ -22,6 +22,8 @@ pub struct Events {
     pub receiver: Receiver<Event>,
     /// Kept at the bytes of the latest sample.
     pub tensor_bytes: Arc<AtomicU64>,
+    /// Kept at the bytes of the latest reading of the job, and 0 before the first.
+    pub job_bytes: Arc<AtomicU64>,
     /// Set before the first step, by a process that did not know its rank at the start.
     pub rank: Arc<OnceLock<u32>>,
     /// A board of one run to keep up to date, for a program that shows it while the viewer is its parent.
@@ -50,6 +52,9 @@ impl Events {
             if let Some(Event::Sample(sample)) = batch.iter().rfind(|event| matches!(event, Event::Sample(_))) {
                 self.tensor_bytes.store(sample.bytes, Relaxed);
                 first_step.get_or_insert_with(Instant::now);
+            }
+            if let Some(Event::Job(job)) = batch.iter().rfind(|event| matches!(event, Event::Job(_))) {
+                self.job_bytes.store(job.bytes, Relaxed);
             }
             if let Some(mut board) = self.mirror.as_ref().map(|board| board.lock()) {
                 batch.iter().for_each(|event| board.runs[0].apply(event.clone()));

@@ -17,6 +17,11 @@ pub enum Origin {
     Fork,
     /// A notebook, which shows the board in its cells, and has no use for a log.
     Notebook,
+    /// A test with pytest's marker. It writes no files, and the plugin judges it, so it leaves the exit code alone.
+    Test {
+        /// The marker's `ignore`, which adds to that of the settings.
+        ignore: Vec<String>,
+    },
     /// `leaktop attach`, in a program whose environment and output have nothing to do with us.
     Attach {
         /// Where its socket goes.

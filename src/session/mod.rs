@@ -12,11 +12,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
-use leaktop_probe::{Config, HeldSignals, Runtime, StartError, Watch};
+use leaktop_probe::{Config, HeldSignals, Latest, Runtime, StartError, Watch};
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::End;
 use leaktop_tui::Mode;
 use leaktop_view::board::Board;
+use leaktop_view::metrics;
 use parking_lot::Mutex;
 
 use self::batches::Events;
@@ -32,14 +33,21 @@ use crate::options::Options;
 pub struct Session(Arc<Shared>);
 
 impl Session {
-    /// Starts watching as the `LEAKTOP_` variables say, or else the command that attaches.
+    /// Starts watching as the settings say, or else the command that attaches.
     pub fn start(runtime: Runtime, setting: SessionOptions) -> Result<Self, Error> {
         let config = match &setting.origin {
             Origin::Attach { options, .. } => {
                 let options = serde_json::from_str(options).map_err(|error| Error::Setting(error.to_string()))?;
                 SessionConfig { parent: None, ..SessionConfig::from_env(setting, options, Mode::Attached) }
             }
-            _ => SessionConfig::from_env(setting, Options::default().or_env()?, Mode::Attached),
+            Origin::Test { ignore } => {
+                let mut options = Options::default().or_settings()?.without_outputs();
+                options.ignore.extend_from_slice(ignore);
+                // A fix would hide the leak that the test is there to find.
+                (options.fix, options.showing.fail_on_leak, options.showing.max_peak) = (Vec::new(), false, None);
+                SessionConfig::from_env(setting, options, Mode::Attached)
+            }
+            _ => SessionConfig::from_env(setting, Options::default().or_settings()?, Mode::Attached),
         };
         Self::launch(runtime, config)
     }
@@ -82,11 +90,13 @@ impl Session {
         let events = Events {
             receiver: link.events,
             tensor_bytes: Arc::default(),
+            job_bytes: Arc::default(),
             rank: Arc::default(),
             mirror: mirror.clone(),
         };
         let commands = link.commands.downgrade();
         let (tensor_bytes, rank) = (Arc::clone(&events.tensor_bytes), Arc::clone(&events.rank));
+        let job_bytes = Arc::clone(&events.job_bytes);
         let state = match &parent {
             Some(parent) => Uplink::start(parent, events, link.commands, embedded).map(State::Uplink),
             None => Local::start(program.clone(), &options, mode, &origin, events, link.commands).map(State::Local),
@@ -107,6 +117,7 @@ impl Session {
             sets_exit_code,
             judgement: OnceLock::new(),
             tensor_bytes,
+            job_bytes,
             rank,
         }));
         endings::hook_exit();
@@ -135,6 +146,14 @@ impl Session {
     pub fn is_deserted(&self) -> bool {
         let state = self.0.state.try_lock();
         state.is_some_and(|state| matches!(&*state, State::Local(local) if local.is_deserted.load(Relaxed)))
+    }
+
+    /// The figures of `--metrics` as of the last step, each after its tag.
+    pub fn latest(&self) -> Vec<(String, f64)> {
+        let Some(Latest { sample, diagnosis, peak }) = self.0.watch.latest() else { return Vec::new() };
+        let job = Some(self.0.job_bytes.load(Relaxed)).filter(|&bytes| bytes > 0);
+        let metrics = metrics::State { sample: &sample, diagnosis: &diagnosis, peak, job }.metrics();
+        metrics.iter().map(|metric| (metric.tag(), metric.value)).collect()
     }
 
     /// Reads the board, if this process has one.

@@ -41,6 +41,7 @@ pub struct Shared {
     pub judgement: OnceLock<Judgement>,
     #[cfg_attr(not(feature = "tch"), allow(dead_code))]
     pub tensor_bytes: Arc<AtomicU64>,
+    pub job_bytes: Arc<AtomicU64>,
     pub rank: Arc<OnceLock<u32>>,
 }
 

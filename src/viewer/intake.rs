@@ -1,5 +1,6 @@
-//! Takes a live job's events to the board, the recording and the reports.
+//! Takes a live job's events to the board, and to the files and the command that the options name.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,9 @@ use leaktop_view::board::Board;
 use leaktop_view::recording::Recorder;
 use leaktop_view::router::Router;
 
+use super::alerts::Alerts;
 use super::claim::Claim;
+use super::metrics_files::MetricsFiles;
 use super::report_files::ReportFiles;
 use super::showing::Viewer;
 use crate::error::Error;
@@ -33,6 +36,8 @@ pub struct Intake {
     recorder: Option<Recorder>,
     recording_claim: Option<Claim>,
     reports: ReportFiles,
+    metrics: MetricsFiles,
+    alerts: Option<Alerts>,
     /// For each lane that works in a copy of the user's folder, what its paths have in front of the real ones.
     pub path_prefixes: Vec<PathBuf>,
     pub tap: Option<Tap>,
@@ -43,9 +48,14 @@ pub struct Intake {
 }
 
 impl Intake {
+    /// Finds out whether the files that the options name can be written, before anything costly is done.
+    pub fn check(options: &Options) -> Result<(), Error> {
+        files(options).map(drop)
+    }
+
     /// Checks the files that the options name. It writes them, so call it once all else has been checked.
     pub fn open(title: String, lanes: Vec<LanePlan>, options: &Options) -> Result<Self, Error> {
-        let mut reports = ReportFiles::check(&options.showing, options.record.as_deref())?;
+        let (mut reports, metrics) = files(options)?;
         let mut board = Board::live(title.clone());
         let router = Router::new(&mut board, &lanes);
         let start = |path| record(path, Header::new(title, lanes), options.showing.overwrite, &mut board);
@@ -59,6 +69,8 @@ impl Intake {
             recorder,
             recording_claim: claim.flatten(),
             reports,
+            metrics,
+            alerts: options.on_leak.clone().map(|command| Alerts::new(command, options.showing.has_terminal())),
             path_prefixes: Vec::new(),
             tap: None,
             visitors: None,
@@ -92,7 +104,13 @@ impl Intake {
             recorder.write(run, &event);
         }
         self.visitors.iter_mut().for_each(|visitors| visitors.tell(run, &event));
+        let (is_step, is_diagnosis) = (matches!(event, Event::Sample(_)), matches!(event, Event::Diagnosis(_)));
         self.router.apply(&mut self.viewer.board.lock(), run, event);
+        if is_step {
+            self.metrics.take_step(&self.viewer.board, run);
+        } else if let Some(alerts) = self.alerts.as_mut().filter(|_| is_diagnosis) {
+            alerts.take_diagnosis(&self.viewer.board, run);
+        }
     }
 
     pub fn warn(&self, text: String) {
@@ -105,6 +123,8 @@ impl Intake {
         if is_due {
             self.refresh(Recorder::flush);
             self.reports.keep_current(&self.viewer.board);
+            self.metrics.keep_current(&self.viewer.board);
+            self.alerts.iter_mut().for_each(|alerts| alerts.reap(&self.viewer.board));
         }
         is_due
     }
@@ -126,8 +146,15 @@ impl Intake {
         self.visitors.take().into_iter().for_each(|mut visitors| visitors.close(&self.viewer.board));
         drop(self.recording_claim);
         self.viewer.board.lock().done = true;
-        self.reports.finish(&self.viewer.board)
+        self.metrics.finish(&self.viewer.board);
+        let written = self.reports.finish(&self.viewer.board);
+        self.alerts.into_iter().for_each(|alerts| alerts.finish(&self.viewer.board));
+        written
     }
+}
+
+fn files(Options { showing, record, metrics, .. }: &Options) -> Result<(ReportFiles, MetricsFiles), Error> {
+    Ok((ReportFiles::check(showing, record.as_deref())?, MetricsFiles::check(metrics, showing.overwrite)?))
 }
 
 /// Starts the recording, under another name if another run is recording to the `wanted` one.
@@ -143,6 +170,8 @@ fn record(
     let is_folder = wanted.as_os_str().as_encoded_bytes().ends_with(b"/");
     let is_plain = !is_folder && wanted.extension().is_none_or(|extension| extension != "gz");
     let may_replace = |path: &Path| is_empty(path) || (overwrite && path == wanted && path.is_file());
+    // If this fails, the recorder says why.
+    let _ = wanted.parent().filter(|_| is_plain).map(fs::create_dir_all);
     // Otherwise the recorder either refuses the name, or shares a folder or a stream.
     let is_claimable = is_plain && (may_replace(wanted) || (wanted.is_file() && Claim::is_taken(wanted)));
     let Some(Ok((path, claim))) = is_claimable.then(|| Claim::first_free(wanted, may_replace)) else {

@@ -1,14 +1,11 @@
 //! The three forms of a report: how each is written, and how it is told from a file of the user's.
 
-use std::fs;
 use std::path::Path;
 
 use leaktop_view::board::Board;
 use leaktop_view::report::{self, html};
 use serde_json::Value;
 
-/// A larger file is not read to find out whether it is a report.
-const LARGEST_REPORT: u64 = 64 << 20;
 const UNFINISHED: &str = "the run had not ended when this report was written. If it is over now, it was killed";
 
 #[derive(Clone, Copy)]
@@ -54,10 +51,9 @@ impl Form {
     }
 }
 
-/// Whether the file holds one report, of any form and release, and nothing else.
-pub fn is_report(path: &Path) -> bool {
-    let is_small = fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() <= LARGEST_REPORT);
-    is_small && fs::read_to_string(path).is_ok_and(|text| is_json(&text) || is_page(&text) || is_text(&text))
+/// Whether the text is one report, of any form and release, and nothing else.
+pub fn is_report(text: &str) -> bool {
+    is_json(text) || is_page(text) || is_text(text)
 }
 
 fn is_json(text: &str) -> bool {
@@ -90,20 +86,17 @@ mod tests {
 
     use super::*;
 
-    fn is_ours(text: &str) -> bool {
-        let file = tempfile::NamedTempFile::new().expect("a file");
-        fs::write(&file, text).expect("room for it");
-        is_report(file.path())
-    }
-
     #[test]
     fn every_form_is_known_again_but_not_with_the_users_text_around_it() {
         let mut board = Board::live("train.py".to_owned());
         for _ in 0..3 {
             for form in [Form::Json, Form::Html, Form::Text] {
                 for text in [form.render(&board), form.render_unfinished(&mut board)] {
-                    assert!(is_ours(&text), "{text}");
-                    assert!(!is_ours(&format!("my notes\n{text}")) && !is_ours(&format!("{text}my notes\n")), "{text}");
+                    assert!(is_report(&text), "{text}");
+                    assert!(
+                        !is_report(&format!("my notes\n{text}")) && !is_report(&format!("{text}my notes\n")),
+                        "{text}"
+                    );
                 }
             }
             board.add_run("rank".to_owned());
@@ -123,10 +116,11 @@ mod tests {
     #[test]
     fn the_released_reports_are_known_and_similar_files_are_not() {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1");
-        let known = ["run.json", "comparison.json", "run.jsonl"].map(|name| is_report(&fixtures.join(name)));
+        let known = ["run.json", "comparison.json", "run.jsonl"]
+            .map(|name| is_report(&std::fs::read_to_string(fixtures.join(name)).expect("a fixture")));
         assert_eq!(known, [true, true, false]);
         for text in [r#"{"format": 1, "program": "a", "verdict": "good"}"#, "[]", "tools:\n\nleaktop 0.1.0\n"] {
-            assert!(!is_ours(text), "{text}");
+            assert!(!is_report(text), "{text}");
         }
     }
 }

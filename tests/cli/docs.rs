@@ -87,6 +87,9 @@ fn every_command_is_understood_and_every_demo_runs() {
             ["demo", ..] if !line.contains("--steps") && !line.contains("cuda") && line == line.to_lowercase() => {
                 Sandbox::new().run(&format!("{line} --steps 1")).has_code(0)
             }
+            ["diff", ..] => {
+                sandbox.run(&format!("LEAKTOP_OVERWRITE=stop {line}")).has_code(2).logs("LEAKTOP_OVERWRITE is")
+            }
             // The variables are read as soon as the command line has been, so a bad one stops it there.
             _ => sandbox.run(&format!("LEAKTOP_HEADLESS=stop {line}")).has_code(2).logs("LEAKTOP_HEADLESS is"),
         };
@@ -111,6 +114,7 @@ fn run_examples(page: &str) {
 #[test]
 fn the_examples_of_unattended_runs_run() {
     run_examples("docs/unattended.md");
+    run_examples("docs/metrics.md");
 }
 
 #[test]
@@ -140,7 +144,7 @@ fn every_option_and_variable_of_the_help_is_in_the_manual() {
     let help = Sandbox::new().run("leaktop run --help").has_code(0).prints("LEAKTOP_FIX").stdout;
     let help = String::from_utf8(help).unwrap();
     let words = help.split("Examples:").next().unwrap().split([' ', '\n', '=', ']', ',']);
-    let page = Page::read("docs/unattended.md");
+    let page = Page::read("docs/settings.md");
     for word in words.filter(|word| (word.starts_with("--") && word.len() > 2) || word.starts_with("LEAKTOP_")) {
         assert!(word == "--help" || page.names(word), "{word} is not in the manual");
     }

@@ -35,7 +35,7 @@ impl From<&Run> for Tone {
     fn from(run: &Run) -> Self {
         match run.diagnosis.verdict {
             _ if run.has_died_of_memory() || run.diagnosis.is_leaking() => Self::Bad,
-            _ if run.diagnosis.has_changed_training() => Self::Bad,
+            _ if run.diagnosis.has_changed_training() || run.has_failed_to_start() => Self::Bad,
             Verdict::Leak => Self::Good,
             Verdict::Growing => Self::Doubtful,
             _ if !run.diagnosis.suspects.is_empty() => Self::Doubtful,
@@ -49,7 +49,7 @@ impl Run {
     /// The verdict in a few words. It forecasts nothing for a run that died, and credits a fix while another leak grows.
     pub fn headline(&self) -> String {
         let is_killed = self.end.as_ref().is_some_and(|end| end.ended == Ending::Killed);
-        let headline = match is_killed || self.has_died_of_memory() {
+        let headline = match is_killed || self.has_died_of_memory() || self.has_failed_to_start() {
             true => self.headline_without_forecast(),
             false => self.diagnosis.headline(),
         };
@@ -60,10 +60,17 @@ impl Run {
         }
     }
 
+    /// Whether it died before its first step, of something other than memory, so that there is nothing to judge.
+    fn has_failed_to_start(&self) -> bool {
+        let has_died = self.end.as_ref().is_some_and(|end| end.ended.is_death()) && !self.has_died_of_memory();
+        has_died && self.last.is_none() && self.leaks().next().is_none()
+    }
+
     pub(crate) fn headline_without_forecast(&self) -> String {
         let (verdict, death) = (self.diagnosis.headline_without_forecast(), Ending::OutOfMemory.title());
         let is_worth_telling = self.diagnosis.is_leaking() || self.diagnosis.has_changed_training();
         match (self.oom().map(|oom| oom.cause), is_worth_telling) {
+            _ if self.has_failed_to_start() => "FAILED before its first step".to_owned(),
             _ if !self.has_died_of_memory() => verdict,
             (None | Some(Cause::Leak), true) => format!("{death}: {verdict}"),
             (Some(cause), true) => format!("{death}: {}; {verdict}", cause.in_words()),

@@ -5,11 +5,13 @@
 pub mod board;
 pub mod chart;
 pub mod comparison;
+pub mod diff;
 mod fix_changes;
 pub mod headline;
 mod heap_size;
 pub mod history;
 pub mod long_step;
+pub mod metrics;
 mod past_sample;
 pub mod peak_rows;
 pub mod plot;

@@ -3,14 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use leaktop_protocol::peak::{ModuleBytes, Peak, PlaceBytes, Role, Roles, TensorBytes};
+use leaktop_protocol::peak::{MOST_MODULES, MOST_PLACES, ModuleBytes, Peak, PlaceBytes, Role, Roles, TensorBytes};
 use leaktop_protocol::site::{ADOPTED, Place, Site, SiteId};
 
 use crate::sources::Sources;
 
-/// A summary lists at most so many of each.
-const MOST_PLACES: usize = 32;
-const MOST_MODULES: usize = 1024;
+/// A summary lists at most this many kinds of tensor.
 const MOST_TENSORS: usize = 12;
 
 /// Storages that are alike.

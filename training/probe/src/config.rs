@@ -41,3 +41,14 @@ pub struct Summary {
     /// How it ended.
     pub end: End,
 }
+
+/// How things stand after the last step.
+#[derive(Clone, Debug)]
+pub struct Latest {
+    /// That step.
+    pub sample: Sample,
+    /// The diagnosis.
+    pub diagnosis: Diagnosis,
+    /// The most that has been in use on the busiest device.
+    pub peak: Option<u64>,
+}

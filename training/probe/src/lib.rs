@@ -20,7 +20,7 @@ mod system;
 mod trace;
 mod watch;
 
-pub use config::{Config, Summary};
+pub use config::{Config, Latest, Summary};
 pub use job::{inspection_prefix, report_child};
 pub use observer::mute::muted;
 pub use observer::scope::Scope;

@@ -10,7 +10,7 @@ use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{End, Ending, Event};
 use parking_lot::Mutex;
 
-use crate::config::{Config, Summary};
+use crate::config::{Config, Latest, Summary};
 use crate::engine::{Annotations, Engine, QUEUE_LENGTH, SharedEngine};
 use crate::observer::scope::Scope;
 use crate::observer::{Observer, callbacks};
@@ -148,6 +148,11 @@ impl Watch {
     /// How much more tensors could take on the busiest device, as of the last step.
     pub fn room(&self) -> Option<u64> {
         self.observer.meter.room()
+    }
+
+    /// `None` before the first step.
+    pub fn latest(&self) -> Option<Latest> {
+        self.engine.with(|engine| engine.as_mut()?.latest())?
     }
 
     /// Whether this is a fork of the watched process, in which the watch does nothing.

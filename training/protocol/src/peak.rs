@@ -26,6 +26,11 @@ named_enum! {
     }
 }
 
+/// A peak lists at most this many lines, the largest.
+pub const MOST_PLACES: usize = 32;
+/// The same for modules.
+pub const MOST_MODULES: usize = 1024;
+
 /// Bytes by role.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -23,6 +23,14 @@ def scalar(name: str, value: SupportsFloat) -> None:
         session.scalar(name, float(value))
 
 
+def latest() -> dict[str, float]:
+    """The figures of the last step, for your own logger: `leaktop/tensor_bytes`, `leaktop/leaks` and so on.
+
+    A figure that is unknown is left out. There are none before the first step, or when nothing is watching.
+    """
+    return dict(session.latest()) if (session := _state.session) else {}
+
+
 @contextmanager
 def scope(name: str) -> Iterator[None]:
     """Names what this thread runs inside the block, for the screen and for fixes."""

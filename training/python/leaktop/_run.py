@@ -1,6 +1,7 @@
 """What a `watch` block has found."""
 
 import json
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -53,21 +54,23 @@ class Run:
         A change that you have insisted on passes.
         """
         __tracebackhide__ = True
+        if fault := self._fault():
+            raise AssertionError(f"{fault}\n\n{self!r}")
+
+    def _fault(self) -> str | None:
+        """In one line, why the run is not shown to be healthy."""
         for trial in self.report["fixes"]:
             if trial["outcome"] == "changed-training" and not trial["insisted"]:
-                raise AssertionError(f"a fix has changed training: {trial['reason']}")
+                return f"a fix has changed training: {trial['reason']}"
         if self.verdict == "too-early":
-            raise AssertionError(f"{self.report['steps']} steps are too few to rule out a leak; run about 100")
+            return f"{self.report['steps']} steps are too few to rule out a leak; run about 100"
         if self.verdict == "growing":
-            suspects = [_describe(suspect) for suspect in self.report["suspects"]]
-            raise AssertionError("\n".join(["memory grows, and has not been shown to be healthy", *suspects]))
-        if self.verdict != "healthy":
-            raise AssertionError("\n".join(_describe(finding) for finding in self.findings))
+            suspects = map(_describe, self.report["suspects"])
+            return "; ".join(["memory grows, and has not been shown to be healthy", *suspects])
+        return None if self.verdict == "healthy" else "; ".join(map(_describe, self.findings))
 
 
 def _describe(finding: dict[str, Any]) -> str:
-    places = ", ".join(f"{site['file']}:{site['line']}" for site in finding["sites"]) or "an unknown line"
+    places = ", ".join(f"{os.path.basename(site['file'])}:{site['line']}" for site in finding["sites"] if site["file"])
     holder = f" ({finding['holder']})" if finding["holder"] else ""
-    edit = finding["edit"]
-    change = f"\n- {edit['before']}\n+ {edit['after']}" if edit else ""
-    return f"{finding['kind']} at {places}{holder}: {finding['advice']}{change}"
+    return f"{finding['kind']} at {places or 'an unknown line'}{holder}"

@@ -1,8 +1,13 @@
 """The one session of this process. It is apart from the agent so that `import leaktop` does not import torch."""
 
-from collections.abc import Callable
+from __future__ import annotations
 
-from leaktop._native import Session
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+# pytest imports the package for its plugin, and a run with no marked test should not load the native module.
+if TYPE_CHECKING:
+    from leaktop._native import Session
 
 # A visit ends it from another thread at any moment, so a hook reads it only once.
 session: Session | None = None

@@ -25,6 +25,7 @@ mod _native {
 
     use leaktop::internal::{self, Host};
     use leaktop_cpython::live_tensor;
+    use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
 
     #[pymodule_export]
@@ -72,6 +73,18 @@ mod _native {
     #[pyfunction]
     fn inspection_prefix() -> OsString {
         leaktop_probe::inspection_prefix().into()
+    }
+
+    /// The limit on a test's peak: `marked`, or else that of the settings.
+    #[pyfunction]
+    fn peak_limit(marked: Option<&str>) -> PyResult<Option<u64>> {
+        internal::peak_limit(marked).map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+
+    /// If the peak is over the limit, the two in words.
+    #[pyfunction]
+    fn excess(peak: u64, limit: u64) -> Option<[String; 2]> {
+        internal::excess(peak, limit)
     }
 
     /// A size as the reports write it.

@@ -35,6 +35,7 @@ fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
     let origin = match setting.getattr("origin")?.extract::<String>()?.as_str() {
         "fork" => Origin::Fork,
         "notebook" => Origin::Notebook,
+        "test" => Origin::Test { ignore: setting.getattr("ignore")?.extract()? },
         "attach" => {
             let (folder, options) = setting.getattr("request")?.extract()?;
             Origin::Attach { folder, options }
@@ -192,6 +193,10 @@ impl Session {
     /// The steps complete.
     fn steps(&self) -> u64 {
         self.session.watch().steps()
+    }
+
+    fn latest(&self) -> Vec<(String, f64)> {
+        self.session.latest()
     }
 
     /// The steps that have reached a notebook's board, and how many findings it has.

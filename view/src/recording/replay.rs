@@ -75,7 +75,8 @@ impl RecordingFile {
     }
 }
 
-fn open(path: &Path) -> io::Result<Option<Box<dyn BufRead + Send>>> {
+/// The file as UTF-8 text, or `None` if it is empty.
+pub(crate) fn open(path: &Path) -> io::Result<Option<Box<dyn BufRead + Send>>> {
     let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
     let bytes: Box<dyn Read + Send> = match file.fill_buf()? {
         [] => return Ok(None),

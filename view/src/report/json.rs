@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use leaktop_protocol::command::FixKind;
-use leaktop_protocol::event::{DeviceSample, End, Ending, Sample};
+use leaktop_protocol::event::{DeviceSample, End, Ending, Sample, Tracing};
 use leaktop_protocol::finding::{
     Edit, Excerpt, Finding, Forecast, Growth, Kind, Note, Status, Trial, Verdict, Withdrawal,
 };
@@ -13,12 +13,13 @@ use leaktop_protocol::site::Place;
 use serde::Serialize;
 
 use super::merge::{is_same_trial, is_same_withdrawal, merge, merge_findings};
+use super::words::finding_line;
 use crate::board::Board;
 use crate::comparison::Lane;
 use crate::run::Run;
 
 /// Keys and values may be added within a format.
-const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 
 #[derive(Serialize)]
 struct Report<'a, Body> {
@@ -50,6 +51,9 @@ struct LaneEntry<'a> {
 struct Watched<'a> {
     #[serde(flatten)]
     state: State<'a>,
+    ms_per_step: Option<f64>,
+    torch: Option<&'a str>,
+    traced_throughout: Option<bool>,
     findings: Vec<Ranked<FindingEntry<'a>>>,
     suspects: Vec<Ranked<FindingEntry<'a>>>,
     ignored: Vec<Ranked<FindingEntry<'a>>>,
@@ -237,8 +241,12 @@ pub fn json(board: &Board) -> String {
         serde_json::to_string_pretty(&Report { format: FORMAT, program, body })
     } else {
         let several = runs.iter().filter(|_| runs.len() > 1);
+        let leading = board.leading_run().unwrap_or(&unstarted);
         let body = Watched {
             state: State::of_all(board, &unstarted),
+            ms_per_step: leading.ms_per_step(),
+            torch: leading.start.as_ref().map(|start| start.torch.as_str()).filter(|torch| !torch.is_empty()),
+            traced_throughout: leading.last.as_ref().map(|last| matches!(last.tracing, None | Some(Tracing::Held))),
             findings: findings(&runs, |run| &run.diagnosis.findings),
             suspects: findings(&runs, |run| &run.diagnosis.suspects),
             ignored: findings(&runs, |run| &run.diagnosis.ignored),
@@ -253,4 +261,22 @@ pub fn json(board: &Board) -> String {
         serde_json::to_string_pretty(&Report { format: FORMAT, program, body })
     };
     text.expect("every key of a report is a string") + "\n"
+}
+
+/// One finding as the report has it, with its program and its step, on one line.
+pub fn finding_json(program: &str, run: &Run, finding: &Finding) -> String {
+    #[derive(Serialize)]
+    struct Alert<'a> {
+        program: &'a str,
+        rank: Option<u32>,
+        step: u64,
+        summary: String,
+        full_in: Option<&'a Forecast>,
+        #[serde(flatten)]
+        finding: FindingEntry<'a>,
+    }
+    let (rank, step, full_in) = (run.rank(), run.diagnosis.step, run.diagnosis.full_in.as_ref());
+    let alert =
+        Alert { program, rank, step, summary: finding_line(finding), full_in, finding: FindingEntry::of(finding) };
+    serde_json::to_string(&alert).expect("every key of a finding is a string") + "\n"
 }

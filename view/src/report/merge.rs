@@ -96,14 +96,18 @@ pub(super) fn merge_findings<'a>(
     runs: &[&'a Run],
     list: impl Fn(&'a Run) -> &'a [Finding] + Copy,
 ) -> Vec<(&'a Finding, Vec<&'a Run>)> {
-    // Machines may keep the same code in different folders.
-    let head = |finding: &Finding| (finding.kind, finding.process, finding.sites.first().map(Place::to_string));
-    let mut merged = merge(runs, list, |one, other| head(one) == head(other));
+    let mut merged = merge(runs, list, is_same_finding);
     merged.sort_by_key(|(finding, owners)| {
         let place = list(owners[0]).iter().position(|own| std::ptr::eq(own, *finding));
         (place, std::cmp::Reverse(finding.growth_per_step.bytes as u64))
     });
     merged
+}
+
+/// Whether the findings of two processes are the same leak. Machines may keep the same code in different folders.
+pub fn is_same_finding(one: &Finding, other: &Finding) -> bool {
+    let head = |finding: &Finding| (finding.kind, finding.process, finding.sites.first().map(Place::to_string));
+    head(one) == head(other)
 }
 
 pub(super) fn is_same_trial(one: &Trial, other: &Trial) -> bool {

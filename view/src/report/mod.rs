@@ -6,4 +6,6 @@ mod merge;
 mod peak_words;
 pub mod words;
 
-pub use self::json::json;
+pub(crate) use self::json::FORMAT;
+pub use self::json::{finding_json, json};
+pub use self::merge::is_same_finding;

@@ -46,7 +46,7 @@ pub use self::shared::SharedEngine;
 use self::spare::Spare;
 use self::suspects::Suspects;
 use self::tracing::Plan;
-use crate::config::{Config, Summary};
+use crate::config::{Config, Latest, Summary};
 use crate::counters;
 use crate::devices::Devices;
 use crate::job::JobWatch;
@@ -318,6 +318,12 @@ impl Engine {
             observer.adopts_inputs.store(false, Relaxed);
             observer.watch_inputs_if_needed();
         }
+    }
+
+    pub fn latest(&mut self) -> Option<Latest> {
+        self.diagnose_repeats();
+        let peak = self.process.observer.meter.busiest().map(|usage| usage.record.0);
+        Some(Latest { sample: self.last.clone()?, diagnosis: self.diagnoser.diagnosis(&self.process), peak })
     }
 
     /// The time since the last step was no part of training.

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 
 use crate::headline::Tone;
 
-pub(super) fn class(tone: impl Into<Tone>) -> &'static str {
+pub(crate) fn class(tone: impl Into<Tone>) -> &'static str {
     match tone.into() {
         Tone::Plain => "plain",
         Tone::Good => "good",
@@ -19,7 +19,7 @@ pub(super) fn prose(text: &str) -> Markup {
     html! { @for (index, line) in text.lines().enumerate() { @if index > 0 { br; } (printable(line)) } }
 }
 
-pub(super) fn alert(title: &str, text: &str) -> Markup {
+pub(crate) fn alert(title: &str, text: &str) -> Markup {
     html! { p.alert { b { (title) ": " } (prose(text)) } }
 }
 

@@ -9,7 +9,8 @@ mod run;
 use leaktop_protocol::text::printable;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use self::markup::{alert, class, prose, table};
+pub(crate) use self::markup::{alert, class};
+use self::markup::{prose, table};
 use crate::board::Board;
 use crate::comparison::{Comparison, Lane};
 use crate::plot::Window;
@@ -24,6 +25,10 @@ const MOST_DETAILED: usize = 16;
 
 /// The whole report on a board.
 pub fn page(board: &Board) -> String {
+    document(&format!("leaktop: {}", printable(&board.title)), contents(board))
+}
+
+pub(crate) fn document(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -31,10 +36,10 @@ pub fn page(board: &Board) -> String {
                 meta charset="utf-8";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "leaktop: " (printable(&board.title)) }
+                title { (title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body { (contents(board)) }
+            body { (body) }
         }
     };
     page.into_string()
