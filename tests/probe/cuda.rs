@@ -84,7 +84,7 @@ mod on_any_device {
         let diagnosis = rig.train(80, |watch, _| train(watch));
         assert_eq!(diagnosis.findings[0].kind, Leak::GraphRetained);
         assert_eq!(diagnosis.fixes[0].outcome, Outcome::Stopped);
-        assert!(diagnosis.findings[0].explanation.contains("cache cures nothing"));
+        assert!(diagnosis.findings[0].explanation.contains("cache will not help"));
     }
 
     #[test]

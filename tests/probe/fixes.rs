@@ -29,7 +29,7 @@ fn each_toggle_opens_a_segment_and_detach_says_what_it_reclaimed() {
     assert_eq!((trial.step, trial.until_step, trial.outcome), (60, Some(90), Outcome::Stopped));
     assert_eq!((trial.reclaimed_bytes, trial.reclaimed_nodes), (60 * 4000, 60 * 2 + 1));
     assert_eq!((trial.growth_before.unwrap().nodes, trial.growth_after.unwrap().nodes), (2.0, 0.0));
-    assert!(trial.reason.as_ref().unwrap().contains("tensors still pile up"));
+    assert!(trial.reason.as_ref().unwrap().contains("tensors without a graph still accumulate"));
     assert_eq!(rig.step().nodes, 10 * 2 + 1, "it leaks again once the fix is off");
 }
 
@@ -159,5 +159,5 @@ fn a_site_that_never_runs_gets_a_warning_that_lists_those_that_do() {
     let _alone = alone();
     let mut rig = Rig::with_fixes(&["detach:valdiate@2"]);
     rig.train(3, |watch, _| drop(in_scope(watch, "validate", || Tensor::zeros([1], FLOATS))));
-    assert!(rig.run().warnings[0].contains("The sites that have run are: validate"), "{:?}", rig.run().warnings);
+    assert!(rig.run().warnings[0].contains("lines that have run are: validate"), "{:?}", rig.run().warnings);
 }

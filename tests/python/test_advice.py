@@ -44,7 +44,7 @@ PROGRAMS = {
             learn(derivative(model(x).tanh(), x).square().mean())
         """,
         "Drop the entries",
-        r"Keep a \.detach",
+        r"Keep tensor\.detach",
     ),
     "fast weights": (
         """

@@ -54,8 +54,8 @@ impl Ignores {
         let used = self.used.borrow();
         let warning = |name| {
             format!(
-                "--ignore {name} matched nothing that grew. It takes a holder's name, a scope or FILE:LINE, as a \
-                 finding shows them."
+                "--ignore {name} matched nothing that grew. Give it the name of the variable that holds the memory, a \
+                 scope or FILE:LINE, as a finding shows them."
             )
         };
         self.names.iter().filter(|name| !used.contains(*name)).map(warning).collect()

@@ -90,8 +90,8 @@ fn held_over(
     let at = at_heaviest(sites, heads.iter().map(|&head| (snapshot.nodes[head].site, 1)));
     let nodes = counted(nodes.len() as u64, "node");
     let text = format!(
-        "A tensor made{at} keeps its finished graph into the next step, at a cost of {nodes} {cost}. \
-         This does not grow, so it is no leak."
+        "A tensor made{at} keeps its finished autograd graph alive into the next step, at a cost of {nodes} {cost}. \
+         This does not grow, so it is not a leak."
     );
     Some(Note { kind: NoteKind::HeldOver, text, is_minor: (saved as f64) < MEASURABLE_BYTES })
 }
@@ -145,7 +145,7 @@ fn pinned_storage(snapshot: &Snapshot, sites: &[Site], language: Language) -> Op
     (users.len() >= fewest).then(|| Note {
         kind: NoteKind::PinnedStorage,
         text: format!(
-            "Small tensors made{} have {} of elements but hold {} of storage. Keep a {} of each instead.",
+            "Small tensors made{} have {} of elements but keep {} of storage alive. Keep a {} of each instead.",
             at_heaviest(sites, users.iter().map(|(storage, user)| (user.1, size(storage)))),
             bytes(users.values().map(|user| user.0).sum()),
             bytes(users.keys().map(size).sum()),

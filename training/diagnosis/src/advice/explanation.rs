@@ -63,17 +63,20 @@ pub struct Circumstances {
 pub fn explanation(case: &Case, circumstances: &Circumstances) -> String {
     let by_holder = case.holder().and_then(|holder| holder.advice()).map(|(explanation, _)| explanation);
     let mut sentences = vec![by_holder.unwrap_or_else(|| by_mechanism(case, circumstances))];
-    let doubt = circumstances.doubt.map(|doubt| format!("That no backward needs this is not yet proven: {doubt}."));
+    let doubt = circumstances
+        .doubt
+        .map(|doubt| format!("It is not yet proven that no backward pass needs these graphs: {doubt}."));
     sentences.extend(doubt);
     if !case.leak.is_graph() {
-        sentences.push("No graph is involved, so neither no_grad nor detach helps.".to_owned());
+        sentences.push("No autograd graph is involved, so neither no_grad nor detach helps.".to_owned());
     }
     if circumstances.on_accelerator && case.series == Series::Sites {
-        sentences.push("Emptying the CUDA cache cures nothing: this memory is in use.".to_owned());
+        sentences.push("Emptying the CUDA cache will not help, because this memory is in use.".to_owned());
     }
     let lacks_lines = case.series == Series::Sites && case.finding.sites.iter().all(|place| place.line.is_none());
     if circumstances.language == Language::Rust && lacks_lines {
-        let how = "For file and line, build with debug = \"line-tables-only\" under [profile.release] in Cargo.toml.";
+        let how =
+            "To see the file and line, build with debug = \"line-tables-only\" under [profile.release] in Cargo.toml.";
         sentences.push(how.to_owned());
     }
     sentences.extend(status(case, circumstances.step));
@@ -88,14 +91,14 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
     match case.mechanism {
         Mechanism::Chain => {
             let chain = named(
-                "carries each step's graph into the next, so it keeps every earlier step alive.",
-                "This line joins each step's graph to the one before, so the newest tensor keeps every earlier step \
-                 alive.",
+                "carries each step's autograd graph into the next, so it keeps every earlier step alive.",
+                "This line joins each step's autograd graph to the one before, so the newest tensor keeps every \
+                 earlier step alive.",
             );
             let used = match circumstances.doubt {
                 _ if circumstances.feeds_later_loss => {
-                    " Backward runs through the whole of it every time, so training also slows down, and no toggle is \
-                     safe."
+                    " Backward runs through all of that history every time, so training also slows down, and neither \
+                     no_grad nor detach is safe."
                 }
                 Some(_) => "",
                 None => " Backward never uses that history.",
@@ -104,38 +107,40 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
         }
         Mechanism::KeptGraphs => {
             named("keeps a tensor after its step", "A tensor made here is kept after its step")
-                + ", and that keeps its whole graph alive with whatever it saved for backward. One more graph is kept \
-                   each time."
+                + ", and that keeps its whole autograd graph alive, with any tensors saved for backward. One more \
+                     graph is kept each time."
         }
         Mechanism::SavedCycle => "An operator saved this tensor for backward, and this in-place write makes that \
-                                  operator part of the tensor's own history. Each now owns the other, so dropping \
-                                  every variable frees nothing."
+             operator part of the tensor's own autograd graph. Each now owns the other, so dropping every variable \
+             frees nothing."
             .to_owned(),
         Mechanism::GradientCycle => format!(
-            "These gradients carry a graph that leads back to their own parameters{}. Parameter and gradient own each \
-             other, so a discarded model is never freed.",
-            suspect.map_or(String::new(), |suspect| format!(", as create_graph at {} makes them do", suspect.line)),
+            "These gradients carry an autograd graph that leads back to their own parameters{}. Each parameter and \
+             its gradient own each other, so a discarded model is never freed.",
+            suspect.map_or(String::new(), |suspect| format!(", because of create_graph at {}", suspect.line)),
         ),
         Mechanism::HiddenCycle => {
             let likely = match suspect {
                 Some(Suspect { cause: Cause::Context, line }) => {
-                    format!(" A tensor that is kept as an attribute of ctx does this: see {line}.")
+                    format!(" Keeping a tensor as an attribute of ctx can cause this: see {line}.")
                 }
-                Some(Suspect { line, .. }) => format!(" A hook that refers to its own tensor does this: see {line}."),
+                Some(Suspect { line, .. }) => {
+                    format!(" A hook that refers to its own tensor can cause this: see {line}.")
+                }
                 None => String::new(),
             };
-            "No variable holds these graphs: they own themselves through a node, where the garbage collector cannot \
-             look, or native code keeps them."
+            "No variable holds these graphs. Either they are in a reference cycle through an autograd node, which the \
+             garbage collector cannot see, or native code keeps them."
                 .to_owned()
                 + &likely
         }
         Mechanism::KeptTensors => named(
-            "keeps tensors after their step, and ever more of them.",
-            "Tensors made here are kept after their step, and ever more of them.",
+            "keeps more and more tensors after the step that made them.",
+            "Tensors made here are kept after their step, and their number keeps growing.",
         ),
         Mechanism::PinningViews => {
             named("keeps small tensors", "Small tensors made here are kept")
-                + ", and each holds the whole of a much larger storage."
+                + ", and each keeps the whole of a much larger storage alive."
         }
         Mechanism::GrowingTensor => named("gets larger and larger.", "One tensor made here gets larger and larger."),
         Mechanism::Parameters => {
@@ -146,7 +151,7 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
             "New optimizer state is made again and again, and ".to_owned()
                 + &named("keeps the old state alive.", "the old state stays alive.")
         }
-        Mechanism::Gradients => "Parameters get their first gradients.".to_owned(),
+        Mechanism::Gradients => "Memory grows because parameters are getting their first gradients.".to_owned(),
         Mechanism::Host => named("grows with every step, and so does the heap.", "The process's heap grows steadily."),
     }
 }
@@ -155,10 +160,10 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
 pub fn status(case: &Case, step: u64) -> Option<String> {
     let sentence = match case.stage {
         _ if case.finding.until_step.is_some() && case.is_confirmed() && case.is_waste() => {
-            "It has stopped growing, but what it kept was of no use, so it stays a leak."
+            "It has stopped growing, but what it kept was not needed, so it still counts as a leak."
         }
         _ if case.finding.until_step.is_some() => {
-            "It stopped growing only when the loop that fed it ended, which shows no limit."
+            "It stopped growing only when the loop that added to it ended, which does not show that it has a limit."
         }
         Stage::Unproven(Sign::Limit(limit)) => {
             let left = case.steps_to(limit) - step.saturating_sub(case.searched_at.unwrap_or(step)) as f64;
@@ -171,41 +176,46 @@ pub fn status(case: &Case, step: u64) -> Option<String> {
             ));
         }
         Stage::Unproven(Sign::Upkeep(Upkeep::Trimmed)) => {
-            "The source also removes entries or tests their number, so it may have a limit. It is healthy once it levels off."
+            "The code also removes entries or checks how many there are, so it may have a limit. It is healthy once \
+             it levels off."
         }
         Stage::Unproven(Sign::Upkeep(Upkeep::Counted)) => {
-            "The source adds to it only while a counter is below a limit. It is healthy once it levels off."
+            "The code adds to it only while a counter is below a limit. It is healthy once it levels off."
         }
         Stage::Unproven(Sign::Upkeep(Upkeep::Emptied)) => {
-            "The source also empties it or makes it anew. It is healthy once that is seen to give the memory back."
+            "The code also empties it or creates it again. It is healthy once that is seen to free the memory."
         }
         Stage::Unproven(Sign::Upkeep(Upkeep::LookedUp)) => {
-            "The source looks each key up first, as a cache does. It is healthy once the keys repeat and it levels off."
+            "The code looks each key up first, as a cache does. It is healthy once the keys repeat and it levels off."
         }
         Stage::Unproven(Sign::Upkeep(Upkeep::LibraryCall)) => {
-            "Only a library's running call holds it. It is healthy once that call returns and gives it back."
+            "Only a library call that is still running holds it. It is healthy once that call returns and frees it."
         }
         Stage::Unproven(Sign::Resized) => {
             "One tensor is replaced by a larger one, as in a batch or a model that grows. It is healthy once it levels off."
         }
         Stage::Unproven(Sign::Replacing) => {
-            "The new tensors may only be replacing older ones. A second reading of the holder's length will tell."
+            "The new tensors may only be replacing older ones. Measuring the container's length a second time will \
+             tell."
         }
         Stage::Unproven(Sign::Gathered) => {
-            "Nothing is trained meanwhile, and the program reads what it keeps, so these may be results. It is healthy \
-             once they are given back."
+            "Nothing is being trained, and the program reads what it keeps, so these may be results that it collects. \
+             It is healthy once they are freed."
         }
-        Stage::Unproven(Sign::AwaitsBackward) => "It is healthy once a backward uses the graphs and frees them.",
+        Stage::Unproven(Sign::AwaitsBackward) => "It is healthy once a backward pass uses the graphs and frees them.",
         Stage::Unproven(Sign::Library) => {
-            "A library's own container may have a limit that cannot be seen. It is a leak if it goes on."
+            "This container belongs to a library, and may have a limit that leaktop cannot see. It is a leak if it \
+             keeps growing."
         }
-        Stage::Unproven(Sign::Small) => "Caches can reach this size too. It is a leak if it goes on.",
+        Stage::Unproven(Sign::Small) => "Caches can reach this size too. It is a leak if it keeps growing.",
         Stage::Unproven(Sign::Kernels) => {
-            "Inputs keep coming in new shapes, and libtorch keeps kernels for each until its cache is full. Padding \
-             them to a few sizes would settle whether that is all."
+            "Inputs keep coming in new shapes, and libtorch caches kernels for each shape until its cache is full. \
+             Padding the inputs to a few sizes would show whether that is the only cause."
         }
-        Stage::Unproven(Sign::Slowing) => "Its pace is falling, as a cache's does. It is healthy once it levels off.",
-        Stage::Suspected if !case.finding.per_pass => "It has not been followed for long enough to say more.",
+        Stage::Unproven(Sign::Slowing) => {
+            "The growth is slowing, as it does when a cache fills. It is healthy once it levels off."
+        }
+        Stage::Suspected if !case.finding.per_pass => "It has not been watched for long enough to say more.",
         _ => return None,
     };
     Some(sentence.to_owned())
@@ -221,6 +231,6 @@ fn how_to_mark(case: &Case, language: Language) -> Option<String> {
     let line = place.user_line().map(|line| line.to_string());
     let name = case.holder().map(|holder| holder.name.clone()).or(line.clone()).or(place.scope.clone())?;
     let sign = if language == Language::Rust { "//" } else { "#" };
-    let comment = line.map_or(String::new(), |line| format!(", a `{sign} leaktop: ignore` comment on {line},"));
-    Some(format!("If this is a buffer that is still filling, mark it with `--ignore {name}`{comment} or the key x."))
+    let comment = line.map_or(String::new(), |line| format!(" or a `{sign} leaktop: ignore` comment on {line}"));
+    Some(format!("If this is a buffer that is still filling, mark it with `--ignore {name}`{comment}."))
 }

@@ -36,34 +36,38 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
              {detach}{}. This changes any gradient that has come through earlier steps.",
             if cause == Some(Cause::RetainGraph) { ", and drop retain_graph=True" } else { "" },
         ),
-        (Mechanism::Chain, _) => format!("Carry over a {detach}{within}{or}."),
+        (Mechanism::Chain, _) => format!("Carry over tensor{detach} instead of the tensor itself{within}{or}."),
         (Mechanism::KeptGraphs, _) if is_needed_by_backward(case, circumstances) => format!(
             "Backward runs through what is kept{within}, so detaching it there would break that. Drop the entries \
              once the backward that needs them has run."
         ),
         (Mechanism::KeptGraphs, _) if is_number => format!("Keep a plain number ({number}){within}{or}."),
         (Mechanism::KeptGraphs, _) => format!(
-            "Keep a .detach(){within}{or}.{}",
+            "Keep tensor.detach() instead of the tensor itself{within}{or}.{}",
             match has_limit(case) {
                 true => "",
                 false =>
                     " That frees the graphs. The tensors themselves still add up, so keep only what is read later.",
             }
         ),
-        (Mechanism::SavedCycle, _) => format!("Write into a {copy} or a .detach() of the tensor{or}."),
+        (Mechanism::SavedCycle, _) => {
+            format!("Write into tensor{copy} or tensor.detach() instead of the tensor itself{or}.")
+        }
         (Mechanism::GradientCycle, _) => match (circumstances.language, cause) {
-            (Language::Rust, None) => "Store a .detach() of each gradient.",
+            (Language::Rust, None) => "Store grad.detach() instead of each gradient.",
             (Language::Rust, _) => {
-                "Store a .detach() of each gradient, or drop create_graph if nothing differentiates them."
+                "Store grad.detach() instead of each gradient, or drop create_graph if nothing differentiates them."
             }
-            (_, None) => "Store a .detach() of each gradient, or call zero_grad() after the last step of each model.",
+            (_, None) => {
+                "Store grad.detach() instead of each gradient, or call zero_grad() after the last step of each model."
+            }
             _ => "Drop create_graph, use torch.autograd.grad, or call zero_grad() after the last step of each model.",
         }
         .to_owned(),
         (Mechanism::HiddenCycle, _) => match cause {
             Some(Cause::Context) => "Keep tensors with ctx.save_for_backward, not as attributes of ctx.",
-            Some(_) => "Let the hook reach its tensor through a weakref, or remove the hook after backward.",
-            None => "Give whatever keeps this tensor a .detach() of it.",
+            Some(_) => "Make the hook refer to its tensor through a weakref, or remove the hook after backward.",
+            None => "Give tensor.detach() to whatever keeps this tensor.",
         }
         .to_owned(),
         (Mechanism::KeptTensors | Mechanism::PinningViews, _) if is_number => {
@@ -71,7 +75,7 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
         }
         (Mechanism::KeptTensors | Mechanism::Host, Some(container)) => for_container(container),
         (Mechanism::KeptTensors, None) => {
-            format!("Keep only what is read later, such as a plain number ({number}), and let go of the rest{within}.")
+            format!("Keep only what is read later, such as a plain number ({number}), and drop the rest{within}.")
         }
         (Mechanism::PinningViews, _) => format!("Keep a {copy} of the small tensor{within}."),
         (Mechanism::GrowingTensor | Mechanism::Host, _) if name.is_some() => {
@@ -79,15 +83,15 @@ fn by_mechanism(case: &Case, circumstances: &Circumstances) -> String {
         }
         (Mechanism::GrowingTensor, _) => "Keep only the part that is still read, in a buffer of fixed size.".to_owned(),
         (Mechanism::Parameters, _) => format!(
-            "Let go of each module{within} when it is no longer needed. If the loop is meant to go on training the \
-             same ones, make them only in its first round."
+            "Drop each module{within} when it is no longer needed. If the loop is meant to keep training the same \
+             modules, create them only in its first iteration."
         ),
         (Mechanism::OptimizerState, _) => format!(
-            "Let go of each optimizer{within} when it is no longer needed. If they all train the same parameters, one \
-             will do."
+            "Drop each optimizer{within} when it is no longer needed. If they all train the same parameters, one \
+             optimizer is enough."
         ),
         (Mechanism::Host | Mechanism::Gradients, _) => {
-            "Free or bound whatever is allocated with every step or sample.".to_owned()
+            "Free or limit whatever is allocated with every step or sample.".to_owned()
         }
     }
 }
@@ -97,21 +101,26 @@ fn for_container(holder: &Holder) -> String {
     let name = format!("`{}`", holder.expression);
     match holder {
         Holder { upkeep: Some(Upkeep::LookedUp), .. } => {
-            format!("If its keys do not repeat, give {name} a largest size.")
+            format!("If its keys do not repeat, give {name} a maximum size.")
         }
         Holder { upkeep: Some(_), .. } => {
-            format!("Make sure that the code which removes entries from {name} runs for every one, or bound it.")
+            format!(
+                "Make sure that the code which removes entries from {name} runs for every entry, or limit its size."
+            )
         }
         Holder { is_users: false, .. } => {
-            format!("{name} is a library's: look for its way to reset or to limit that, or give it less to keep.")
+            format!(
+                "{name} belongs to a library: look for the library's way to reset or limit it, or give it less to \
+                 keep."
+            )
         }
         Holder { is_read: true, is_read_again: true, .. } => format!(
-            "If each reading of {name} needs only what has come since the last, call `.clear()` after it. Otherwise \
-             keep a summary in the place of the entries, or move them to disk."
+            "If the code that reads {name} needs only the entries added since its last read, call `.clear()` after \
+             each read. Otherwise keep a summary instead of the entries, or move them to disk."
         ),
         Holder { is_read: true, .. } => format!(
-            "The program reads {name} later, so its entries cannot just be dropped. Keep what that code works out, such \
-             as a sum or the best so far, or move the entries to disk."
+            "The program reads {name} later, so its entries cannot just be dropped. Keep what that code computes, \
+             such as a sum or the best so far, or move the entries to disk."
         ),
         _ => format!("Nothing reads the old entries of {name}: keep only the latest, or do not store them."),
     }

@@ -18,9 +18,9 @@ pub struct Outcomes {
 
 pub fn garbage_note(what: &str, size: u64, step: u64) -> Note {
     let text = format!(
-        "{what} pile up as cyclic garbage: {} had gathered by step {}. It is no \
-         leak, but Python's collector seldom visits old objects, and takes no account of their size. Break the \
-         reference cycle, for instance with a weakref, or call gc.collect() now and then.",
+        "{what} accumulate as cyclic garbage: {} by step {}. This is not a leak, but Python's garbage collector \
+         seldom checks old objects, and ignores their size. Break the reference cycle, for instance with a weakref, \
+         or call gc.collect() now and then.",
         bytes(size),
         count(step),
     );
@@ -48,7 +48,7 @@ impl Outcomes {
             self.released(case, step);
         }
         let reason = match is_freed {
-            true if case.is_uncollected() => "it was cyclic garbage, which the collector has freed",
+            true if case.is_uncollected() => "it was cyclic garbage, which the garbage collector has freed",
             true => "its memory was given back",
             false => "it has stopped growing, as a buffer or a cache does once it is full",
         };
@@ -69,7 +69,7 @@ impl Outcomes {
         let at = case.finding.sites.first().map_or(String::new(), |place| format!(" at {place}"));
         let size = if case.series == Series::Sites { case.most.bytes } else { case.course.gain() as u64 };
         let text = format!(
-            "{} piled up{holder}{at} from step {}, and had been given back by step {}. That is no leak.",
+            "{} accumulated{holder}{at} from step {}, and had been given back by step {}. That is not a leak.",
             bytes(size),
             count(case.finding.since_step),
             count(step),

@@ -36,17 +36,19 @@ impl Part {
         match self {
             Self::Libraries | Self::Anybody => (
                 format!(
-                    "This process takes ever more of {device} outside libtorch's allocator, so no tensor explains it. \
-                     Another library allocates there, as CuPy, NCCL, TensorRT or an extension's own cudaMalloc do."
+                    "This process uses more and more memory on {device} outside libtorch's allocator, so no tensor \
+                     explains it. Another library allocates it, such as CuPy, NCCL, TensorRT or an extension that \
+                     calls cudaMalloc."
                 ),
-                "Free what that library makes in each step, and make its handles and communicators only once.",
+                "Free what that library allocates in each step, and create its handles and communicators only once.",
             ),
             Self::Workspaces => (
                 format!(
-                    "libtorch's allocator hands out ever more of {device} that no tensor has. cuBLAS keeps such a \
-                     workspace for each stream and thread that uses it, and extensions can take raw blocks."
+                    "libtorch's allocator hands out more and more memory on {device} that belongs to no tensor. \
+                     cuBLAS keeps such a workspace for each stream and thread that uses it, and extensions can take \
+                     raw blocks."
                 ),
-                "Make streams and threads once and use them again, and free the raw blocks that an extension takes.",
+                "Create streams and threads once and reuse them, and free the raw blocks that an extension takes.",
             ),
         }
     }
@@ -98,7 +100,7 @@ impl DeviceSeries {
             } else {
                 let growth = trend.map(|trend| {
                     let (explanation, change) = part.words(device);
-                    let evidence = vec![format!("{} of {device} has no tensor", bytes((*latest).max(0) as u64))];
+                    let evidence = vec![format!("{} on {device} belongs to no tensor", bytes((*latest).max(0) as u64))];
                     let (kind, change) = (Kind::DeviceGrowth, change.to_owned());
                     Description {
                         pace: Pace::of_bytes(trend.rate, trend),

@@ -185,5 +185,5 @@ fn kept_graphs(snapshot: &Snapshot, culprit: &Culprit, example: Option<usize>) -
     let nodes = culprit.reach.len().div_ceil(culprit.roots.len()) as u64;
     let tensor = example.map_or_else(|| "tensor".to_owned(), |tensor| snapshot.tensors[tensor].describe());
     let head = &snapshot.nodes[culprit.roots[0]].name;
-    format!("each kept {tensor} holds {}, from {head} down", text::counted(nodes, "node"))
+    format!("each kept {tensor} holds {}, ending in {head}", text::counted(nodes, "node"))
 }

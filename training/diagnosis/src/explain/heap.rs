@@ -107,7 +107,7 @@ impl HeapExplainer {
             sites: self.line.iter().cloned().map(Place::at).collect(),
             source: self.line.iter().filter_map(|line| sources.excerpt(line)).collect(),
             explanation: "The process's heap grows steadily, by more than its tensors and graphs explain.".to_owned(),
-            change: "Free or bound whatever is allocated with every step or sample.".to_owned(),
+            change: "Free or limit whatever is allocated with every step or sample.".to_owned(),
             ..Finding::default()
         }
     }
@@ -252,11 +252,11 @@ impl HeapExplainer {
         let is_explained = self.is_garbage || !cases.all.is_empty();
         (trend.lasting && !is_explained).then(|| {
             let what = match self.share_of_rest() <= 0.5 {
-                true => "Most of it is in small records, as a log keeps them.",
+                true => "Most of it is in small records, such as the entries of a log.",
                 false if may_be_kernels(trend.rate, measured) => {
-                    "Inputs keep coming in new shapes, each with its kernels."
+                    "Inputs keep coming in new shapes, and libtorch caches kernels for each shape."
                 }
-                false => "Libraries fill bounded caches in this way.",
+                false => "Libraries cause such growth while they fill caches of limited size.",
             };
             let (rate, gain) = (signed_bytes(trend.rate), bytes(gain as u64));
             let text = format!("The heap grows by {rate} per step, {gain} since step {}. {what}", trend.since);

@@ -98,7 +98,7 @@ fn graphs(snapshot: &Snapshot, trends: &Trends) -> Option<(Leak, FxHashSet<usize
         ),
         count => (
             Mechanism::KeptGraphs,
-            format!("{count} graphs of {}, from {head} down", counted((reach.len() / count) as u64, "node")),
+            format!("{count} graphs of {}, ending in {head}", counted((reach.len() / count) as u64, "node")),
         ),
     };
     let heads: FxHashSet<_> = heads.iter().collect();

@@ -122,7 +122,9 @@ fn leak(snapshot: &Snapshot, trends: &Trends, groups: &[SiteTensors]) -> Leak {
     let evidence = kinds.iter().take(3).map(|(name, (_, tensor))| {
         let own = text::bytes(tensor.element_bytes);
         match mechanism {
-            Mechanism::PinningViews => format!("{name}: {own} each, pinning {}", text::bytes(storage_bytes(tensor))),
+            Mechanism::PinningViews => {
+                format!("{name}: {own} each, keeping a storage of {} alive", text::bytes(storage_bytes(tensor)))
+            }
             _ => format!("{name}: {own} each"),
         }
     });

@@ -79,14 +79,17 @@ impl Fix {
         let cost = |growth: Growth| growth.bytes.max(heap_of_objects(growth));
         let is_mostly_gone = before.is_none_or(|before| cost(after) < cost(before) * STOPPED);
         let (outcome, reason) = match before.map(|before| before.nodes) {
-            _ if !self.on_graph => (Outcome::NoEffect, Some("what grows here has no graph, so no toggle can stop it")),
-            _ if !self.acted => (Outcome::NoEffect, Some("it has found nothing to act on there")),
+            _ if !self.on_graph => (
+                Outcome::NoEffect,
+                Some("what grows here has no autograd graph, so neither no_grad nor detach can stop it"),
+            ),
+            _ if !self.acted => (Outcome::NoEffect, Some("the fix has found no tensor or operator to act on there")),
             Some(0.0) => (Outcome::NoEffect, Some("no graph was growing")),
             _ if after.nodes == 0.0 && !is_mostly_gone => {
                 (Outcome::Reduced, Some("incomplete: the graph has stopped growing, but the memory has not"))
             }
             _ if after.nodes == 0.0 && (after.tensors > 0.0 || after.bytes > 0.0) => {
-                (Outcome::Stopped, Some("the graph has stopped growing, but graph-free tensors still pile up"))
+                (Outcome::Stopped, Some("the graph has stopped growing, but tensors without a graph still accumulate"))
             }
             _ if after.nodes == 0.0 => (Outcome::Stopped, None),
             Some(before) if after.nodes < before * REDUCED => {

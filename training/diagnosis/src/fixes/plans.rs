@@ -148,7 +148,7 @@ fn nowhere(kind: FixKind, places: &[Place], what: &str, sites: &[Site]) -> Optio
         let lines: BTreeSet<_> = sites.iter().filter_map(|site| site.stack.first()).collect();
         let known: Vec<_> = scopes.into_iter().chain(lines.iter().map(ToString::to_string)).take(MOST_LISTED).collect();
         format!(
-            "{kind} is on for {}, which {what}. The sites that have run are: {}.",
+            "{kind} is on for {}, which {what}. The scopes and lines that have run are: {}.",
             list_places(places),
             known.join(", ")
         )

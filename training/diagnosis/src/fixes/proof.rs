@@ -25,9 +25,14 @@ pub enum Doubt {
 impl fmt::Display for Doubt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::AwaitsUpdate => "the graphs lead to parameters that have not been updated since they were made, as in an episode or an unroll",
-            Self::MayBeTrained => "the graphs lead to parameters that nothing has trained so far, and a later backward may",
-            Self::Unseen => "the graphs are too large to follow, or other threads too busy",
+            Self::AwaitsUpdate => {
+                "the graphs lead to parameters that have not been updated since the graphs were made, as in an RL \
+                 episode or an unrolled loop"
+            }
+            Self::MayBeTrained => {
+                "the graphs lead to parameters that nothing has trained so far, but that a later backward may train"
+            }
+            Self::Unseen => "the graphs are too large to follow, or other threads are too busy",
         })
     }
 }

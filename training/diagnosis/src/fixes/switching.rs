@@ -137,8 +137,8 @@ impl Fixes {
             list_places(&fix.trial.sites),
         );
         let ending = match fix.authority {
-            _ if !fix.trial.is_on() => "The fix is off already",
-            Authority::Insisted => "It stays on, as you insisted",
+            _ if !fix.trial.is_on() => "The fix is already off",
+            Authority::Insisted => "The fix stays on, because you insisted on it",
             _ => {
                 end(fix, context);
                 "The fix has been switched off"

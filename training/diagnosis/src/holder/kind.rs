@@ -93,9 +93,10 @@ impl Holder {
                 format!("The cache on `{name}` keeps the arguments and the result of every call, and keeps growing."),
                 match self.holds_parameters {
                     true => format!(
-                        "Take the cache off `{name}`, or keep the result on the instance, so that it goes with it."
+                        "Remove the cache from `{name}`, or store the result on the instance, so that both are freed \
+                         together."
                     ),
-                    false => format!("Give the cache on `{name}` a small maxsize, or take it off."),
+                    false => format!("Give the cache on `{name}` a small maxsize, or remove the cache."),
                 },
             ),
             HolderKind::Threads => (
@@ -103,11 +104,11 @@ impl Holder {
                     "Threads that run `{name}` are started again and again, and none ends. Each keeps all that it \
                      refers to."
                 ),
-                "Close each thread's owner when its work is done, or make one and use it again.".to_owned(),
+                "Close the object that owns each thread when its work is done, or create one and reuse it.".to_owned(),
             ),
             HolderKind::Autocast => plain(
-                "One autocast block spans many steps. Until it ends, autocast's cache keeps the cast of every leaf \
-                 that requires grad, and each cast keeps its leaf.",
+                "One autocast block spans many steps. Until it ends, autocast's cache keeps a cast copy of every leaf \
+                 tensor that requires grad, and each copy keeps its original alive.",
                 "Move the autocast block inside the loop, around the forward pass, or pass cache_enabled=False.",
             ),
             HolderKind::Profiler => plain(
@@ -116,7 +117,7 @@ impl Holder {
             ),
             HolderKind::TracedGraphs => plain(
                 "TorchScript traces or compiles again and again, and libtorch keeps every graph that it has made.",
-                "Trace or script once, before the loop, and use the result again.",
+                "Trace or script once, before the loop, and reuse the result.",
             ),
             HolderKind::CompiledGraphs => plain(
                 "torch.compile is given new functions again and again, and its caches keep the graphs, guards and \
@@ -124,13 +125,13 @@ impl Holder {
                 "Compile one function and pass what varies as an argument, or call torch.compiler.reset() now and then.",
             ),
             HolderKind::Garbage => plain(
-                "Cyclic garbage piles up: these objects refer to each other, and Python's garbage collector is off, \
-                 so nothing frees them.",
+                "Cyclic garbage accumulates: these objects refer to each other, and Python's garbage collector is \
+                 off, so nothing frees them.",
                 "Break the reference cycle, turn the collector on with gc.enable(), or call gc.collect() now and then.",
             ),
             HolderKind::Uncollected => plain(
-                "Cyclic garbage piles up: these objects refer to each other, and Python's garbage collector seldom \
-                 visits old objects and takes no account of their size.",
+                "Cyclic garbage accumulates: these objects refer to each other, and Python's garbage collector seldom \
+                 checks old objects and ignores their size.",
                 "Break the reference cycle, for instance with a weakref, or call gc.collect() now and then.",
             ),
             HolderKind::OwnHook => (
@@ -139,7 +140,8 @@ impl Holder {
                      other, in native code where the garbage collector cannot look, so all that the hook refers to \
                      stays alive."
                 ),
-                "Let the hook reach its object through a weakref, or call .remove() on its handle once it has served."
+                "Make the hook refer to its object through a weakref, or call .remove() on its handle once it is no \
+                 longer needed."
                     .to_owned(),
             ),
             HolderKind::OwnView => (

@@ -122,7 +122,7 @@ impl RoleGrowth {
     fn slow_note(&self, rise: Rise, holes: f64) -> Note {
         let why = match are_mostly_holes(rise, holes) {
             true => "it is mostly free space in their heaps, which settle after some hundreds of batches",
-            false => "too little to tell a leak from a cache that is filling",
+            false => "that is too little to tell a leak from a cache that is filling",
         };
         let (who, rate, size) = (processes(self.role), signed_bytes(rise.rate), bytes(rise.gain as u64));
         let text = format!("The {who} grow by {rate} per step, {size} so far: {why}.");
@@ -184,7 +184,7 @@ impl RoleGrowth {
         if let Some(origin) =
             most_grown.now.origin.as_ref().and_then(|lines| lines.first()).filter(|_| lines.is_empty())
         {
-            evidence.push(format!("{origin} started it; the line within it is not known"));
+            evidence.push(format!("{origin} started it; the line inside that process is not known"));
             lines.push(origin.clone());
         }
         let words = writer.finding(cause, self.role, &lines, holder.map(|holder| holder.name.as_str()));

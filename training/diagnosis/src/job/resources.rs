@@ -94,7 +94,10 @@ impl Resources {
         let limit = limits.most_descriptors(process.pid);
         let limit = limit.map(|most| (format!("its limit of {} (ulimit -n)", count(most)), most.saturating_sub(open)));
         let cure = match self.mapped.rise() {
-            Some(_) => "Each tensor in shared memory, such as a worker's batch, holds one: keep a .clone() of it.",
+            Some(_) => {
+                "Each tensor in shared memory, such as a worker's batch, holds a descriptor: keep a .clone() of the \
+                 tensor instead."
+            }
             None => "Close each file, pipe or socket once it has been used.",
         };
         let (who, rate, when) = (name(process), signed_count(rise.rate), limit_in_words(limit, rise, now));
@@ -106,7 +109,7 @@ impl Resources {
         let limit = limits.threads_left(process.pid, threads);
         let limit = limit.map(|left| (format!("its limit of about {}", count(threads + left)), left));
         let (who, rate, when) = (name(process), signed_count(rise.rate), limit_in_words(limit, rise, now));
-        let cure = "Close the writers, pools or loaders that own the old ones.";
+        let cure = "Close the writers, pools or loaders that own the old threads.";
         Some(format!("{who} has {} threads, {rate} per step. {when} {cure}", count(threads)))
     }
 
@@ -114,7 +117,10 @@ impl Resources {
         self.mapped.observe(now.step, members.all().map(|member| member.now.shared_memory as i64).sum());
         let (least, cure) = match self.mapped.rise() {
             Some(_) => (OWN_SHARED_MEMORY, "Keep a .clone() of a worker's batch, and close and unlink old segments."),
-            None => (ANY_SHARED_MEMORY, "The job has not mapped it: it leaves files there, or another program does."),
+            None => (
+                ANY_SHARED_MEMORY,
+                "The job has not mapped this memory: either it leaves files there, or another program does.",
+            ),
         };
         let rise = self.shared_memory.observe(now.step, used, least)?;
         let limit = limits.shared_memory_size();

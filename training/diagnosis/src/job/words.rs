@@ -58,8 +58,8 @@ impl Writer {
                  mark its line with --ignore."
             }
             (Cause::Kept, ..) => {
-                "A child process keeps ever more memory. It is outside the training process, so neither no_grad nor \
-                 detach helps."
+                "A child process keeps more and more memory. It is outside the training process, so neither no_grad \
+                 nor detach helps."
             }
             (Cause::Copied, _, Language::Python) => {
                 "Forked processes share their parent's memory until they write to it (copy-on-write), and merely \
@@ -94,7 +94,7 @@ impl Writer {
                 "Store nothing per sample in the data set: copy a record before adding to it, and give any cache a limit."
                     .to_owned()
             }
-            (Cause::Kept, ..) => "Bound what that process keeps, or replace it now and then.".to_owned(),
+            (Cause::Kept, ..) => "Limit what that process keeps, or replace the process now and then.".to_owned(),
             (Cause::Copied, _, Language::Python, holder) => format!(
                 "Hold {} in a numpy array, a tensor or an Arrow table, not as many Python objects, and never write to it.",
                 holder.as_deref().unwrap_or("the data")

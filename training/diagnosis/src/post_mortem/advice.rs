@@ -29,13 +29,16 @@ impl Death<'_> {
     }
 
     fn about_held(&self, Held { line, variable, bytes: size }: &Held) -> String {
-        let elsewhere = if self.peak.device == "cpu" { "" } else { ", and otherwise keep it on the CPU" };
+        let elsewhere = if self.peak.device == "cpu" { "" } else { ", or else keep it on the CPU" };
         let (size, deletion) = (bytes(*size), if self.language == Language::Rust { "drop" } else { "del" });
         match variable {
             Some(name) => {
-                format!("`{name}`, set at {line}, was holding {size}: {deletion} it once it has served{elsewhere}.")
+                format!(
+                    "`{name}`, set at {line}, was holding {size}: {deletion} it once it is no longer \
+                     needed{elsewhere}."
+                )
             }
-            None => format!("{size} made at {line} was still held: let go of it once it has served{elsewhere}."),
+            None => format!("{size} made at {line} was still held: release it once it is no longer needed{elsewhere}."),
         }
     }
 
@@ -44,7 +47,8 @@ impl Death<'_> {
             (Cause::Leak, Some((leak, leaked))) => {
                 let holder = leak.holder.as_ref().map_or(String::new(), |holder| format!(", held by {holder},"));
                 let places = if leak.sites.is_empty() { String::new() } else { format!(" at {}", leak.places()) };
-                (format!("a leak: {}{places}{holder} had piled up {}", leak.kind, bytes(leaked)), leak.change.clone())
+                let clause = format!("a leak: {}{places}{holder} had accumulated {}", leak.kind, bytes(leaked));
+                (clause, leak.change.clone())
             }
             (Cause::Outside, _) => self.outside(),
             (Cause::ModelTooLarge, _) => self.model_too_large(),
@@ -62,12 +66,12 @@ impl Death<'_> {
                     .to_owned(),
             ),
             _ if self.is_retry => (
-                "a second try while the first one's error was still being handled".to_owned(),
+                "a retry while the first attempt's error was still being handled".to_owned(),
                 "Until its except block ends, an exception's traceback keeps every tensor of the pass that failed. Set \
                  a flag in the except block, and try again after it."
                     .to_owned(),
             ),
-            _ => ("one oversized step, which needed more than was left".to_owned(), self.step_too_large()),
+            _ => ("one oversized step, which needed more memory than was left".to_owned(), self.step_too_large()),
         }
     }
 
@@ -85,7 +89,7 @@ impl Death<'_> {
             ),
             _ => (
                 format!("memory outside this program's allocator: other processes and CUDA itself had {all}"),
-                format!("Free {device} of other processes, which nvidia-smi lists, or use another device."),
+                format!("Move other processes off {device} (nvidia-smi lists them), or use another device."),
             ),
         }
     }
@@ -107,11 +111,13 @@ impl Death<'_> {
         advice += match self.language {
             _ if roles.optimizer + state == 0 => ".",
             Language::Rust => "; or choose an optimizer with less state.",
-            Language::Python => "; or choose an optimizer with less state, and fused=True to spare its temporaries.",
+            Language::Python => {
+                "; or choose an optimizer with less state, and fused=True to avoid its temporary tensors."
+            }
         };
         (
             format!(
-                "the model's size: it needs {at_least}{}, and {} was to be had",
+                "the model's size: it needs {at_least}{}, and {} was available",
                 parts.join(", "),
                 bytes(self.capacity)
             ),
@@ -132,7 +138,7 @@ impl Death<'_> {
         }
         if let Some(request) = self.requested.filter(|&request| request > self.capacity / 2) {
             advice.push(format!(
-                "One result of {} is the bulk of it: check its shape, or compute it in chunks.",
+                "A single result of {} is most of the memory needed: check its shape, or compute it in chunks.",
                 bytes(request)
             ));
         }
@@ -143,7 +149,9 @@ impl Death<'_> {
             } else {
                 ""
             };
-            advice.push(format!("It failed in the optimizer's step, which needs as much for any batch{leaner}."));
+            advice.push(format!(
+                "It failed in the optimizer's step, which needs the same memory for any batch size{leaner}."
+            ));
         } else if room > self.capacity / MODEL_LEAVES {
             let short = self.wanted().checked_sub(self.capacity).filter(|&short| short > 0);
             let short = short.map_or("did not fit".to_owned(), |short| format!("was at least {} short", bytes(short)));
@@ -161,7 +169,7 @@ impl Death<'_> {
             line.role == Role::Other && is_notable(line.bytes) && line.place.line.is_some() && !is_named(&line.place)
         }) {
             advice.push(format!(
-                "See also whether the {} made at {} can be freed sooner.",
+                "Also check whether the {} made at {} can be freed sooner.",
                 bytes(line.bytes),
                 line.place
             ));

@@ -45,12 +45,13 @@ impl Untraced {
     fn caveat(self) -> String {
         match self {
             Self::None => String::new(),
-            Self::Earlier => " What was made in steps that were not traced is unattributed.".to_owned(),
+            Self::Earlier => " Memory that was allocated in steps that were not traced is unattributed.".to_owned(),
             Self::Fatal(None) => {
-                " That step was not traced from its start, so what it made before is unattributed.".to_owned()
+                " That step was not traced from its start, so what it allocated earlier is unattributed.".to_owned()
             }
             Self::Fatal(Some(step)) => format!(
-                " That step was not traced, so the parts shown are those of the peak in step {step}, and the rest is unattributed."
+                " That step was not traced, so the breakdown shown is that of the peak in step {step}, and the rest \
+                 is unattributed."
             ),
         }
     }
@@ -133,7 +134,7 @@ pub(crate) fn explain(
         peak.step,
         peak.site.as_ref().map_or(String::new(), |site| format!(", at {site}")),
         bytes(peak.bytes),
-        death.requested.map_or(String::new(), |request| format!(" and {} more asked for", bytes(request))),
+        death.requested.map_or(String::new(), |request| format!(" and {} more requested", bytes(request))),
         error.map_or(String::new(), |error| format!(" The fatal error was {error}.")),
         exhaustion.untraced.caveat(),
     );

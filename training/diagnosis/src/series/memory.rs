@@ -100,8 +100,8 @@ impl Memory {
             let (rss, live) = self.host_fragmentation(now, span)?;
             let (rss, live) = (signed_bytes(rss), signed_bytes(live));
             Some(format!(
-                "Resident memory grows by {rss} per step while the heap in use grows by {live}. Small allocations \
-                 that last can split the holes that large tensors leave; mapped files also count as resident."
+                "Resident memory grows by {rss} per step while the heap in use grows by {live}. Small, long-lived \
+                 allocations can fragment the space that large tensors free; mapped files also count as resident."
             ))
         };
         on_device.or_else(on_host).map(|text| Note { kind: NoteKind::Fragmentation, text, is_minor: false })

@@ -48,5 +48,5 @@ fn a_device_keeps_its_history_when_an_earlier_one_comes_into_use() {
         late.into_iter().chain([device("cuda:1", step * MIB)]).collect()
     });
     assert_eq!((findings.len(), withdrawn.len()), (1, 0));
-    assert_eq!(findings[0].evidence, ["212 MiB of cuda:1 has no tensor"]);
+    assert_eq!(findings[0].evidence, ["212 MiB on cuda:1 belongs to no tensor"]);
 }
