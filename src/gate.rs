@@ -47,7 +47,9 @@ impl Judgement {
         let judgement = Self::by_verdict(board.verdict());
         if judgement == Self::Unproven {
             let why = match board.verdict() {
-                Verdict::Growing => "something grows; run it until that levels off, or mark it with --ignore",
+                Verdict::Growing => {
+                    "something is still growing; run until the growth levels off, or mark it with --ignore"
+                }
                 _ if board.total_steps() == 0 => "no training step was seen",
                 _ => "too few steps were watched; a steady leak needs about 60",
             };

@@ -35,7 +35,7 @@ pub struct Showing {
     /// Write a report as .json, .html or .txt, and keep it current; repeatable [env: LEAKTOP_REPORT]
     #[arg(long, value_name = "FILE")]
     pub report: Vec<PathBuf>,
-    /// Replace a file that exists even if it is no leaktop report [env: LEAKTOP_OVERWRITE=1]
+    /// Replace a file that exists even if it is not a leaktop report [env: LEAKTOP_OVERWRITE=1]
     #[arg(long)]
     pub overwrite: bool,
     /// Exit with 3 if the verdict is leak [env: LEAKTOP_FAIL_ON_LEAK=1]

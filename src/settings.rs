@@ -90,11 +90,11 @@ impl Settings {
             .max_by(|a, b| a.0.total_cmp(&b.0));
         let why = match nearest {
             _ if KEYS_OF_THE_USER.contains(&spelled.as_str()) => {
-                format!("cannot be set in a file, since that may be someone else's; set {}", variable_of(key))
+                format!("cannot be set in a file, since the file may be someone else's; set {}", variable_of(key))
             }
             _ if self.table[key].is_table() => "is a table; write the keys with no heading above them".to_owned(),
-            Some((0.8.., nearest)) => format!("is no setting; did you mean {nearest}?"),
-            _ => format!("is no setting; the settings are {}", KEYS.join(", ")),
+            Some((0.8.., nearest)) => format!("is not a setting; did you mean {nearest}?"),
+            _ => format!("is not a setting; the settings are {}", KEYS.join(", ")),
         };
         Err(Error::Setting(format!("{}: {key} {why}", self.file.display())))
     }
@@ -171,7 +171,7 @@ fn read(path: &Path) -> Result<Option<String>, Error> {
         // A folder above the project may be closed to the user.
         Err(_) if !path.is_file() => Ok(None),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Err(Error::Setting(format!("{} is not UTF-8; save it as that", path.display())))
+            Err(Error::Setting(format!("{} is not UTF-8; save it as UTF-8", path.display())))
         }
         Err(error) => Err(Error::Setting(format!("cannot read {}: {error}", path.display()))),
     }

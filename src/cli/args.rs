@@ -72,8 +72,7 @@ Examples:
     /// Run the same training once per fix, and say which fix to commit
     #[command(
         override_usage = "leaktop compare [SCENARIO] [OPTIONS]\n       leaktop compare [OPTIONS] SCRIPT.py [ARGS]...\n       leaktop compare [OPTIONS] -- COMMAND [ARGS]...",
-        after_help = "\
-Each --fix makes a lane. With none, the lanes try no_grad and detach on what is found.
+        after_help = "Each --fix adds a run, called a lane. With none, the lanes try no_grad and detach on the leak.
 Your program runs once per lane. Each lane sees your files as they are now, and what it writes is thrown away.
 
 Examples:
@@ -232,7 +231,7 @@ pub struct DiffArgs {
     /// Also write the result as .md for a pull request, .json or .html; repeatable
     #[arg(long, value_name = "FILE")]
     pub report: Vec<PathBuf>,
-    /// Replace a file that exists even if it is no leaktop diff [env: LEAKTOP_OVERWRITE=1]
+    /// Replace a file that exists even if it is not a leaktop diff [env: LEAKTOP_OVERWRITE=1]
     #[arg(long)]
     pub overwrite: bool,
 }

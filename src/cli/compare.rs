@@ -60,7 +60,7 @@ pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
     }
     if let Some(twice) = (1..fixes.len()).find(|&index| fixes[..index].contains(&fixes[index])) {
         return Err(Error::Setting(format!(
-            "--fix {} is given twice; each makes a lane, so give it once",
+            "--fix {} is given twice; each --fix adds a run to the comparison, so give it once",
             fixes[twice]
         )));
     }

@@ -101,7 +101,7 @@ mod linked {
             ),
         }
         match check_counters(None) {
-            Ok(()) => checks.note(Health::Ok, "counters", "they count a known graph exactly"),
+            Ok(()) => checks.note(Health::Ok, "counters", "they count a test autograd graph exactly"),
             Err(why) => checks.note(Health::Warn, "counters", why),
         }
         if let Some(root) = variable("LIBTORCH").map(PathBuf::from) {

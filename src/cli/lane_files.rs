@@ -31,8 +31,8 @@ pub fn isolate(
         Err(why) => why,
     };
     let danger = format!(
-        "this system cannot keep the lanes from your files ({why}), so each run of {} would read and overwrite the \
-         same checkpoints and logs",
+        "this system cannot isolate the compared runs from your files ({why}), so each run of {} would read and \
+         overwrite the same checkpoints and logs",
         program.title
     );
     if !(showing.has_terminal() && io::stdin().is_terminal()) {
@@ -51,11 +51,13 @@ pub fn isolate(
 /// What the user must know of how the lanes treat their files, if anything.
 pub fn warning(isolation: Option<&Isolation>, program: &Program, lanes: usize) -> Option<String> {
     match isolation {
-        None => {
-            Some(format!("{} runs {lanes} times on your real files; {LANE} tells it which lane it is", program.title))
-        }
+        None => Some(format!(
+            "{} runs {lanes} times on your real files; {LANE} tells each run which one it is",
+            program.title
+        )),
         Some(isolation) => isolation.is_read_only_elsewhere().then(|| {
-            "each lane works in a copy of this folder, and can write only there and in TMPDIR; --in-place lifts that"
+            "each run works in a copy of this folder, and can write only there and in TMPDIR; --in-place removes that \
+             restriction"
                 .to_owned()
         }),
     }

@@ -47,7 +47,7 @@ pub fn watch(program: &Program, options: &Options, mode: Mode, warning: Option<S
     let code = if mode == Mode::Demo && exit == Some(Exit::StopTraining) { 0 } else { outcome.code };
     let board = viewer.board.lock();
     if mode == Mode::Attached && board.verdict() == Verdict::Leak {
-        say("`leaktop fix`, in the place of `leaktop run`, tries edits for this and proves them by a rerun");
+        say("run `leaktop fix` instead of `leaktop run` to try edits for this and prove them by a rerun");
     }
     Ok(exit_code(&board, &options.showing, code, outcome.written))
 }

@@ -79,7 +79,7 @@ impl Scenario {
         match asked.find(|scope| !scenario.scopes.contains(scope)) {
             None => Ok(scenario),
             Some(scope) => Err(Error::Setting(format!(
-                "{} has no site called {scope:?}; its scopes are {}, and a site may also be FILE:LINE",
+                "{} has no scope called {scope:?}; its scopes are {}, and a fix may also name a FILE:LINE",
                 scenario.name,
                 scenario.scopes.join(", ")
             ))),

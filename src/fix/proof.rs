@@ -43,7 +43,7 @@ impl fmt::Display for Objection {
             Self::ChangesOutput([before, after]) => write!(f, "the program prints {after} in place of {before}"),
             Self::ChangesFile(path) => write!(f, "the program no longer writes the same {}", path.display()),
             Self::StillGrows => f.write_str("the graph still grows"),
-            Self::NoEffect => f.write_str("memory is as it was"),
+            Self::NoEffect => f.write_str("it saves little or no memory"),
         }
     }
 }
@@ -56,7 +56,7 @@ impl Repeatability {
         if let Some(step) = first.training.first_difference(&second.training) {
             return lacking(&format!("have different parameters from step {}", count(step)));
         } else if first.extent != second.extent {
-            return lacking("do not end alike");
+            return lacking("do not end in the same way");
         } else if may_train && first.extent == Extent::Held && first.training.trained_steps() == 0 {
             return Self::Lacking("training had not begun when the run was stopped; give more --steps".to_owned());
         }

@@ -72,7 +72,8 @@ impl Search {
             original.last_errors.iter().for_each(|line| say(format!("| {line}")));
             let (title, steps) = (&runner.program.title, counted(original.steps(), "step"));
             return Err(Error::System(format!(
-                "{title} fails by itself after {steps}, so no edit can be judged; mend that, or stop before it with --steps"
+                "{title} fails by itself after {steps}, so no edit can be judged; fix that error, or stop before it \
+                 with --steps"
             )));
         }
         let (current, kept, remainders) = (Rc::clone(&original), Vec::new(), Vec::new());
@@ -137,7 +138,7 @@ impl Search {
         self.conclude(
             &attempt,
             None,
-            if has_failed { "not seen, so every value is taken for a tensor" } else { "seen" },
+            if has_failed { "not seen, so every value is assumed to be a tensor" } else { "seen" },
         );
         Ok(if has_failed { Values::default() } else { survey.read(&self.runner.reported_values()) })
     }
@@ -165,7 +166,7 @@ impl Search {
         let result = if let Repeatability::Lacking(why) = &found {
             &format!("no proof is possible: {why}")
         } else {
-            "it repeats itself"
+            "it gives the same results"
         };
         self.conclude(&again, None, result);
         Ok(Rc::clone(self.repeatability.insert(Rc::new(found))))

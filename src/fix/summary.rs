@@ -84,14 +84,14 @@ fn evidence(repeatability: &Repeatability, original: &Attempt, patched: &Attempt
     let output = match noise.is_empty() {
         _ if original.stdout.is_empty() => "none to compare",
         true => "the same to the bit",
-        false => "the same, but for numbers that also differ between two unpatched runs, as timings do",
+        false => "the same, except for numbers that also differ between two unpatched runs, as timings do",
     };
     let mut lines = vec![format!("parameters: {parameters}"), format!("output: {output}")];
     if original.extent != Extent::Finished {
         lines.push(format!("what the program does after step {} was not compared", original.steps()));
     } else if !files.is_empty() {
         lines.push(format!(
-            "files: no change to the {} that it writes alike each time",
+            "files: no change to the {} that the program writes identically in every run",
             counted(files.len() as u64, "file")
         ));
     }
@@ -101,7 +101,7 @@ fn evidence(repeatability: &Repeatability, original: &Attempt, patched: &Attempt
 fn uncured(run: &Run, finding: &Finding, remainder: Option<&Remainder>) -> Vec<String> {
     let mut lines = Vec::from_iter(finding.holder.iter().map(|holder| format!("holder: {holder}")));
     match remainder {
-        None => lines.push("the search was interrupted before it".to_owned()),
+        None => lines.push("the search was interrupted before it reached this leak".to_owned()),
         Some(Remainder { rejections, untried: 0, .. }) if rejections.is_empty() => {
             lines.push(
                 "no edit was tried: leaktop knows none for this that keeps all the data which the program could read"
@@ -110,13 +110,16 @@ fn uncured(run: &Run, finding: &Finding, remainder: Option<&Remainder>) -> Vec<S
         }
         Some(Remainder { rejections, untried, .. }) => {
             lines.extend(rejections.iter().map(|it| format!("tried {}, but {}", it.title, it.objection)));
-            lines.extend(
-                (*untried > 0).then(|| {
-                    format!("not tried: {}, too many or in need of a proof", counted(*untried as u64, "edit"))
-                }),
-            );
+            lines.extend((*untried > 0).then(|| {
+                format!(
+                    "not tried: {}, because there were too many or they need a proof",
+                    counted(*untried as u64, "edit")
+                )
+            }));
             if let Some(best) = rejections.iter().find(|it| !it.preview.is_empty()) {
-                lines.push("if that output may change, this cures it and trains the same:".to_owned());
+                lines.push(
+                    "if that output may change, this edit cures the leak and leaves training the same:".to_owned(),
+                );
                 lines.extend(best.preview.iter().map(|line| format!("  {line}")));
             }
         }

@@ -62,7 +62,7 @@ impl KeptFile {
         if !overwrite && !contents.may_replace(path) {
             let cure = "choose another name, or pass --overwrite (LEAKTOP_OVERWRITE=1)";
             return Err(
-                contents.refusal(path, &format!("that file exists, and is no leaktop {}; {cure}", contents.noun))
+                contents.refusal(path, &format!("that file exists, and is not a leaktop {}; {cure}", contents.noun))
             );
         }
         // The program may change its folder meanwhile.

@@ -33,7 +33,7 @@ fn both_fixes_stop_a_chain_and_train_the_same() {
 fn where_no_toggle_helps_or_none_is_needed_there_is_no_best() {
     let sandbox = Sandbox::new();
     for (words, advice) in
-        [("modules-in-loop --steps 80", "No toggle helps"), ("-- subject leak=no", "no fix is needed")]
+        [("modules-in-loop --steps 80", "No live fix helps"), ("-- subject leak=no", "no fix is needed")]
     {
         let report = compare(&sandbox, words);
         assert!(report["best"].is_null() && report["recommendation"].as_str().unwrap().contains(advice), "{report}");

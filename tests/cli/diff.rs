@@ -35,7 +35,7 @@ fn the_gate_fails_a_higher_peak_and_a_new_leak_and_passes_only_what_is_shown() {
         sandbox.text("d/d.md").contains("| `validate subject.rs:") && sandbox.text("d/d.html").contains("peak by line")
     );
     diff("--overwrite --report wide.json base.json wide.json").has_code(2).logs("one of the two runs");
-    diff("--report leak.json base.json wide.json").has_code(2).logs("no leaktop diff");
+    diff("--report leak.json base.json wide.json").has_code(2).logs("not a leaktop diff");
 
     sandbox.run("with-gpu leaktop run --trace --report gpu.json -- subject leak=no device=cuda").has_code(0);
     diff("base.json gpu.json").prints("the device differs: cpu before, cuda after").prints("every step after");

@@ -38,7 +38,7 @@ fn the_unfixed_lane_does_not_take_the_files_fix() {
 fn a_wrong_file_is_refused_by_name_with_the_cure() {
     let sandbox = Sandbox::new();
     for (text, cure) in [
-        ("max_peak = '1G'", "max_peak is no setting; did you mean max-peak?"),
+        ("max_peak = '1G'", "max_peak is not a setting; did you mean max-peak?"),
         ("ignored = 'a'", "did you mean ignore?"),
         ("colour = 'red'", "the settings are fail-on-leak, "),
         ("on-leak = 'touch ran'", "cannot be set in a file"),

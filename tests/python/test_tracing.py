@@ -246,7 +246,7 @@ def test_a_torch_that_cannot_be_hooked_has_every_step_traced_and_the_user_is_tol
     assert watched.finding["holder"] == "kept" and len(traced(run.events("sample"))) == 200
     assert ["every step is traced" in warning for warning in watched.report["warnings"]] == [True]
     assert "every step is traced" in run.call(sys.executable, "-m", "leaktop", "doctor", env=environment).stdout
-    assert "count a known graph exactly" in run.call(sys.executable, "-m", "leaktop", "doctor").stdout
+    assert "count a test autograd graph exactly" in run.call(sys.executable, "-m", "leaktop", "doctor").stdout
 
 
 def test_a_slow_leak_that_no_variable_of_the_users_leads_to_is_found(warm):

@@ -85,7 +85,7 @@ impl FirstLane {
         let Some(port) = fixed_port(&self.ports, has_own_port, &ephemeral_ports()) else {
             return Some(Turns::Together);
         };
-        let warning = format!("the lanes run one at a time, since the program listens on port {port}");
+        let warning = format!("the compared runs go one at a time, since the program listens on port {port}");
         self.viewer.board.lock().warnings.push(warning);
         Some(Turns::OneByOne)
     }

@@ -121,10 +121,11 @@ fn why_not(process: &Process) -> Error {
             "may not be traced (ptrace), since it has rights that you lack; attach with the same rights, or with CAP_SYS_PTRACE"
         }
         Some(_) if variable(process.pid, SOCKET).is_some() => {
-            "was started by a leaktop run that has ended, or that has another LEAKTOP_RUNTIME_DIR; start it anew to watch it"
+            "was started by a leaktop run that has ended, or that has another LEAKTOP_RUNTIME_DIR; restart it to \
+             watch it"
         }
         Some(_) if has_pytorch(process) => {
-            "is a data loader's worker, or a launcher with no ranks; attach to what trains"
+            "is a data loader's worker, or a launcher with no ranks; attach to the process that trains"
         }
         Some(_) if has_loaded(process, "libtorch_cpu.so") => {
             "uses libtorch, but is not Python and has no monitor; a Rust program must start a leaktop::Monitor"

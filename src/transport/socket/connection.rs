@@ -51,7 +51,9 @@ impl Connection {
                     Ok(Entry::Event(_, event)) => tell(News::Event(event)),
                     Ok(Entry::Damaged(_)) if !std::mem::replace(&mut has_complained, true) => {
                         tell(News::Trouble(
-                            "some of the program's events cannot be read; are both leaktops one release?".into(),
+                            "some of the program's events cannot be read; do the program and the leaktop command use \
+                             the same release of leaktop?"
+                                .into(),
                         ));
                     }
                     Ok(_) => {}

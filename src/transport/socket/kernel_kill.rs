@@ -29,7 +29,8 @@ pub fn may_be(end: &End) -> bool {
 pub fn explain(end: End, run: &Run, kills: u64) -> End {
     let (cause, advice) = cause(run);
     let reason = format!(
-        "{}. The kernel has killed for want of host memory while the job ran: its cgroup's count of such kills is {}. {advice}",
+        "{}. While the job ran, the kernel killed a process because host memory ran out: its cgroup's count of such \
+         kills is {}. {advice}",
         end.reason.as_deref().unwrap_or_default().trim_end_matches(['.', ' ']),
         count(kills),
     );
@@ -56,7 +57,9 @@ fn cause(run: &Run) -> (Cause, String) {
         let seen = match held {
             0 => "Nothing was measured before the kill.".to_owned(),
             _ => {
-                format!("The job was last seen to hold {job}, and most of that was no tensor of the training process.")
+                format!(
+                    "The job was last seen to hold {job}, and most of that was not in the training process's tensors."
+                )
             }
         };
         return (

@@ -239,7 +239,8 @@ impl Connections {
 fn no_steps(has_attached: bool) -> &'static str {
     match has_attached {
         true => {
-            "no training step was seen. Call step() at the end of each: monitor.step(), or leaktop.step() in Python"
+            "no training step was seen. Call step() at the end of each training step: monitor.step(), or \
+             leaktop.step() in Python"
         }
         false => {
             "nothing was watched. A Rust program must start a leaktop::Monitor; a Python program must import torch, \

@@ -53,7 +53,9 @@ fn obstacle(process: &Process) -> Option<String> {
     let ours = variables.get(OsStr::new(SOCKET)).and_then(|socket| Path::new(socket).parent());
     let path = variables.get(OsStr::new("PYTHONPATH")).cloned().unwrap_or_default();
     let why = match (flags.chars().find(|flag| "IE".contains(*flag)), ours) {
-        (_, None) => format!("something between leaktop and it has cleared the environment. Have that keep {SOCKET}"),
+        (_, None) => {
+            format!("something between leaktop and it has cleared the environment. Have that keep {SOCKET}")
+        }
         _ if flags.contains('S') => "with -S, Python runs no start-up code. Leave out -S, or use leaktop attach".into(),
         (Some(flag), _) => format!("with -{flag}, Python ignores PYTHONPATH, {install}"),
         (None, Some(ours)) if std::env::split_paths(&path).all(|folder| folder != ours) => {

@@ -35,7 +35,7 @@ def checks() -> Iterator[tuple[str, str, str]]:
         yield "ok", "probe", state
         if is_built and "torch" in sys.modules:
             failure = _native.check_counters(_shim.cached_path(torch))
-            yield "warn" if failure else "ok", "torch counters", failure or "they count a known graph exactly"
+            yield "warn" if failure else "ok", "torch counters", failure or "they count a test autograd graph exactly"
     if sys.version_info < (3, 14):
         try:
             yield "ok", "attach", str(_gdb.find())

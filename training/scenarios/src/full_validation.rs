@@ -12,7 +12,7 @@ use crate::{Scenario, Trainer, adam};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "full-validation",
-    summary: "a validation loop without no_grad, which fills the device unless a key saves it",
+    summary: "a validation loop without no_grad, which fills the device unless a fix is switched on in time",
     scopes: &["train", "validate"],
     fills_memory: true,
     build,

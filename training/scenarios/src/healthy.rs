@@ -8,7 +8,7 @@ use crate::{Scenario, Trainer, adam};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "healthy",
-    summary: "Adam, varying batch sizes and a validation sawtooth; nothing leaks",
+    summary: "Adam, varying batch sizes and validation that makes memory rise and fall; nothing leaks",
     scopes: &["train", "validate"],
     fills_memory: false,
     build,

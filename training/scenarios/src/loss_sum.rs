@@ -8,7 +8,7 @@ use crate::{Scenario, Trainer, adam};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "loss-sum",
-    summary: "a VAE with an adversary; the loss is made a leaf again and added to two totals",
+    summary: "a VAE with an adversary; the loss is detached, set to require grad and added to two totals",
     scopes: &["autoencoder", "adversary", "totals"],
     fills_memory: false,
     build,

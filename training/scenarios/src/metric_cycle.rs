@@ -8,7 +8,7 @@ use crate::{Scenario, Trainer, adam};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "metric-cycle",
-    summary: "a transformer whose accuracy code writes max + 1 into the distances that max saved",
+    summary: "a transformer whose accuracy code writes in place into a tensor that max saved for backward",
     scopes: &["train", "accuracy"],
     fills_memory: false,
     build,

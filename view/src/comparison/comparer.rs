@@ -196,13 +196,13 @@ fn recommend_nothing(unfixed: &Run, fixed: &[Run], lanes: &[Lane]) -> String {
     let Some(leak) = leaks(unfixed).next() else {
         return match unfixed.diagnosis.verdict {
             _ if has_died(unfixed) => {
-                format!("The unfixed lane died after {steps} with no leak found: nothing to fix.")
+                format!("The unfixed run died after {steps} with no leak found: nothing to fix.")
             }
-            Verdict::Healthy => format!("The unfixed lane does not leak in {steps}, so no fix is needed."),
+            Verdict::Healthy => format!("The unfixed run does not leak in {steps}, so no fix is needed."),
             Verdict::Growing => {
-                format!("The unfixed lane grows, but {steps} have not shown a leak. Run it for longer.")
+                format!("The unfixed run grows, but {steps} have not shown a leak. Run it for longer.")
             }
-            _ => format!("The unfixed lane ran {steps}, too few to tell whether it leaks. Run it for longer."),
+            _ => format!("The unfixed run had {steps}, too few to tell whether it leaks. Run it for longer."),
         };
     };
     let why = |lane: &Lane| match lane.same_training {
@@ -211,7 +211,7 @@ fn recommend_nothing(unfixed: &Run, fixed: &[Run], lanes: &[Lane]) -> String {
     };
     let lead = match fixed.iter().any(is_measuring) {
         true => "The run was too short to measure the fixes",
-        false => "No toggle helps",
+        false => "No live fix helps",
     };
     let reasons: Vec<_> = lanes.iter().map(why).collect();
     format!("{lead} ({}). The leak is {} at {}. {}", reasons.join("; "), leak.kind, leak.places(), leak.change)

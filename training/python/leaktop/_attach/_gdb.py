@@ -70,7 +70,7 @@ class TracedError(Exception):
 def find() -> Path:
     found = shutil.which("gdb")
     if found is None:
-        raise SetupError("before Python 3.14 that takes gdb; install it (apt install gdb, or conda install gdb)")
+        raise SetupError("before Python 3.14 that needs gdb; install it (apt install gdb, or conda install gdb)")
     _trust.check([Path(found)])
     return Path(found)
 

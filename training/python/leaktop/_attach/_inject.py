@@ -51,7 +51,9 @@ class _Job:
             with suppress(BlockingIOError):
                 return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             time.sleep(0.02)
-        raise _Refusal("is being attached to by another leaktop attach, which takes long; try again when that is done")
+        raise _Refusal(
+            "is being attached to by another leaktop attach, which is taking a while; try again when that is done"
+        )
 
     def _start_agent(self, python: tuple[int, int], torch: Path, options: str) -> None:
         self._check_access()
@@ -140,9 +142,11 @@ def _attach(job: _Job, options: str) -> str:
         if not _rescue.is_alive(job.pid):
             return "has exited meanwhile"
         if isinstance(error, _gdb.StuckError):
-            return "runs no Python: it is stuck or idle in a long call. It is unharmed; attach when it trains again"
+            return (
+                "is not running Python code: it is stuck or idle in a long call. It is unharmed; retry once it trains"
+            )
         if isinstance(error, _gdb.TracedError):
-            return "was taken by another debugger just now; attach again when that has let go"
+            return "was taken by another debugger just now; attach again when it has detached"
         if isinstance(error, PermissionError):
             return _lacks_right()
         return str(error) if isinstance(error, _Refusal) else f"cannot be attached to: {error}"

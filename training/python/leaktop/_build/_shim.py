@@ -151,7 +151,7 @@ def _compile(compiler: list[str], torch: Torch, scratch: Path) -> Path:
     if process.returncode:
         lines = log.read_text(errors="replace").splitlines()
         complaint = "\n".join(([line for line in lines if "error" in line] or lines)[:5])
-        cure = caution(torch) or "It must know C++20, as g++ 10 and later do; set CXX to choose another compiler."
+        cure = caution(torch) or "It must support C++20, as g++ 10 and later do; set CXX to choose another compiler."
         raise SetupError(f"{compiler[0]} could not compile the probe. {cure} It said:\n{complaint}")
     return built
 

@@ -127,7 +127,7 @@ class KeptResults:
             if size >= _LEAST_BYTES and not (only_news and size < 2 * told):
                 self._told[topic] = size
                 amount = ("" if is_exact else "up to ") + _native.format_bytes(size)
-                lines.append(f"{amount} of tensors is kept alive only by {name}. `%leaktop free` lets go of it.")
+                lines.append(f"{amount} of tensors is kept alive only by {name}. `%leaktop free` releases it.")
         return lines
 
     @hook
