@@ -20,9 +20,16 @@ CELL_WIDTH, CELL_HEIGHT, MARGIN = 8, 16, 14
 FRAME_SECONDS = 0.25
 PATIENCE_SECONDS = 60
 PAPER, INK = "#11151a", "#d9dfe7"
-PALETTE = {1: "#ff7d76", 2: "#5bcd74", 3: "#e2b341", 6: "#56c2d6"}
+CAPTION_COLOUR = "#e2b341"
 BARS, RULE = "▁▂▃▄▅▆▇█", "─"
 KEY, KEY_CAPTION = "d", "pressing  d"
+
+
+def colour_of(index: int) -> str:
+    """A colour of the fixed part of the 256-colour palette, which is all that the screen uses."""
+    cube = ((index - 16) // size % 6 for size in (36, 6, 1))
+    levels = [8 + 10 * (index - 232)] * 3 if index >= 232 else [level and 55 + 40 * level for level in cube]
+    return "#" + bytes(levels).hex()
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Pen:
     """How a cell is drawn."""
 
     colour: str = INK
+    background: str = PAPER
     bold: bool = False
     dim: bool = False
     reverse: bool = False
@@ -38,13 +46,15 @@ class Pen:
         """Apply the parameters of one SGR escape sequence."""
         pen, codes = self, (int(code or 0) for code in sequence.split(";"))
         for code in codes:
-            if code == 38:
-                _, index = next(codes), next(codes)
-                pen = replace(pen, colour=PALETTE.get(index % 8, INK))
-            elif code // 10 in (3, 9):
-                pen = replace(pen, colour=PALETTE.get(code % 10, INK))
+            if code in (38, 48):
+                _, colour = next(codes), colour_of(next(codes))
+                pen = replace(pen, colour=colour) if code == 38 else replace(pen, background=colour)
+            elif code in (39, 49):
+                pen = replace(pen, colour=INK) if code == 39 else replace(pen, background=PAPER)
             elif code in (1, 2, 7):
-                pen = Pen(pen.colour, pen.bold or code == 1, pen.dim or code == 2, pen.reverse or code == 7)
+                pen = replace(
+                    pen, bold=pen.bold or code == 1, dim=pen.dim or code == 2, reverse=pen.reverse or code == 7
+                )
             elif code == 0:
                 pen = Pen()
         return pen
@@ -133,8 +143,8 @@ def draw_row(row: list[tuple[Pen, str]]) -> str:
         text = "".join(character for _, character in group)
         x, column = column * CELL_WIDTH, column + len(text)
         paint = f'fill="{PAPER if pen.reverse else pen.colour}"' + (' opacity=".6"' if pen.dim else "")
-        if pen.reverse:
-            parts.append(f'<path d="M{x} 0H{column * CELL_WIDTH}v{CELL_HEIGHT}H{x}z" fill="{pen.colour}"/>')
+        if (behind := pen.colour if pen.reverse else pen.background) != PAPER:
+            parts.append(f'<path d="M{x} 0H{column * CELL_WIDTH}v{CELL_HEIGHT}H{x}z" fill="{behind}"/>')
         if is_shape:
             parts.append(f'<path d="{outline(text, x)}" {paint}/>')
             continue
@@ -147,8 +157,8 @@ def draw_row(row: list[tuple[Pen, str]]) -> str:
 
 def draw_caption(caption: str) -> str:
     """Draw a label over the first chart, where a rising leak leaves room."""
-    box = f'<rect x="80" y="52" width="136" height="30" rx="6" fill="{PALETTE[3]}"/>'
-    return f'{box}<text x="148" y="72" text-anchor="middle" font-weight="700" fill="{PAPER}">{caption}</text>'
+    box = f'<rect x="88" y="84" width="136" height="30" rx="6" fill="{CAPTION_COLOUR}"/>'
+    return f'{box}<text x="156" y="104" text-anchor="middle" font-weight="700" fill="{PAPER}">{caption}</text>'
 
 
 def animate(frames: list[Frame]) -> str:

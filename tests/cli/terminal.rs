@@ -67,7 +67,7 @@ fn quitting_can_leave_training_running_even_from_a_pause() {
         let mut terminal = sandbox.terminal(&format!("{command} until=stop code=6"));
         terminal.shows("LEAK").press(" ").shows("PAUSED").press("ql").prints("watching subject");
         sandbox.touch("stop");
-        assert_eq!(terminal.prints("ready").prints("safe toggles").finish(), "6");
+        assert_eq!(terminal.prints("ready").prints("live fix").finish(), "6");
     }
 }
 

@@ -62,6 +62,9 @@ impl Screen {
 
     fn show(&mut self, inputs: &ScreenInputs, mut prompts: Option<&mut dyn Prompts>) -> io::Result<Exit> {
         let mut app = App::new(inputs.mode, inputs.output.clone());
+        if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
+            app = app.without_colour();
+        }
         let mut pace = Pace::new();
         let mut pressed = false;
         while !inputs.interrupt.load(Ordering::Relaxed) {
@@ -101,9 +104,12 @@ impl Screen {
                 pressed = false;
                 continue;
             }
-            let keys = self.display.keys(TICK)?;
-            pressed = !keys.is_empty();
-            let exit = keys.into_iter().find_map(|key| self.press(key, &mut app, inputs));
+            let events = self.display.events(TICK)?;
+            pressed = !events.is_empty();
+            let exit = events.into_iter().find_map(|event| {
+                event.as_mouse_event().into_iter().for_each(|mouse| app.point(mouse, &inputs.board.lock()));
+                self.press(event.as_key_event()?, &mut app, inputs)
+            });
             for (run, command) in app.take_commands() {
                 pace.expect_answer();
                 (inputs.send)(run, command);

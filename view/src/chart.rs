@@ -5,6 +5,9 @@ use crate::plot::{Plot, Window};
 use crate::run::Run;
 use crate::unit::Unit;
 
+/// A chart starts at zero if what it shows rises by 1/N of its height or more.
+const VISIBLE_RISE: f64 = 4.0;
+
 /// The labels of a chart's scale.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels {
@@ -70,11 +73,24 @@ pub struct Frame {
 impl Run {
     /// A plot in a frame. High peaks would flatten a slow leak, so while there is one they are drawn to a smaller scale.
     pub fn chart(&self, plot: &Plot, frame: Frame) -> Chart {
+        self.scaled_chart(plot, frame, |scale| scale)
+    }
+
+    /// The same from zero up. With `may_zoom`, a small rise on a large base still fills the chart.
+    pub fn chart_from_zero(&self, plot: &Plot, frame: Frame, may_zoom: bool) -> Chart {
+        self.scaled_chart(plot, frame, |scale| {
+            let rise = scale.max - scale.min;
+            if may_zoom && rise > 0.0 && VISIBLE_RISE * rise < scale.max { scale } else { Extent { min: 0.0, ..scale } }
+        })
+    }
+
+    fn scaled_chart(&self, plot: &Plot, frame: Frame, rescale: impl FnOnce(Extent) -> Extent) -> Chart {
         let columns = self.columns(plot, frame.window, frame.width);
-        let scale = plot.scale(&columns, frame.starts_the_run);
+        let scale = plot.scale(&columns, frame.starts_the_run).map(rescale);
         let peaks = self.columns(&self.plot("", plot.peaks, plot.unit), frame.window, frame.width);
         let peaks = peaks.into_iter().map(|column| column.map(|extent| extent.max)).collect();
-        Chart::plain(columns, scale, plot.unit).with_peaks(peaks, frame.has_middle && self.leaks().next().is_some())
+        Chart::plain(columns, scale, plot.unit)
+            .with_peaks(peaks, frame.has_middle && self.leaks().any(|finding| !finding.per_pass))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The steps at which fixes were switched on and off.
 
 use leaktop_protocol::command::FixKind;
+use leaktop_protocol::finding::{Finding, Outcome, Trial};
 
 use crate::run::Run;
 
@@ -28,6 +29,26 @@ impl Run {
             let off = trial.until_step.map(|step| FixChange { step, on: None });
             [FixChange { step: trial.step, on: Some(trial.fix) }].into_iter().chain(off)
         })
+    }
+
+    /// Whether the last attempt at this fix, at any of a finding's places, was refused.
+    pub fn has_refused(&self, fix: FixKind, finding: &Finding) -> bool {
+        let is_there = |trial: &&Trial| {
+            trial.finding == Some(finding.id) || trial.sites.iter().any(|place| finding.sites.contains(place))
+        };
+        let mut trials = self.diagnosis.fixes.iter().filter(|trial| trial.fix == fix);
+        trials.rfind(is_there).is_some_and(|trial| trial.outcome == Outcome::Refused)
+    }
+
+    /// The live fixes that should stop a finding and have not been refused, the best first.
+    pub fn open_fixes(&self, finding: &Finding) -> Vec<FixKind> {
+        finding.fixes.iter().copied().filter(|&fix| !self.has_refused(fix, finding)).collect()
+    }
+
+    /// The same in words: `detach or no_grad`, or `none`.
+    pub fn open_fixes_in_words(&self, finding: &Finding) -> String {
+        let fixes = Vec::from_iter(self.open_fixes(finding).iter().map(ToString::to_string));
+        if fixes.is_empty() { "none".to_owned() } else { fixes.join(" or ") }
     }
 
     /// Where the slope at a step is measured from: far enough back to span a sawtooth, but not across a fix's change.

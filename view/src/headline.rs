@@ -1,12 +1,16 @@
 //! The verdict in a few words, and its colour, for the screen and the reports.
 
 use leaktop_protocol::event::Ending;
-use leaktop_protocol::finding::{Status, Verdict};
+use leaktop_protocol::finding::{Finding, Growth, Outcome, Status, Trial, Verdict};
 use leaktop_protocol::peak::Cause;
+use leaktop_protocol::text::short_bytes;
 
 use crate::board::Board;
 use crate::comparison::Comparison;
 use crate::run::Run;
+
+/// What a fix leaves is a small remainder if it is under 1/N of the growth before.
+const SMALL_REMAINDER: f64 = 10.0;
 
 /// How good a piece of news is, which decides its colour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +38,11 @@ impl From<Status> for Tone {
 impl From<&Run> for Tone {
     fn from(run: &Run) -> Self {
         match run.diagnosis.verdict {
-            _ if run.has_died_of_memory() || run.diagnosis.is_leaking() => Self::Bad,
-            _ if run.diagnosis.has_changed_training() || run.has_failed_to_start() => Self::Bad,
+            _ if run.has_died_of_memory() || run.diagnosis.has_changed_training() || run.has_failed_to_start() => {
+                Self::Bad
+            }
+            _ if run.fix_with_small_remainder().is_some() => Self::Doubtful,
+            _ if run.diagnosis.is_leaking() => Self::Bad,
             Verdict::Leak => Self::Good,
             Verdict::Growing => Self::Doubtful,
             _ if !run.diagnosis.suspects.is_empty() => Self::Doubtful,
@@ -53,10 +60,57 @@ impl Run {
             true => self.headline_without_forecast(),
             false => self.diagnosis.headline(),
         };
+        if self.has_died_of_memory() || self.has_failed_to_start() || self.diagnosis.has_changed_training() {
+            return headline;
+        }
+        if let Some(trial) = self.fix_with_small_remainder() {
+            let left = headline.strip_prefix("LEAK ").unwrap_or(&headline);
+            return format!("LEAK mostly stopped by {}; left: {left}", trial.fix);
+        }
+        match (self.diagnosis.verdict, self.peak_in_words().filter(|_| self.leaks().next().is_none())) {
+            (Verdict::Healthy, Some(peak)) => return format!("{headline}: peak {peak}"),
+            (Verdict::TooEarly, Some(peak)) => return format!("PEAK {peak}; too few steps to judge leaks"),
+            _ => {}
+        }
         let findings = &self.diagnosis.findings;
         match findings.iter().filter(|finding| finding.status == Status::Stopped).count() {
             stopped @ 1.. if stopped < findings.len() => format!("{headline}; {stopped} of {} stopped", findings.len()),
             _ => headline,
+        }
+    }
+
+    /// `3.9 GiB, 20 GiB to spare`.
+    fn peak_in_words(&self) -> Option<String> {
+        let peak = self.peak.as_ref().filter(|peak| peak.bytes > 0)?;
+        let room = self.room_at_peak().map_or(String::new(), |room| format!(", {} to spare", short_bytes(room)));
+        Some(short_bytes(peak.bytes) + &room)
+    }
+
+    /// The fix that has taken nearly all of the growth away, if some is left.
+    fn fix_with_small_remainder(&self) -> Option<&Trial> {
+        let diagnosis = &self.diagnosis;
+        let growing = diagnosis.findings.iter().filter(|finding| finding.status == Status::Growing);
+        let now: Growth = growing.map(|finding| finding.growth_per_step).sum();
+        let is_unmeasured =
+            |finding: &Finding| finding.status == Status::Growing && (finding.per_pass || finding.until_step.is_some());
+        let has_worked = |trial: &&Trial| {
+            let is_small = trial.growth_before.is_some_and(|before| {
+                SMALL_REMAINDER * now.bytes < before.bytes && SMALL_REMAINDER * now.nodes <= before.nodes
+            });
+            trial.is_on() && matches!(trial.outcome, Outcome::Stopped | Outcome::Reduced) && is_small
+        };
+        diagnosis
+            .fixes
+            .iter()
+            .rfind(has_worked)
+            .filter(|_| diagnosis.is_leaking() && !diagnosis.findings.iter().any(is_unmeasured))
+    }
+
+    /// How bad one of its findings is. What is left after a fix that has done nearly all is no cause for alarm.
+    pub fn finding_tone(&self, finding: &Finding) -> Tone {
+        match finding.status {
+            Status::Growing if self.fix_with_small_remainder().is_some() => Tone::Doubtful,
+            status => status.into(),
         }
     }
 

@@ -5,6 +5,7 @@ use leaktop_protocol::finding::{Diagnosis, Edit, Excerpt, Finding, Note, Trial, 
 use leaktop_protocol::job::{Job, Process};
 use leaktop_protocol::peak::{ModuleBytes, Peak, PlaceBytes, TensorBytes};
 use leaktop_protocol::site::{Line, Place, Site, SiteId};
+use leaktop_protocol::timeline::{Moment, StepTimeline};
 
 /// The bytes that a value owns on the heap.
 pub(crate) trait HeapSize {
@@ -64,6 +65,8 @@ heap_size_by_fields! {
     ModuleBytes { name }
     TensorBytes { shape, site }
     Peak { device, site, op, sites, modules, tensors }
+    Moment { module }
+    StepTimeline { device, moments }
     Process {}
     Job { processes }
 }

@@ -1,8 +1,11 @@
 //! What the charts of the screen and of the HTML report show: which figures, over which steps.
 
-use leaktop_protocol::finding::Kind;
+use leaktop_protocol::event::DeviceSample;
+use leaktop_protocol::finding::{Finding, Kind, Status};
+use leaktop_protocol::job::Role;
 use leaktop_protocol::text::{NOT_TAKEN, UNKNOWN};
 
+use crate::headline::Tone;
 use crate::history::{Extent, Figure, Series};
 use crate::run::Run;
 use crate::unit::Unit;
@@ -28,6 +31,22 @@ impl Plot<'_> {
     /// Its value at a step, in words.
     pub fn value(&self, step: u64) -> String {
         self.series.and_then(|series| series.at(step)).map_or(self.missing.to_owned(), |value| self.unit.value(value))
+    }
+
+    /// Whether a finding's growth is part of this figure.
+    fn shows(&self, finding: &Finding) -> bool {
+        let Finding { kind, process, growth_per_step: growth, per_pass, .. } = *finding;
+        match self.figure {
+            Some(Figure::Job) => process != Role::Main,
+            _ if process != Role::Main || per_pass => false,
+            Some(Figure::Heap | Figure::Rss) => kind == Kind::HostGrowth,
+            Some(Figure::DeviceProcess(_) | Figure::DeviceUsed(_)) => kind == Kind::DeviceGrowth,
+            _ if matches!(kind, Kind::HostGrowth | Kind::DeviceGrowth) => false,
+            Some(Figure::Nodes) => growth.nodes > 0.0,
+            Some(Figure::Tensors) => growth.tensors > 0.0,
+            Some(Figure::Bytes) => growth.bytes > 0.0,
+            _ => false,
+        }
     }
 
     /// The range to draw. It starts at the floor and not at zero, so that a slow leak on a large base shows.
@@ -111,54 +130,62 @@ impl Run {
         ]
     }
 
-    /// Every chart of the run, the most telling first.
-    pub fn plots(&self) -> Vec<Plot<'_>> {
-        let devices = self.last.iter().flat_map(|sample| &sample.devices);
-        let mut memories: Vec<_> = devices
-            .filter_map(|device| {
-                let number = self.history.device(&device.name)?;
-                let is_live = self.has_gaps && device.requested.is_some();
-                let figure = if is_live { Figure::DeviceRequested(number) } else { Figure::DeviceTensors(number) };
-                let held = self.plot(&format!("{} memory", device.name), Some(figure), Unit::Bytes);
-                Some(Plot { peaks: Some(Figure::DevicePeak(number)), ..held })
-            })
-            .collect();
-        // The accelerator comes first, unless the leak is on another device.
-        let rise = |plot: &Plot| plot.series.and_then(|series| series.slope(self.steps() / 4, self.steps()));
-        if !self.diagnosis.findings.is_empty() {
-            memories.sort_by_cached_key(|plot| std::cmp::Reverse(rise(plot).unwrap_or(0.0) as u64));
-        }
-        let mut memories = memories.into_iter();
+    /// What one device holds at each step's end, under its peaks.
+    pub(crate) fn device_plot(&self, device: &DeviceSample) -> Option<Plot<'_>> {
+        let number = self.history.device(&device.name)?;
+        let is_live = self.has_gaps && device.requested.is_some();
+        let figure = if is_live { Figure::DeviceRequested(number) } else { Figure::DeviceTensors(number) };
+        let held = self.plot(&format!("{} memory", device.name), Some(figure), Unit::Bytes);
+        Some(Plot { peaks: Some(Figure::DevicePeak(number)), ..held })
+    }
+
+    /// The charts that go beside the `main` one: those that grow, and then the most telling.
+    pub fn plots_beside(&self, main: &Plot) -> Vec<Plot<'_>> {
         let loss = self.loss_plot();
-        let mut plots = vec![
-            self.plot("tensors", Some(Figure::Tensors), Unit::Count),
+        let mut plots =
+            Vec::from_iter(self.has_had_children.then(|| self.plot("job memory", Some(Figure::Job), Unit::Bytes)));
+        plots.extend([
             self.plot("graph nodes", Some(Figure::Nodes), Unit::Count),
-            memories.next().unwrap_or_else(|| self.plot("memory", Some(Figure::Bytes), Unit::Bytes)),
             loss.clone(),
-            self.plot("RSS", Some(Figure::Rss), Unit::Bytes),
+            self.plot("tensors", Some(Figure::Tensors), Unit::Count),
             self.plot("step time", Some(Figure::Millis), Unit::Millis),
+            self.plot("RSS", Some(Figure::Rss), Unit::Bytes),
             self.plot("heap", Some(Figure::Heap), Unit::Bytes),
             self.plot("backward graph", Some(Figure::BackwardNodes), Unit::Count),
-        ];
-        if self.has_gaps {
-            // What is read on every step comes first.
-            plots.sort_by_key(|plot| plot.figure.is_some_and(Figure::is_count));
-        }
-        if self.has_had_children {
-            plots.insert(0, self.plot("job memory", Some(Figure::Job), Unit::Bytes));
-            // The count of tensors says least, so it makes way.
-            plots[1..5].rotate_left(usize::from(!self.has_gaps));
+        ]);
+        if self.leaks().next().is_none() {
+            // With nothing growing the counts are level, and say least.
+            plots.sort_by_key(|plot| plot.unit == Unit::Count);
         }
         plots.extend(self.outside_plot());
-        plots.extend(memories);
+        plots.extend(self.last.iter().flat_map(|sample| &sample.devices).filter_map(|device| self.device_plot(device)));
         let names = self.last.iter().flat_map(|sample| sample.scalars.keys()).filter(|name| **name != loss.label);
         let scalars = names.filter_map(|name| Some((name, Figure::Scalar(self.history.scalar(name)?))));
         plots.extend(scalars.map(|(name, figure)| self.plot(name, Some(figure), Unit::Scalar)));
+        plots.retain(|plot| plot.figure != main.figure);
+        // An old recording of light mode has its counts only now and then. The order ignores the present rate, so that
+        // the charts stay where they are when a fix is switched on.
+        let is_sparse = |plot: &Plot| self.has_gaps && plot.figure.is_some_and(Figure::is_count);
+        plots.sort_by_key(|plot| (is_sparse(plot), !self.diagnosis.findings.iter().any(|finding| plot.shows(finding))));
         plots
     }
 
+    /// How a chart stands out: by the finding that it shows, while it grows. `None` for one that should recede.
+    pub fn plot_tone(&self, plot: &Plot, step: u64) -> Option<Tone> {
+        let rate = self.rate(plot, step).map_or(0.0, |(rate, _)| rate);
+        // Which of the memories a leak's tensors fill shows only in their rates.
+        let keeps_pace = |finding: &Finding| {
+            plot.unit == Unit::Bytes
+                && finding.is_growing()
+                && (1.0..2.0 * rate).contains(&finding.growth_per_step.bytes)
+        };
+        let shown = self.leaks().filter(|finding| plot.shows(finding) || keeps_pace(finding));
+        let (finding, grows) = (shown.min_by_key(|finding| finding.status == Status::Stopped)?, rate > 0.0);
+        (grows || finding.status == Status::Stopped).then(|| self.finding_tone(finding))
+    }
+
     /// What the driver says is in use, once that is found to grow outside the allocator.
-    fn outside_plot(&self) -> Option<Plot<'_>> {
+    pub(crate) fn outside_plot(&self) -> Option<Plot<'_>> {
         self.leaks().find(|finding| finding.kind == Kind::DeviceGrowth)?;
         let plots = self.last.as_ref()?.devices.iter().filter(|device| device.used.is_some()).filter_map(|device| {
             let figure = if device.process.is_some() { Figure::DeviceProcess } else { Figure::DeviceUsed };

@@ -16,6 +16,7 @@ impl Run {
         events.extend(self.past_samples(seen).into_iter().map(Event::Sample));
         events.extend(self.past_jobs(seen).into_iter().map(Event::Job));
         events.extend(self.peak.clone().map(|peak| Event::Peak(Box::new(peak))));
+        events.extend(self.timeline.clone().map(|timeline| Event::Timeline(Box::new(timeline))));
         events.extend(self.long_step.as_ref().map(|step| Event::Progress(step.latest.clone())));
         events.extend([Event::Diagnosis(Box::new(self.diagnosis.clone())), Event::Paused { paused: self.paused }]);
         events.extend(self.warnings.iter().cloned().map(|text| Event::Warning { text }));

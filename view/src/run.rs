@@ -1,5 +1,6 @@
 //! What a viewer knows of one training process.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use leaktop_protocol::event::{End, Ending, Event, Sample, Start};
@@ -7,6 +8,7 @@ use leaktop_protocol::finding::{Diagnosis, Finding};
 use leaktop_protocol::job::Job;
 use leaktop_protocol::peak::{Oom, Peak, Progress};
 use leaktop_protocol::site::{ADOPTED, MAX_SITES, Place, Site, SiteId};
+use leaktop_protocol::timeline::{MOST_MOMENTS, StepTimeline};
 
 use crate::heap_size::HeapSize;
 use crate::history::{Detail, Figure, History};
@@ -38,6 +40,8 @@ pub struct Run {
     pub diagnosis: Diagnosis,
     /// What was alive at the highest peak, or when memory ran out.
     pub peak: Option<Peak>,
+    /// Memory through the step of that peak, or of one nearly as high. It has at least one moment.
+    pub timeline: Option<StepTimeline>,
     /// The latest reading of the job's processes.
     pub job: Option<Job>,
     /// The job's processes when they held the most. The latest reading may come after the workers have gone.
@@ -52,8 +56,8 @@ pub struct Run {
     pub history: History,
     /// Whether the job has ever had more than one process.
     pub(crate) has_had_children: bool,
-    /// The most that has been in use, after whether that was on an accelerator, which outranks the host.
-    highest: Option<(bool, u64)>,
+    /// The most that has been in use, after whether that was on an accelerator, which outranks the host; and its step.
+    highest: Option<(bool, u64, Reverse<u64>)>,
     /// The sites of each place, but for the adopted one.
     places: BTreeMap<Place, Vec<SiteId>>,
     /// The heap that `sites` and `places` take.
@@ -93,8 +97,12 @@ impl Run {
                 self.warnings.push(text);
             }
             Event::Peak(peak) => {
-                self.note_peak(&peak.device, peak.bytes);
+                self.note_peak(&peak.device, peak.bytes, peak.step);
                 self.peak = Some(*peak);
+            }
+            Event::Timeline(mut timeline) => {
+                timeline.moments.truncate(MOST_MOMENTS);
+                self.timeline = Some(*timeline).filter(|timeline| !timeline.moments.is_empty());
             }
             Event::Job(job) => self.take_job(job),
             Event::End(end) => self.take_end(end),
@@ -107,7 +115,7 @@ impl Run {
         self.samples += 1;
         self.history.record(&sample);
         for device in &sample.devices {
-            device.peak.inspect(|&peak| self.note_peak(&device.name, peak));
+            device.peak.inspect(|&peak| self.note_peak(&device.name, peak, sample.step));
         }
         self.long_step.take_if(|long| long.latest.step <= sample.step);
         self.has_gaps |= !sample.is_counted();
@@ -120,7 +128,7 @@ impl Run {
     }
 
     fn take_progress(&mut self, progress: Progress) {
-        self.note_peak(&progress.device, progress.peak);
+        self.note_peak(&progress.device, progress.peak, progress.step);
         if progress.step > self.steps() {
             self.long_step = Some(LongStep::after(self.long_step.take(), progress));
         }
@@ -143,8 +151,8 @@ impl Run {
         self.end = Some(end);
     }
 
-    fn note_peak(&mut self, device: &str, bytes: u64) {
-        self.highest = self.highest.max(Some((device != "cpu" && bytes > 0, bytes)));
+    fn note_peak(&mut self, device: &str, bytes: u64, step: u64) {
+        self.highest = self.highest.max(Some((device != "cpu" && bytes > 0, bytes, Reverse(step))));
     }
 
     /// A site keeps its first definition.
@@ -202,7 +210,14 @@ impl Run {
 
     /// The most that was in use at any moment, on the busiest accelerator or else in the host's tensors.
     pub fn true_peak_bytes(&self) -> Option<u64> {
-        self.highest.map(|(_, bytes)| bytes)
+        self.highest.map(|(_, bytes, _)| bytes)
+    }
+
+    /// The bytes and the step of the peak. While that rises, the samples are ahead of what [`Run::peak`] says.
+    pub fn latest_peak(&self) -> Option<(u64, u64)> {
+        let peak = self.peak.as_ref()?;
+        let later = self.highest.filter(|highest| self.end.is_none() && highest.1 > peak.bytes);
+        Some(later.map_or((peak.bytes, peak.step), |(_, bytes, Reverse(step))| (bytes, step)))
     }
 
     /// The mean time of a step, without the first few.
@@ -213,7 +228,9 @@ impl Run {
 
     pub(crate) fn heap_bytes(&self) -> usize {
         let latest = self.last.heap_size() + self.diagnosis.heap_size() + self.warnings.heap_size();
-        let inside = self.peak.heap_size() + self.long_step.as_ref().map_or(0, |long| long.bytes.heap_bytes());
+        let inside = self.peak.heap_size()
+            + self.timeline.heap_size()
+            + self.long_step.as_ref().map_or(0, |long| long.bytes.heap_bytes());
         let job = self.job.heap_size() + self.largest_job.heap_size();
         self.history.heap_bytes() + self.site_bytes + latest + inside + job
     }

@@ -8,9 +8,9 @@ use rustc_hash::FxHashSet;
 use crate::run::Run;
 
 /// What is and is not counted of the tensors that are older than the monitor.
-pub const ADOPTION: &str = "Tensors made before the monitor started are adopted only if they are used in the first \
-    3 steps. They are counted but never blamed; one that is not used by then is not counted. \
-    A tensor from a step that was not traced is adopted when a traced one uses it.";
+pub const ADOPTION: &str = "The row \"before the monitor\" has the tensors whose line is unknown: those made before \
+    leaktop started, if the first 3 steps use them, and those made in a step that was not traced. They are counted, \
+    but never blamed.";
 
 /// What a row stands for. It stays the same while rows change order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl Row {
                 Status::Stopped => format!("{} ✓", finding.title()),
             },
             None if self.intended(run).is_some() => "intended".to_owned(),
-            None if self.key == RowKey::Adopted => "adopted".to_owned(),
+            None if self.key == RowKey::Adopted => "no line".to_owned(),
             None if self.grows() => "rising".to_owned(),
             None if self.feeds_loss(run) => "feeds the loss".to_owned(),
             None => "steady".to_owned(),
@@ -119,6 +119,11 @@ impl Row {
         self.growth.bytes > 0.0 || self.growth.tensors > 0.0 || self.growth.nodes > 0.0
     }
 
+    /// Whether it has nothing alive, does not grow, and is no finding.
+    pub fn is_idle(&self) -> bool {
+        matches!(self.key, RowKey::Place(_)) && self.counts == Counts::default() && self.growth == Growth::default()
+    }
+
     /// Growth in bytes, with what tensors and nodes cost beside their storages, since a graph of scalars leaks too.
     fn total_growth(&self) -> f64 {
         const OBJECT_BYTES: f64 = 512.0;
@@ -145,9 +150,17 @@ impl Run {
         let mut leaks: Vec<_> = self.leaks().collect();
         leaks.sort_by_key(|finding| (finding.status == Status::Stopped, finding.status == Status::Suspected));
         leaks.extend(&self.diagnosis.ignored);
+        // A fix may stop the graphs of a line and leave its tensors growing. That is still one line, and so one row.
+        let goes_on = |stopped: &Finding, other: &Finding| {
+            stopped.status == Status::Stopped && other.status != Status::Stopped && stopped.is_at_line_of(other)
+        };
         let mut rows = Vec::new();
-        for finding in &leaks {
-            let mut row = row(RowKey::Finding(finding.id), finding.members.clone());
+        for finding in leaks.iter().filter(|finding| !self.leaks().any(|other| goes_on(finding, other))) {
+            let merged = leaks.iter().filter(|stopped| goes_on(stopped, finding)).chain([finding]);
+            let mut members = Vec::from_iter(merged.flat_map(|finding| finding.members.iter().copied()));
+            members.sort_unstable();
+            members.dedup();
+            let mut row = row(RowKey::Finding(finding.id), members);
             if measure == Measure::RateAt(self.steps()) {
                 row.growth = self.diagnosed_growth(finding).unwrap_or(row.growth);
             }

@@ -25,7 +25,7 @@ const LONGEST_LINE: usize = 1 << 16;
 ///
 /// Its stdin gets a line when the screen closes, and ends with the viewer. Its stderr is our end of that terminal.
 const STANDBY: &str = r#"trap '' HUP INT TERM TTOU USR1 USR2 ALRM XCPU; exec 3<&2 2>/dev/null
-read -r _ || (printf '\033[?1049l\033[?25hleaktop: the viewer has died; training goes on\r\n')
+read -r _ || (printf '\033[?1006l\033[?1000l\033[?1049l\033[?25hleaktop: the viewer has died; training goes on\r\n')
 read -r _; while sleep 1 && printf '\004' >&3; do :; done >/dev/null &
 cat <&3 || cat <&3 >/dev/null; kill -9 0"#;
 

@@ -14,7 +14,7 @@ pub fn keep(early: &mut Vec<Event>, event: Event) {
     if let (Event::Start(_), Some(first @ Event::Start(_))) = (&event, early.first_mut()) {
         return *first = event;
     }
-    if matches!(event, Event::Progress(_) | Event::Peak(_) | Event::Job(_) | Event::Diagnosis(_)) {
+    if matches!(event, Event::Progress(_) | Event::Peak(_) | Event::Timeline(_) | Event::Job(_) | Event::Diagnosis(_)) {
         early.retain(|earlier| discriminant(earlier) != discriminant(&event));
     }
     early.push(event);

@@ -7,6 +7,7 @@ use leaktop_protocol::peak::{MOST_MODULES, MOST_PLACES, ModuleBytes, Peak, Place
 use leaktop_protocol::site::{ADOPTED, Place, Site, SiteId};
 
 use crate::sources::Sources;
+use crate::timeline::RawTimeline;
 
 /// A summary lists at most this many kinds of tensor.
 const MOST_TENSORS: usize = 12;
@@ -49,6 +50,8 @@ pub struct Census {
     pub trained_bytes: u64,
     /// The state that optimizers have yet to make.
     pub state_to_come: u64,
+    /// The step around it.
+    pub timeline: RawTimeline,
 }
 
 /// The user's line, and the library's below it, since a whole model may run under one `trainer.train()`.
@@ -78,7 +81,14 @@ impl Census {
             row.shape.as_ref().map_or(0, String::len)
                 + row.module.as_ref().map_or(0, |name| name.0.len() + name.1.len())
         };
-        self.rows.capacity() * size_of::<Row>() + self.rows.iter().map(texts).sum::<usize>()
+        self.rows.capacity() * size_of::<Row>()
+            + self.rows.iter().map(texts).sum::<usize>()
+            + self.timeline.heap_bytes()
+    }
+
+    /// A copy of the census alone.
+    pub fn without_timeline(&self) -> Self {
+        Self { device: self.device.clone(), rows: self.rows.clone(), timeline: RawTimeline::default(), ..*self }
     }
 
     pub(crate) fn summary(&self, sites: &[Site], sources: &mut Sources) -> Peak {
@@ -86,7 +96,7 @@ impl Census {
         let roles = self.roles(sites);
         Peak {
             device: self.device.clone(),
-            bytes: roles.all().iter().map(|role| role.1).sum(),
+            bytes: roles.total(),
             step: self.step,
             site: running.map(|site| place(Some(site))),
             op: running.map(|site| site.op.clone()),
@@ -114,7 +124,7 @@ impl Census {
         }
         let places = places.into_iter().map(|(place, roles)| PlaceBytes {
             place,
-            bytes: roles.all().iter().map(|role| role.1).sum(),
+            bytes: roles.total(),
             role: roles.all().into_iter().max_by_key(|role| role.1).unwrap_or_default().0,
             text: None,
         });
@@ -126,18 +136,24 @@ impl Census {
         places
     }
 
-    fn modules(&self, sites: &[Site]) -> Vec<ModuleBytes> {
+    /// Names a module, or where there is none, the scopes of a site.
+    pub(crate) fn module_namer(&self, sites: &[Site]) -> impl Fn(Option<&(String, String)>, SiteId) -> String {
         let names = self.rows.iter().filter_map(|row| row.module.as_ref());
         let trees: BTreeSet<_> = names.filter(|(_, path)| !path.is_empty()).map(|(root, _)| root).collect();
-        let name = |row: &Row| match &row.module {
+        move |module, site| match module {
             Some((root, path)) if path.is_empty() => root.clone(),
             // Paths alone could be mistaken for another model's, and `0.2` says too little.
             Some((root, path)) if trees.len() > 1 || path.starts_with(|c: char| c.is_ascii_digit()) => {
                 format!("{root}.{path}")
             }
             Some((_, path)) => path.clone(),
-            None => sites.get(row.site as usize).map(|site| site.scopes.join(".")).unwrap_or_default(),
-        };
+            None => sites.get(site as usize).map(|site| site.scopes.join(".")).unwrap_or_default(),
+        }
+    }
+
+    fn modules(&self, sites: &[Site]) -> Vec<ModuleBytes> {
+        let namer = self.module_namer(sites);
+        let name = |row: &Row| namer(row.module.as_ref(), row.site);
         let mut modules: BTreeMap<String, ModuleBytes> = BTreeMap::new();
         for (row, name) in self.rows.iter().map(|row| (row, name(row))).filter(|(_, name)| !name.is_empty()) {
             for end in name.match_indices('.').map(|(dot, _)| dot).chain([name.len()]) {

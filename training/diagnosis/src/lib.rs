@@ -26,6 +26,7 @@ mod series;
 pub mod snapshot;
 mod sources;
 mod subject;
+pub mod timeline;
 mod tracing;
 
 pub use self::diagnoser::{Change, Diagnoser};

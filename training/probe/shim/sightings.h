@@ -92,6 +92,10 @@ class Sightings {
     if (!TensorFields::is_native(impl) || impl.has_symbolic_sizes_strides()) return shape;
     const auto sizes = impl.sizes();
     if (sizes.size() > std::size(shape.sizes) || impl.numel() > UINT32_MAX) return shape;
+    // A slice, or a tensor that was expanded, says nothing true of its storage.
+    c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
+    if (!storage || !is_holdable(*storage) || !impl.dtype_initialized()) return shape;
+    if (impl.numel() * impl.dtype().itemsize() != plain_size_of(*storage).bytes) return shape;
     std::ranges::copy(sizes, shape.sizes);
     shape.rank = sizes.size();
     shape.dtype = static_cast<int8_t>(c10::typeMetaToScalarType(impl.dtype()));

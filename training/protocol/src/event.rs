@@ -11,6 +11,7 @@ use crate::finding::Diagnosis;
 use crate::job::Job;
 use crate::peak::{Oom, Peak, Progress};
 use crate::site::{Site, SiteId};
+use crate::timeline::StepTimeline;
 
 /// One message. Samples may be dropped on the way; nothing else is lost for good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,8 @@ pub enum Event {
     Progress(Progress),
     /// Replaces the previous peak.
     Peak(Box<Peak>),
+    /// Replaces the previous one. While the peak keeps rising, it comes less often than that.
+    Timeline(Box<StepTimeline>),
     /// The job's processes, on a clock. It may be dropped, as a sample may.
     Job(Job),
     /// Replaces the previous diagnosis.

@@ -205,6 +205,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Whether the two have the same first place.
+    pub fn is_at_line_of(&self, other: &Self) -> bool {
+        self.sites.first().is_some_and(|place| other.sites.first() == Some(place))
+    }
+
     /// Whether it is a leak that goes on.
     pub fn is_growing(&self) -> bool {
         self.status == Status::Growing && self.until_step.is_none()

@@ -14,3 +14,4 @@ pub mod peak;
 mod phrases;
 pub mod site;
 pub mod text;
+pub mod timeline;

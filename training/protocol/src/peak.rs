@@ -45,6 +45,16 @@ pub struct Roles {
 }
 
 impl Roles {
+    /// Of one role.
+    pub fn of(&self, role: Role) -> u64 {
+        self.all()[role as usize].1
+    }
+
+    /// Of all roles together.
+    pub fn total(&self) -> u64 {
+        self.all().iter().fold(0, |sum, role| sum.saturating_add(role.1))
+    }
+
     /// Each role with its bytes, in the order in which they are shown.
     pub fn all(&self) -> [(Role, u64); 6] {
         [

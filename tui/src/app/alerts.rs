@@ -73,13 +73,14 @@ impl App {
         alerts
     }
 
-    /// Dismisses the alerts, else clears the marks and the zoom, else turns to the first page.
+    /// Dismisses the alerts, else clears the cursors, the marks, the zoom and the filter, else turns to the first page.
     pub(super) fn dismiss(&mut self, board: &Board) {
         if !self.alerts(board).is_empty() {
             self.dismissed = self.all_alerts(board).iter().map(Alert::id).collect();
-        } else if self.timeline != Timeline::default() {
-            self.timeline = Timeline::default();
+        } else if self.timeline != Timeline::default() || self.moment.is_some() || !self.listing.filter.is_empty() {
+            (self.timeline, self.moment, self.listing.filter) = Default::default();
         } else {
+            self.selection.take_if(|selection| selection.fixed.is_empty() && self.page.is_none());
             self.page = None;
         }
     }

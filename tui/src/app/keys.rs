@@ -4,6 +4,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use leaktop_protocol::command::FixKind;
 use leaktop_view::board::Board;
 
+use super::listing::Listing;
 use super::state::{App, Dialog, Page};
 use super::timeline::Travel;
 use crate::mode::{Exit, Mode};
@@ -20,6 +21,12 @@ pub(crate) enum Purpose {
     Program,
     /// They always work, but a narrow footer offers them only when there is nothing but history to look at.
     History,
+    /// The same, but they are also offered on the timeline of a step.
+    Cursor,
+    /// They move among rows or lines, which that page does not have.
+    Rows,
+    /// They are offered on the page of sites.
+    Sites,
 }
 
 pub(crate) struct Binding {
@@ -42,7 +49,8 @@ pub(crate) const BINDINGS: &[Binding] = {
         Binding {
             label: "↑↓",
             hint: Some(|app, board| app.words_for(app.page(board), board).1),
-            help: "select a site, lane or rank, or scroll (also j k, PgUp PgDn)",
+            help: "select a site, lane or rank, or scroll (also j k, the mouse)",
+            purpose: Purpose::Rows,
             keeps_rows: true,
             keys: &[
                 (&[Up, Char('k')], |app, board| app.move_by(-1, board)),
@@ -50,12 +58,11 @@ pub(crate) const BINDINGS: &[Binding] = {
                 (&[PageUp], |app, board| app.move_by(-10, board)),
                 (&[PageDown], |app, board| app.move_by(10, board)),
             ],
-            ..USUAL
         },
         Binding {
             label: fix_label(FixKind::NoGrad),
             hint: Some(|_, _| "no_grad"),
-            help: "no_grad on or off: the site builds no more graph",
+            help: "no_grad on or off: the selected line builds no more graph",
             purpose: Purpose::Training,
             keys: &[(&[Char('n')], |app, board| app.switch_fix(FixKind::NoGrad, board))],
             ..USUAL
@@ -63,14 +70,14 @@ pub(crate) const BINDINGS: &[Binding] = {
         Binding {
             label: fix_label(FixKind::Detach),
             hint: Some(|_, _| "detach"),
-            help: "detach on or off: cut the site's graphs and free them",
+            help: "detach on or off: cut that line's graphs, and free them",
             purpose: Purpose::Training,
             keys: &[(&[Char('d')], |app, board| app.switch_fix(FixKind::Detach, board))],
             ..USUAL
         },
         Binding {
             label: "!",
-            help: "insist on the fix that was refused",
+            help: "apply the refused fix anyway, though it may change training",
             purpose: Purpose::Training,
             keys: &[(&[Char('!')], App::insist)],
             ..USUAL
@@ -117,21 +124,14 @@ pub(crate) const BINDINGS: &[Binding] = {
         },
         Binding {
             label: "←→",
-            hint: Some(|_, _| "time"),
-            help: "move through time (also h l; , and . move by one step)",
-            purpose: Purpose::History,
+            hint: Some(|app, board| if app.page(board) == Page::Timeline { "operator" } else { "time" }),
+            help: "move through time (also h l; , . by one; Home End)",
+            purpose: Purpose::Cursor,
             keys: &[
                 (&[Left, Char('h')], |app, board| app.travel(Travel::Jump(-1), board)),
                 (&[Right, Char('l')], |app, board| app.travel(Travel::Jump(1), board)),
                 (&[Char(',')], |app, board| app.travel(Travel::Step(-1), board)),
                 (&[Char('.')], |app, board| app.travel(Travel::Step(1), board)),
-            ],
-            ..USUAL
-        },
-        Binding {
-            label: "Home End",
-            help: "go to the first step, or follow the latest (also g G)",
-            keys: &[
                 (&[Home, Char('g')], |app, board| app.travel(Travel::Start, board)),
                 (&[End, Char('G')], |app, board| app.travel(Travel::Latest, board)),
             ],
@@ -157,6 +157,29 @@ pub(crate) const BINDINGS: &[Binding] = {
             ..USUAL
         },
         Binding {
+            label: "o",
+            hint: Some(|_, _| "sort"),
+            help: "sort the sites by growth, memory, graph nodes or line",
+            purpose: Purpose::Sites,
+            keys: &[(&[Char('o')], |app, _| app.list(Listing::next_order))],
+            ..USUAL
+        },
+        Binding {
+            label: "/",
+            hint: Some(|_, _| "filter"),
+            help: "show only the sites that have some text",
+            purpose: Purpose::Sites,
+            keys: &[(&[Char('/')], |app, _| app.list(|listing| listing.is_typing = true))],
+            ..USUAL
+        },
+        Binding {
+            label: IDLE_LABEL,
+            help: "show or hide the sites that have nothing alive",
+            purpose: Purpose::Sites,
+            keys: &[(&[Char('z')], |app, _| app.list(|listing| listing.shows_idle ^= true))],
+            ..USUAL
+        },
+        Binding {
             label: "[ ]",
             help: "the previous or next lane or rank",
             keys: &[
@@ -172,15 +195,18 @@ pub(crate) const BINDINGS: &[Binding] = {
             ..USUAL
         },
         Binding {
-            label: PEAK_LABEL,
-            help: "what was alive at the peak, or back to the overview",
-            keys: &[(&[Char('P')], App::flip_peak)],
+            label: "P T",
+            help: "what was alive at the peak; the timeline of its step",
+            keys: &[
+                (&[Char('P')], |app, board| app.flip(Page::Peak, board)),
+                (&[Char('T')], |app, board| app.flip(Page::Timeline, board)),
+            ],
             ..USUAL
         },
         Binding {
             label: "tab",
             hint: Some(|app, board| app.words_for(app.page_after(1, board), board).0),
-            help: "the next page: overview, diagnosis, sites, output, peak",
+            help: "the next page: diagnosis, sites, output, peak, timeline",
             keys: &[
                 (&[Tab], |app, board| app.turn_to(app.page_after(1, board))),
                 (&[BackTab], |app, board| app.turn_to(app.page_after(-1, board))),
@@ -189,7 +215,7 @@ pub(crate) const BINDINGS: &[Binding] = {
         },
         Binding {
             label: "esc",
-            help: "dismiss messages, or clear the marks and the zoom",
+            help: "dismiss messages, or clear marks, zoom and filter",
             keys: &[(&[Esc], App::dismiss)],
             ..USUAL
         },
@@ -214,6 +240,10 @@ pub(crate) const BINDINGS: &[Binding] = {
 pub(crate) const INTENDED_LABEL: &str = "x";
 /// The key that turns to the peak.
 pub(crate) const PEAK_LABEL: &str = "P";
+/// The key that turns to the timeline of a step.
+pub(crate) const TIMELINE_LABEL: &str = "T";
+/// The key that unfolds the idle sites.
+pub(crate) const IDLE_LABEL: &str = "z";
 
 /// The key that switches a fix.
 pub(crate) const fn fix_label(fix: FixKind) -> &'static str {
@@ -241,6 +271,13 @@ impl App {
         self.notice = None;
         if is_control(key, 'c') {
             return Some(if self.mode == Mode::Visiting { Exit::LeaveRunning } else { Exit::StopTraining });
+        }
+        if self.listing.is_typing {
+            if !key.modifiers.contains(KeyModifiers::CONTROL) {
+                self.listing.type_key(key.code);
+                self.measure_rows(board);
+            }
+            return None;
         }
         match (self.dialog.take(), key.code) {
             (Some(Dialog::Quit), KeyCode::Char('s' | 'y')) => Some(Exit::StopTraining),

@@ -4,6 +4,8 @@ pub(crate) mod alerts;
 mod fixes;
 mod intended;
 pub(crate) mod keys;
+mod listing;
+pub(crate) mod mouse;
 mod refresh;
 pub(crate) mod requests;
 mod state;

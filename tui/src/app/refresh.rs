@@ -42,6 +42,10 @@ impl App {
         }
         let Some(run) = board.runs.get(self.focus) else { return };
         self.rows = run.rows(self.measure(run));
+        let (fixes, chosen) =
+            (self.requests.fix_states(self.focus, run), self.selection.as_ref().map(|selection| selection.key));
+        let is_wanted = |row: &Row| chosen == Some(row.key) || fixes.iter().any(|fix| row.is_under(run, &fix.sites));
+        self.listing.arrange(&mut self.rows, run, is_wanted);
         self.selected = self.find_selection(run).unwrap_or(0);
         if let Some(fix) = self.waiting.take().filter(|_| run.end.is_none()) {
             if run.diagnosis.verdict == Verdict::Healthy {

@@ -1,6 +1,6 @@
 //! What the screen remembers between frames, and moving about in it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,10 @@ use leaktop_view::board::Board;
 use leaktop_view::plot::Window;
 use leaktop_view::run::Run;
 use leaktop_view::site_rows::{Measure, Row, RowKey};
+use ratatui::layout::Rect;
 
+use super::listing::Listing;
+use super::mouse::Target;
 use super::requests::{Requests, training};
 use super::timeline::{Timeline, Travel};
 use crate::mode::{Exit, Mode};
@@ -25,6 +28,8 @@ pub(crate) enum Page {
     Sites,
     Output,
     Peak,
+    /// Memory through one step.
+    Timeline,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,12 +58,19 @@ pub struct App {
     pub(crate) focus: usize,
     pub(super) focus_chosen: bool,
     pub(crate) rows: Vec<Row>,
+    pub(crate) listing: Listing,
     pub(crate) selected: usize,
     /// `None` selects the fastest-growing row.
     pub(super) selection: Option<Selection>,
     /// Lines scrolled on a page of text. Drawing caps it, since only drawing knows the page's length.
     pub(crate) scroll: Cell<usize>,
     pub(crate) timeline: Timeline,
+    /// The cursor within the timeline of a step. `None` is its peak.
+    pub(crate) moment: Option<usize>,
+    /// What the last frame has where.
+    pub(crate) targets: RefCell<Vec<(Rect, Target)>>,
+    /// Without colour, patterns tell the layers of a chart apart.
+    pub(crate) has_colour: bool,
     pub(crate) requests: Requests,
     /// A fix asked for before anything had grown.
     pub(crate) waiting: Option<FixKind>,
@@ -87,10 +99,14 @@ impl App {
             focus: 0,
             focus_chosen: false,
             rows: Vec::new(),
+            listing: Listing::default(),
             selected: 0,
             selection: None,
             scroll: Cell::new(0),
             timeline: Timeline::default(),
+            moment: None,
+            targets: RefCell::default(),
+            has_colour: true,
             requests: Requests::default(),
             waiting: None,
             notice: None,
@@ -101,6 +117,11 @@ impl App {
             progress: None,
             silence: Duration::ZERO,
         }
+    }
+
+    /// The same screen with no colour in it.
+    pub fn without_colour(self) -> Self {
+        Self { has_colour: false, ..self }
     }
 
     /// The commands that keys have caused since the last call, each with the index of its run.
@@ -119,15 +140,37 @@ impl App {
             Page::Runs => self.choose_run(within(self.focus, board.runs.len())),
             Page::Diagnosis | Page::Peak => self.scroll.set(self.scroll.get().saturating_add_signed(by)),
             Page::Output => self.scroll.set(self.scroll.get().saturating_add_signed(-by)),
+            Page::Timeline => self.travel(Travel::Step(by as i64), board),
             Page::Overview | Page::Sites => {
                 let target = within(self.selected, self.rows.len());
-                if let Some(row) = self.rows.get(target).filter(|_| target != self.selected || self.selection.is_none())
-                {
-                    self.selection = Some(Selection { key: row.key, fixed: Vec::new() });
-                    (self.selected, self.focus_chosen, self.waiting) = (target, true, None);
+                if target != self.selected || self.selection.is_none() {
+                    self.select(target);
                 }
             }
         }
+    }
+
+    pub(super) fn select(&mut self, index: usize) {
+        if let Some(row) = self.rows.get(index) {
+            self.selection = Some(Selection { key: row.key, fixed: Vec::new() });
+            (self.selected, self.focus_chosen, self.waiting) = (index, true, None);
+        }
+    }
+
+    /// Whether the user has turned to the sites or to earlier steps, which the overview must then show.
+    pub(crate) fn is_exploring(&self) -> bool {
+        self.selection.is_some() || !self.timeline.marks.is_empty()
+    }
+
+    /// The rows of the table of sites, with the one that stands for those that are folded.
+    pub(crate) fn table_rows(&self) -> usize {
+        self.rows.len() + usize::from(self.listing.folded > 0)
+    }
+
+    /// Changes the table of sites, on the page where that shows.
+    pub(super) fn list(&mut self, change: impl FnOnce(&mut Listing)) {
+        change(&mut self.listing);
+        self.turn_to(Page::Sites);
     }
 
     pub(super) fn choose_run(&mut self, index: usize) {
@@ -142,7 +185,20 @@ impl App {
     }
 
     pub(super) fn travel(&mut self, travel: Travel, board: &Board) {
-        self.timeline.travel(travel, Window::over(&board.runs));
+        let Some(view) =
+            board.runs.get(self.focus).and_then(Run::step_view).filter(|_| self.page(board) == Page::Timeline)
+        else {
+            return self.timeline.travel(travel, Window::over(&board.runs));
+        };
+        let (now, last) = (self.moment.unwrap_or(view.climax()), view.timeline.moments.len() - 1);
+        let moved = |by: i64| Some(now.saturating_add_signed(by as isize).min(last));
+        self.moment = match travel {
+            Travel::Jump(direction) => moved(direction * (last as i64 / 50).max(1)),
+            Travel::Step(direction) => moved(direction),
+            Travel::Start => Some(0),
+            Travel::Latest => Some(last),
+            Travel::ZoomIn | Travel::ZoomOut | Travel::Mark => self.moment,
+        };
     }
 
     pub(super) fn open_selected(&mut self, board: &Board) {
@@ -166,7 +222,7 @@ impl App {
     }
 
     /// What a page is called, and what moving up and down does on it.
-    pub(super) fn words_for(&self, page: Page, board: &Board) -> (&'static str, &'static str) {
+    pub(crate) fn words_for(&self, page: Page, board: &Board) -> (&'static str, &'static str) {
         match page {
             Page::Runs if self.is_comparison(board) => ("lanes", "lane"),
             Page::Runs => ("ranks", "rank"),
@@ -175,6 +231,7 @@ impl App {
             Page::Sites => ("sites", "site"),
             Page::Output => ("output", "scroll"),
             Page::Peak => ("peak", "scroll"),
+            Page::Timeline => ("timeline", "operator"),
         }
     }
 
@@ -183,9 +240,9 @@ impl App {
         self.scroll.set(0);
     }
 
-    /// Turns to the peak, or back from it.
-    pub(super) fn flip_peak(&mut self, board: &Board) {
-        self.turn_to(if self.page(board) == Page::Peak { Page::Overview } else { Page::Peak });
+    /// Turns to a page, or back from it.
+    pub(super) fn flip(&mut self, page: Page, board: &Board) {
+        self.turn_to(if self.page(board) == page { Page::Overview } else { page });
     }
 
     pub(crate) fn pages(&self, board: &Board) -> Vec<Page> {
@@ -194,7 +251,7 @@ impl App {
             Page::Output => !matches!(self.mode, Mode::Replay { .. } | Mode::Visiting),
             _ => true,
         };
-        let all = [Page::Runs, Page::Overview, Page::Diagnosis, Page::Sites, Page::Output, Page::Peak];
+        let all = [Page::Runs, Page::Overview, Page::Diagnosis, Page::Sites, Page::Output, Page::Peak, Page::Timeline];
         all.into_iter().filter(is_there).collect()
     }
 

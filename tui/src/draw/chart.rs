@@ -9,17 +9,20 @@ use leaktop_view::plot::{Plot, Window};
 use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 use ratatui::text::Line;
 use ratatui::widgets::{Sparkline, Widget};
 
 use super::scene::Scene;
-use super::style::{ACCENT, BOLD, DOUBTFUL, FAINT, PLAIN};
+use super::style::{self, ACCENT, BOLD, CALM, DOUBTFUL, FAINT, PLAIN};
 use super::{areas, lines, paint};
+use crate::app::mouse::Target;
 
 /// The width of a scale's labels, with the space after them.
 pub(super) const GUTTER: u16 = 9;
 /// What a step used above what it held at its end.
-const PEAK: char = '░';
+pub(super) const PEAK: char = '░';
+pub(super) const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Writes a scale's labels in the gutter.
 pub(super) fn draw_scale(buffer: &mut Buffer, gutter: Rect, labels: &Labels) {
@@ -32,18 +35,18 @@ pub(super) fn draw_scale(buffer: &mut Buffer, gutter: Rect, labels: &Labels) {
 }
 
 /// Each column rises to the most that its steps held, and is faint above their floor, which is where a leak shows.
-pub(super) fn draw_bars(buffer: &mut Buffer, area: Rect, chart: &Chart) {
+pub(super) fn draw_bars(buffer: &mut Buffer, area: Rect, chart: &Chart, style: Style) {
     let Some(scale) = chart.scale.filter(|_| !area.is_empty()) else { return };
     let level = |value| level(value, scale, area.height);
     let tops = chart.columns.iter().map(|column| column.map(|column| level(column.max)));
-    Sparkline::default().data(tops).max(u64::from(area.height) * 8).style(ACCENT).render(area, buffer);
+    Sparkline::default().data(tops).max(u64::from(area.height) * 8).style(style).render(area, buffer);
     for (index, (x, column)) in (area.left()..area.right()).zip(&chart.columns).enumerate() {
         let solid = column.map_or(0, |column| level(column.min).div_ceil(8) as u16 + 1);
         buffer.set_style(Rect::new(x, area.y, 1, area.height.saturating_sub(solid)), FAINT);
         let (Some(column), Some(&Some(peak))) = (column, chart.peaks.get(index)) else { continue };
         // A cell has one character, so the peak takes those that are above the bar and that it fills by half.
         for row in level(column.max).div_ceil(8)..(level(peak) + 4) / 8 {
-            buffer[(x, area.bottom() - 1 - row as u16)].set_char(PEAK).set_style(ACCENT.not_dim());
+            buffer[(x, area.bottom() - 1 - row as u16)].set_char(PEAK).set_style(CALM);
         }
     }
 }
@@ -62,7 +65,7 @@ pub(super) fn draw_long_step(buffer: &mut Buffer, mut area: Rect, step: &LongSte
     let gutter = areas::take_left(&mut area, GUTTER);
     let chart = step.chart(area.width.into());
     draw_scale(buffer, gutter, &chart.labels);
-    draw_bars(buffer, area, &chart);
+    draw_bars(buffer, area, &chart, if step.latest.passes.is_some() { DOUBTFUL } else { ACCENT });
 }
 
 /// The height of a value in eighths of a row. A known value is never blank, which would mean unknown.
@@ -71,16 +74,19 @@ pub(super) fn level(value: f64, scale: Extent, rows: u16) -> u64 {
 }
 
 impl Scene<'_> {
-    /// Adds `2,069  +5/step` to a title.
-    pub(super) fn chart_title(&self, mut title: Line<'static>, run: &Run, plot: &Plot, width: u16) -> Line<'static> {
+    /// Adds `2,069  +5/step` to a title. The rate has the style of the `finding` that drives it.
+    pub(super) fn chart_title(
+        &self,
+        mut title: Line<'static>,
+        run: &Run,
+        plot: &Plot,
+        finding: Option<Style>,
+        width: u16,
+    ) -> Line<'static> {
         let step = self.app.step(run);
         title.push_span(lines::span(plot.value(step), PLAIN));
         if let Some((growth, rate)) = run.rate(plot, step) {
-            let style = match growth > 0.0 {
-                true if run.leaks().next().is_some() => DOUBTFUL,
-                true => PLAIN,
-                false => FAINT,
-            };
+            let style = if growth > 0.0 { finding.map_or(PLAIN, Style::bold) } else { FAINT };
             let fits = |rate: &String| title.width() + rate.len() <= width.into();
             let rate = [format!("  {rate}/step"), format!(" {rate}/step"), format!(" {rate}")].into_iter().find(fits);
             title.extend(rate.map(|rate| lines::span(rate, style)));
@@ -94,32 +100,38 @@ impl Scene<'_> {
 
     /// A whole chart of one run: title, scale and bars.
     pub(super) fn draw_chart(&self, buffer: &mut Buffer, mut area: Rect, run: &Run, plot: &Plot) {
-        let title = self.chart_title(lines::line(format!("{} ", plot.label), BOLD), run, plot, area.width);
+        let finding = run.plot_tone(plot, self.app.step(run)).map(style::tone);
+        let name = lines::line(format!("{} ", plot.label), if finding.is_some() { BOLD } else { FAINT });
+        let title = self.chart_title(name, run, plot, finding, area.width);
         paint::put(buffer, areas::take_top(&mut area, 1), [&title]);
         let gutter = areas::take_left(&mut area, GUTTER);
         let (window, width, starts_the_run) = (self.window, area.width.into(), self.starts_the_run());
         let chart = run.chart(plot, Frame { window, width, starts_the_run, has_middle: area.height >= 3 });
         draw_scale(buffer, gutter, &chart.labels);
-        draw_bars(buffer, area, &chart);
-        self.draw_marks(buffer, area, run, &chart);
+        draw_bars(buffer, area, &chart, finding.unwrap_or(CALM));
+        if chart.scale.is_some() {
+            self.draw_marks(buffer, area, run);
+        }
     }
 
-    /// Draws a line through a chart's bars at each step to point out.
-    pub(super) fn draw_marks(&self, buffer: &mut Buffer, area: Rect, run: &Run, chart: &Chart) {
-        if chart.scale.is_none() {
-            return;
-        }
+    /// Draws a line above a chart's bars at each step to point out, and through them at the cursor and its marks.
+    pub(super) fn draw_marks(&self, buffer: &mut Buffer, area: Rect, run: &Run) {
+        self.target(area, Target::Steps(self.window));
         for (step, glyph, _) in self.marks(run) {
             let Some(column) = self.window.column_of(step, area.width.into()) else { continue };
-            for y in area.top()..area.bottom() {
-                let cell = &mut buffer[(area.x + column as u16, y)];
-                if cell.symbol() == " " {
-                    cell.set_char(if glyph == '▲' { '┊' } else { '│' }).set_style(DOUBTFUL.not_dim());
-                } else {
-                    cell.set_style(DOUBTFUL);
+            for position in (area.top()..area.bottom()).map(|y| (area.x + column as u16, y)) {
+                match glyph {
+                    '▲' => paint::fill_blank(buffer, position, '┊', DOUBTFUL.not_dim()),
+                    _ => paint::cross(buffer, position, '│', BOLD),
                 }
             }
         }
+    }
+
+    /// The axis under a chart that has a gutter.
+    pub(super) fn draw_step_axis(&self, buffer: &mut Buffer, mut area: Rect, run: &Run) {
+        paint::put_right(buffer, areas::take_left(&mut area, GUTTER), &lines::line("step ", FAINT));
+        self.draw_axis(buffer, area, run);
     }
 
     /// The steps to point out, each with a glyph and a label. Later ones are drawn over earlier ones.

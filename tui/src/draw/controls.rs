@@ -1,5 +1,6 @@
 //! The hints at the bottom, the help, and the question on quitting.
 
+use leaktop_protocol::command::FixKind;
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Constraint, Rect};
 use ratatui::style::Style;
@@ -9,15 +10,10 @@ use ratatui::widgets::{Block, BorderType, Clear, Padding, Widget};
 use super::scene::Scene;
 use super::style::{ACCENT, BOLD, DOUBTFUL, FAINT, PLAIN};
 use super::{lines, paint};
-use crate::app::Dialog;
-use crate::app::keys::{BINDINGS, Binding, Purpose};
+use crate::app::keys::{BINDINGS, Binding, Purpose, fix_label};
+use crate::app::requests::refusal;
+use crate::app::{Dialog, Page};
 use crate::mode::Mode;
-
-/// With the keys, it fills a screen of 24 rows.
-const LEGEND: [&str; 2] = [
-    "Charts start at their floor. ░ step's peak, ▲ toggle, ? suspected, ✓ fixed.",
-    "Tensors older than the monitor count only if used in the first 3 steps.",
-];
 
 pub(super) fn key(label: &str, meaning: &str, style: Style) -> Line<'static> {
     Line::from(vec![lines::span(label, ACCENT.bold()), lines::span(format!(" {meaning}"), style)])
@@ -28,10 +24,36 @@ impl Scene<'_> {
         if let Some(notice) = &self.app.notice {
             return paint::put(buffer, area, [&lines::line(notice, DOUBTFUL.bold())]);
         }
+        if self.app.listing.is_typing {
+            let filter = Line::from(vec![
+                lines::span("show the lines with: ", BOLD),
+                lines::span(format!("{}▏", self.app.listing.filter), PLAIN),
+            ]);
+            return paint::put(
+                buffer,
+                area,
+                &lines::flow([filter, key("enter", "keep", FAINT), key("esc", "show all", FAINT)], area.width),
+            );
+        }
+        let selected = self.run().and_then(|run| Some((run, self.app.rows.get(self.app.selected)?.finding(run)?)));
+        let is_refused = |fix| {
+            selected.is_some_and(|(run, finding)| run.has_refused(fix, finding))
+                || self.run().and_then(refusal).is_some_and(|trial| trial.fix == fix)
+        };
         let training = self.app.is_training(self.board);
         let offered = |binding: &&Binding| match binding.purpose {
-            Purpose::Training | Purpose::Program => training,
-            Purpose::History => !training || area.width >= 120,
+            _ if [FixKind::NoGrad, FixKind::Detach]
+                .into_iter()
+                .any(|fix| binding.label == fix_label(fix) && is_refused(fix)) =>
+            {
+                false
+            }
+            Purpose::Training if self.page == Page::Sites => training && ["n", "d"].contains(&binding.label),
+            Purpose::Rows => self.page != Page::Timeline,
+            Purpose::Training | Purpose::Program => training && self.page != Page::Timeline,
+            Purpose::History => self.page != Page::Timeline && (!training || area.width >= 120),
+            Purpose::Cursor => self.page == Page::Timeline || !training || area.width >= 120,
+            Purpose::Sites => self.page == Page::Sites,
             Purpose::Always => true,
         };
         let hint = |binding: &Binding| Some(key(binding.label, binding.hint?(self.app, self.board), FAINT));
@@ -57,10 +79,10 @@ impl Scene<'_> {
                     "q" if visiting => "leave, and let the job go on (also Ctrl-C)",
                     _ => binding.help,
                 };
-                let mut lines: Vec<_> =
-                    working.map(|binding| key(&format!("{:>8} ", binding.label), help(binding), PLAIN)).collect();
-                lines.extend(LEGEND.map(|text| lines::line(text, FAINT)));
-                (" Help ", lines)
+                (
+                    " Help ",
+                    working.map(|binding| key(&format!("{:>8} ", binding.label), help(binding), PLAIN)).collect(),
+                )
             }
             Dialog::Leave => (
                 " Leave ",

@@ -2,6 +2,7 @@
 
 use leaktop_protocol::finding::{Edit, Excerpt, Finding, Status};
 use leaktop_protocol::site::Line as SourceLine;
+use leaktop_view::run::Run;
 use ratatui::text::Line;
 
 use super::lines::{self, Lines, labelled};
@@ -67,10 +68,10 @@ fn before_and_after(edit: &Edit, width: u16) -> Lines {
     [lines::paragraph(place, &edit.before, BAD, width), lines::paragraph(under, &edit.after, GOOD, width)].concat()
 }
 
-pub(super) fn title(lead: &str, finding: &Finding) -> Line<'static> {
+pub(super) fn title(lead: &str, run: &Run, finding: &Finding) -> Line<'static> {
     let mut title = Line::from(vec![
         lines::span(lead, BOLD),
-        lines::span(format!("{}, {}", finding.title(), finding.status), style::tone(finding.status)),
+        lines::span(format!("{}, {}", finding.title(), finding.status), style::tone(run.finding_tone(finding))),
     ]);
     if finding.status == Status::Growing {
         title.push_span(lines::span(format!(" {}", finding.since()), PLAIN));

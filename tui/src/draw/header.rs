@@ -17,8 +17,11 @@ use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, PLAIN};
 use super::{areas, lines, paint};
 use crate::app::Page;
 use crate::app::alerts::{Alert, Cause};
+use crate::app::mouse::Target;
 use crate::mode::Mode;
 
+/// The pages are named beside the status only if that keeps this many columns.
+const NARROWEST_STATUS: u16 = 80;
 const NOTABLE_SILENCE: Duration = Duration::from_secs(5);
 
 fn chip(text: &str, style: Style) -> Line<'static> {
@@ -60,9 +63,10 @@ impl Scene<'_> {
             paint::put_right(buffer, top, &Line::from(vec![lines::span("leaktop ", FAINT), title]));
         }
 
+        let width = area.width - self.draw_tabs(buffer, *area);
         let status = lines::flow(
             self.states().into_iter().chain(self.run().into_iter().flat_map(|run| self.figures(run))),
-            area.width,
+            width,
         );
         let crowded = matches!(self.page, Page::Overview | Page::Runs) && area.height < 30;
         let rows = status.len().clamp(1, if crowded { 1 } else { 3 });
@@ -70,8 +74,9 @@ impl Scene<'_> {
 
         if self.page != Page::Diagnosis {
             let mut alerts = self.app.alerts(self.board);
-            // That page tells of such a death itself.
-            let is_told = self.page == Page::Peak && self.run().is_some_and(|run| run.oom().is_some());
+            // Those pages tell of such a death themselves.
+            let is_told =
+                matches!(self.page, Page::Peak | Page::Timeline) && self.run().is_some_and(|run| run.oom().is_some());
             alerts.retain(|alert| !is_told || alert.cause != Cause::Ending);
             let room = usize::from(area.height / 3);
             let mut lines: Vec<_> = alerts.iter().take(room + 1).flat_map(|one| alert(one, area.width)).collect();
@@ -81,6 +86,30 @@ impl Scene<'_> {
             }
             paint::put(buffer, areas::take_top(area, lines.len().min(room)), &lines);
         }
+    }
+
+    /// Names the pages at the right of the area's first row, if that is wide. Gives the columns that they take.
+    fn draw_tabs(&self, buffer: &mut Buffer, mut area: Rect) -> u16 {
+        let tab = |page| {
+            (
+                page,
+                lines::line(
+                    format!(" {} ", self.app.words_for(page, self.board).0),
+                    if page == self.page { ACCENT.bold().reversed() } else { FAINT },
+                ),
+            )
+        };
+        let tabs = Vec::from_iter(self.app.pages(self.board).into_iter().map(tab));
+        let width = tabs.iter().map(|tab| tab.1.width() as u16).sum();
+        let Some(left) = area.width.checked_sub(width).filter(|&left| left >= NARROWEST_STATUS) else { return 0 };
+        let mut row = areas::take_top(&mut area, 1);
+        areas::take_left(&mut row, left);
+        for (page, line) in tabs {
+            let cell = areas::take_left(&mut row, line.width() as u16);
+            paint::put(buffer, cell, [&line]);
+            self.target(cell, Target::Page(page));
+        }
+        width
     }
 
     /// What training is doing, when that is not simply running.
@@ -130,16 +159,18 @@ impl Scene<'_> {
             figures.push(lines::line(format!("{} dropped", text::counted(sample.dropped, "sample")), DOUBTFUL));
         }
         figures.push(Line::from(vec![lines::span(Unit::Millis.value(sample.ms), PLAIN), lines::span("/step", FAINT)]));
+        let scalar = |(name, value): (&String, &Option<f64>)| {
+            figure(name, value.map_or("not finite".to_owned(), |value| Unit::Scalar.value(value)))
+        };
+        let loss = run.loss_plot().label;
+        figures.extend(sample.scalars.get_key_value(&loss).map(scalar));
+        figures.push(figure("RSS", sample.rss.map_or("unknown".to_owned(), |rss| Unit::Bytes.value(rss as f64))));
         figures.push(match sample.is_counted() {
             true => figure("backward", text::counted(sample.backward_nodes, "node")),
             false => figure("counts", text::NOT_TAKEN.to_owned()),
         });
-        figures.push(figure("RSS", sample.rss.map_or("unknown".to_owned(), |rss| Unit::Bytes.value(rss as f64))));
         if self.page != Page::Runs {
-            let charted = run.loss_plot().label;
-            for (name, value) in sample.scalars.iter().filter(|(name, _)| **name != charted).take(64) {
-                figures.push(figure(name, value.map_or("not finite".to_owned(), |value| Unit::Scalar.value(value))));
-            }
+            figures.extend(sample.scalars.iter().filter(|(name, _)| **name != loss).take(64).map(scalar));
         }
         figures
     }

@@ -6,6 +6,7 @@ mod controls;
 mod finding;
 mod header;
 mod lines;
+mod memory;
 mod output;
 mod overview;
 mod paint;
@@ -13,6 +14,8 @@ mod peak;
 mod runs;
 mod scene;
 mod sites;
+mod stack;
+mod step;
 mod style;
 mod table;
 mod why;
@@ -22,6 +25,7 @@ use leaktop_view::plot::Window;
 use leaktop_view::run::Run;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::{Color, Style};
 
 use self::scene::Scene;
 use self::style::PLAIN;
@@ -39,6 +43,7 @@ impl App {
         if self.is_training(board) {
             whole.to = whole.to.max(whole.from.saturating_add(YOUNG_RUN - 1));
         }
+        self.targets.borrow_mut().clear();
         let scene = Scene { app: self, board, page: self.page(board), window: self.timeline.window(whole) };
         let mut area = buffer.area;
         if area.height > 2 {
@@ -48,6 +53,10 @@ impl App {
         scene.draw_page(buffer, area);
         if let Some(dialog) = self.dialog {
             scene.draw_dialog(buffer, buffer.area, dialog);
+        }
+        // Under NO_COLOR, crossterm writes a colour as a reset, which would take bold and reverse with it.
+        if !self.has_colour {
+            buffer.set_style(buffer.area, Style::new().fg(Color::Reset).bg(Color::Reset));
         }
     }
 }
@@ -60,6 +69,7 @@ impl Scene<'_> {
             (Page::Runs, _) if self.board.runs.iter().any(has_news) => self.draw_runs(buffer, area),
             (Page::Diagnosis, Some(run)) => self.draw_diagnosis(buffer, area, run),
             (Page::Peak, Some(run)) => self.draw_peak(buffer, area, run),
+            (Page::Timeline, Some(run)) => self.draw_timeline_page(buffer, area, run),
             (Page::Sites, Some(run)) if has_news(run) => self.draw_sites(buffer, area, run),
             (Page::Overview, Some(run)) if has_news(run) => self.draw_overview(buffer, area, run),
             _ => self.draw_waiting(buffer, area),

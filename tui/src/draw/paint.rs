@@ -2,6 +2,7 @@
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
+use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 
 use super::areas::{take_left, take_top};
@@ -31,6 +32,21 @@ pub(super) fn put_right(buffer: &mut Buffer, mut area: Rect, line: &Line) {
         take_left(&mut area, gap as u16);
         put(buffer, area, [line]);
     }
+}
+
+/// Writes into a cell that nothing has been drawn in.
+pub(super) fn fill_blank(buffer: &mut Buffer, position: (u16, u16), glyph: char, style: Style) {
+    if buffer[position].symbol() == " " {
+        buffer[position].set_char(glyph).set_style(style);
+    }
+}
+
+/// Draws a piece of a vertical line. Where that crosses a full cell of a chart, the cell's colour stays behind it.
+pub(super) fn cross(buffer: &mut Buffer, position: (u16, u16), glyph: char, style: Style) {
+    let cell = &mut buffer[position];
+    let behind = if cell.symbol() == "█" || cell.bg != Color::Reset { cell.fg } else { Color::Reset };
+    cell.reset();
+    cell.set_char(glyph).set_style(style).set_bg(behind);
 }
 
 /// Draws a titled panel of text.

@@ -11,9 +11,10 @@ use ratatui::text::Line;
 
 use super::chart::{self, GUTTER};
 use super::scene::Scene;
-use super::style::{self, ACCENT, BAD, BOLD, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::style::{self, ACCENT, BAD, BOLD, CALM, DOUBTFUL, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
 use super::{areas, lines, paint, sites};
+use crate::app::mouse::Target;
 
 /// The least width of one run's charts.
 const NARROWEST: u16 = 17;
@@ -40,7 +41,8 @@ impl Scene<'_> {
         table.rows = table.rows.into_iter().take(shown.end).skip(shown.start).collect();
         table.selected = self.app.focus.checked_sub(shown.start);
         table.drop_columns(if comparison.is_some() { &[3, 2] } else { &[1, 2] }, area.width);
-        table.draw(buffer, areas::take_bottom(&mut area, 1 + shown.len()));
+        let rows = table.draw(buffer, areas::take_bottom(&mut area, 1 + shown.len()));
+        rows.into_iter().zip(shown).for_each(|(row, index)| self.target(row, Target::Run(index)));
         areas::take_bottom(&mut area, gap);
         areas::take_top(&mut area, gap);
         self.draw_side_by_side(buffer, area);
@@ -77,10 +79,13 @@ impl Scene<'_> {
             chart::draw_scale(buffer, labels, &charts[0].labels);
             for (index, area) in areas.iter_mut().enumerate() {
                 let mut bars = areas::take_top(area, band);
-                let title = self.chart_title(Line::default(), &runs[index], plots[index], width);
+                let finding = runs[index].plot_tone(plots[index], self.app.step(&runs[index])).map(style::tone);
+                let title = self.chart_title(Line::default(), &runs[index], plots[index], finding, width);
                 paint::put(buffer, areas::take_top(&mut bars, 1), [&title]);
-                chart::draw_bars(buffer, bars, &charts[index]);
-                self.draw_marks(buffer, bars, &runs[index], &charts[index]);
+                chart::draw_bars(buffer, bars, &charts[index], finding.unwrap_or(CALM));
+                if charts[index].scale.is_some() {
+                    self.draw_marks(buffer, bars, &runs[index]);
+                }
             }
         }
     }

@@ -5,6 +5,7 @@ use leaktop_view::plot::Window;
 use leaktop_view::run::Run;
 use ratatui::layout::Rect;
 
+use crate::app::mouse::Target;
 use crate::app::{App, Page};
 
 pub(super) struct Scene<'a> {
@@ -18,6 +19,11 @@ pub(super) struct Scene<'a> {
 impl Scene<'_> {
     pub(super) fn run(&self) -> Option<&Run> {
         self.board.runs.get(self.app.focus)
+    }
+
+    /// Says what a click in this area means.
+    pub(super) fn target(&self, area: Rect, target: Target) {
+        self.app.targets.borrow_mut().push((area, target));
     }
 
     /// The lines scrolled on a page of `length` lines, which cannot be more than it has to give.

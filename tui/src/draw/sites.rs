@@ -13,22 +13,35 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::scene::Scene;
-use super::style::{self, ACCENT, DOUBTFUL, FAINT, GOOD, PLAIN};
+use super::style::{self, CALM, DOUBTFUL, FAINT, GOOD, PLAIN};
 use super::table::{Table, visible};
-use super::{chart, lines};
+use super::{areas, chart, controls, lines, paint};
 use crate::app::Page;
+use crate::app::keys::IDLE_LABEL;
+use crate::app::mouse::Target;
 use crate::app::requests::FixState;
 
 /// The columns that give way in a narrow window, the least needed first: of what is alive, or of what grows.
 const SPARE_FOR_GROWTH: [usize; 6] = [8, 7, 6, 5, 3, 4];
 const SPARE_FOR_ALIVE: [usize; 5] = [8, 3, 4, 1, 7];
-const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 /// A place is not cut shorter than this to make room for other columns.
 const NARROWEST_LABEL: usize = 18;
 
 impl Scene<'_> {
-    pub(super) fn draw_sites(&self, buffer: &mut Buffer, area: Rect, run: &Run) {
+    pub(super) fn draw_sites(&self, buffer: &mut Buffer, mut area: Rect, run: &Run) {
         let (rows, measure) = (&self.app.rows, self.app.measure(run));
+        if self.app.listing.folded > 0 && (usize::from(area.height) > rows.len() + 1 || self.page == Page::Sites) {
+            let mut below = area;
+            area = areas::take_top(&mut below, (rows.len() + 1).min(usize::from(area.height).saturating_sub(1)));
+            let mut line = lines::line(
+                format!("  and {} with nothing alive  ", text::counted(self.app.listing.folded as u64, "line")),
+                FAINT,
+            );
+            line.extend(controls::key(IDLE_LABEL, "shows them", FAINT));
+            let below = areas::take_top(&mut below, 1);
+            paint::put(buffer, below, [&line]);
+            self.target(below, Target::IdleRows);
+        }
         let shown = visible(rows.len(), self.app.selected, usize::from(area.height).saturating_sub(1));
         let title = match measure {
             Measure::Between(from, to) => format!("grew in steps {}-{}", text::count(from), text::count(to)),
@@ -37,6 +50,7 @@ impl Scene<'_> {
             }
             Measure::RateAt(_) => "sites".to_owned(),
         };
+        let title = title + &self.app.listing.in_words();
         let rates = matches!(measure, Measure::RateAt(_));
         let bytes = if rates { "per step" } else { "bytes" };
         let headings = [title.as_str(), "", bytes, "tensors", "nodes", "alive", "tensors", "nodes", "trend", ""];
@@ -69,10 +83,10 @@ impl Scene<'_> {
         let excess = usize::from(table.width().saturating_sub(area.width));
         let widest = table.rows.iter().map(|cells| cells[0].width()).max().unwrap_or(0);
         let room = widest.saturating_sub(excess).max(NARROWEST_LABEL);
-        for (cells, row) in table.rows.iter_mut().zip(&rows[shown]) {
+        for (cells, row) in table.rows.iter_mut().zip(&rows[shown.clone()]) {
             cells[0] = lines::line(lines::keep_end(&row.label(run), room), PLAIN);
         }
-        table.draw(buffer, area);
+        table.draw(buffer, area).into_iter().zip(shown).for_each(|(row, index)| self.target(row, Target::Row(index)));
     }
 
     /// The fixes of a run that are on at the step on show, or on their way.
@@ -91,15 +105,19 @@ impl Scene<'_> {
         let Some(scale) = values.iter().map(|&value| Extent { min: value, max: value }).reduce(Extent::join) else {
             return Line::default();
         };
-        let trend: String = values.iter().map(|&value| BARS[chart::level(value, scale, 1) as usize - 1]).collect();
-        lines::line(trend, if scale.max > scale.min { ACCENT } else { FAINT })
+        let trend: String =
+            values.iter().map(|&value| chart::BARS[chart::level(value, scale, 1) as usize - 1]).collect();
+        lines::line(trend, row.finding(run).map_or(CALM, |finding| style::tone(run.finding_tone(finding))))
     }
 
     fn state(&self, run: &Run, row: &Row) -> Line<'static> {
         let plain = if row.grows() { PLAIN } else { FAINT };
         match row.diagnosed(run).and_then(|finding| self.app.requests.intended(self.app.focus, finding.id)) {
             Some(on) => lines::line(if on { "mark requested" } else { "unmark requested" }, DOUBTFUL),
-            None => lines::line(row.state(run), row.finding(run).map_or(plain, |finding| style::tone(finding.status))),
+            None => lines::line(
+                row.state(run),
+                row.finding(run).map_or(plain, |finding| style::tone(run.finding_tone(finding))),
+            ),
         }
     }
 }

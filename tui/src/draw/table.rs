@@ -60,7 +60,8 @@ impl Table {
         }
     }
 
-    pub(super) fn draw(&self, buffer: &mut Buffer, mut area: Rect) {
+    /// Gives the area of each row.
+    pub(super) fn draw(&self, buffer: &mut Buffer, mut area: Rect) -> Vec<Rect> {
         let widths = self.widths();
         let top = areas::take_top(&mut area, 1);
         paint::put(buffer, top, [&lines::line("─".repeat(top.width.into()), FAINT)]);
@@ -77,8 +78,8 @@ impl Table {
                 }
             }
         }
-        for (index, row) in self.rows.iter().enumerate() {
-            let mut rest = areas::take_top(&mut area, 1);
+        let rows = Vec::from_iter(self.rows.iter().map(|_| areas::take_top(&mut area, 1)));
+        for (index, (row, mut rest)) in self.rows.iter().zip(rows.iter().copied()).enumerate() {
             if self.selected == Some(index) {
                 buffer.set_style(rest, BOLD);
                 paint::put(buffer, rest, [&lines::line("▸", ACCENT)]);
@@ -88,6 +89,7 @@ impl Table {
                 self.put_cell(buffer, areas::take_left(&mut rest, width), column, cell);
             }
         }
+        rows
     }
 
     fn put_cell(&self, buffer: &mut Buffer, area: Rect, column: usize, cell: &Line) {

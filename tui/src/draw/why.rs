@@ -102,7 +102,7 @@ impl Scene<'_> {
             lines = result(run, trial, width);
             lines.extend(trial.reason.iter().flat_map(|reason| lines::paragraph("  ".into(), reason, DOUBTFUL, width)));
         }
-        let mut heading = finding.map_or(lines::line("why", BOLD), |finding| title("why  ", finding));
+        let mut heading = finding.map_or(lines::line("why", BOLD), |finding| title("why  ", run, finding));
         match finding {
             Some(finding) => {
                 lines.extend(FindingText::of(finding, width, u16::MAX).fit(height.saturating_sub(lines.len())))
@@ -127,6 +127,11 @@ impl Scene<'_> {
         paint::panel(buffer, area, heading, &lines);
     }
 
+    /// The notes that are worth room on the overview.
+    pub(super) fn note_lines(&self, run: &Run, width: u16) -> Lines {
+        notes(major_notes(run), width)
+    }
+
     /// The key to press for the best safe fix that is not on yet.
     fn offer(&self, run: &Run, finding: &Finding) -> Option<Line<'static>> {
         let fix_states = self.app.requests.fix_states(self.app.focus, run);
@@ -134,7 +139,7 @@ impl Scene<'_> {
         let measuring = |trial: &Trial| trial.is_on() && trial.outcome == Outcome::TooEarly;
         let busy = fix_states.iter().any(|state| state.requested) || run.diagnosis.fixes.iter().any(measuring);
         let open = !busy && finding.status != Status::Stopped && run.end.is_none() && self.app.is_training(self.board);
-        let fix = *finding.fixes.iter().find(|&&fix| open && is_off(fix))?;
+        let fix = run.open_fixes(finding).into_iter().find(|&fix| open && is_off(fix))?;
         let mut offer = controls::key(fix_label(fix), &format!("to try {fix}"), PLAIN);
         offer.spans.insert(0, lines::span("  press ", PLAIN));
         Some(offer)
@@ -144,7 +149,7 @@ impl Scene<'_> {
     pub(super) fn draw_trials(&self, buffer: &mut Buffer, mut area: Rect, run: &Run) {
         let (mut trials, notes) = (trials(run, area.width), notes(major_notes(run), area.width));
         if trials.is_empty() {
-            trials.push(lines::line("none", FAINT));
+            trials.push(lines::line("none yet", FAINT));
         }
         if !notes.is_empty() {
             let height = usize::from(area.height);
@@ -165,8 +170,8 @@ impl Scene<'_> {
             let mut lines = labelled("at: ", &list_places(&finding.sites), width);
             lines.extend(labelled("growth: ", &finding.growth(), width));
             lines.extend(FindingText::of(finding, width, width).fit(usize::MAX));
-            lines.extend(labelled("safe toggles: ", &finding.safe_fixes(), width));
-            sections.push((Some(lines::ruled(title("", finding), width)), lines));
+            lines.extend(labelled("live fix: ", &run.open_fixes_in_words(finding), width));
+            sections.push((Some(lines::ruled(title("", run, finding), width)), lines));
         }
         if run.leaks().next().is_none() {
             sections

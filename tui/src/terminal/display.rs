@@ -6,8 +6,9 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use crossterm::cursor::{Hide, Show};
-use crossterm::event::KeyEvent;
+use crossterm::event::Event;
 use crossterm::execute;
+use crossterm::style::Print;
 use crossterm::terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
@@ -21,6 +22,10 @@ use super::tty::{Claim, Tty};
 const USUAL_SIZE: Rect = Rect::new(0, 0, 80, 24);
 /// Far beyond any display; it bounds the memory of a frame.
 const MAX_SIDE: u16 = 1_000;
+
+/// Presses and the wheel, in the SGR form. crossterm's own command also asks for every movement, each of which would wake us.
+const REPORT_MOUSE: &str = "\x1b[?1000h\x1b[?1006h";
+const IGNORE_MOUSE: &str = "\x1b[?1006l\x1b[?1000l";
 
 pub(crate) struct Display {
     tty: Tty,
@@ -39,7 +44,7 @@ impl Display {
     pub(crate) fn claim(&mut self) -> io::Result<bool> {
         let claim = self.tty.claim()?;
         if claim == Claim::Taken {
-            execute!(self.tty.file(), EnterAlternateScreen, Hide)?;
+            execute!(self.tty.file(), EnterAlternateScreen, Hide, Print(REPORT_MOUSE))?;
             self.painted = Buffer::default();
         }
         Ok(claim != Claim::Background)
@@ -48,7 +53,7 @@ impl Display {
     fn release(&mut self) {
         if self.tty.saved_modes().is_some() {
             // After a resize, tmux would leave what is on the alternate screen behind on the ordinary one.
-            let _ = execute!(self.tty.file(), Clear(ClearType::All), LeaveAlternateScreen, Show);
+            let _ = execute!(self.tty.file(), Print(IGNORE_MOUSE), Clear(ClearType::All), LeaveAlternateScreen, Show);
             self.tty.release();
         }
     }
@@ -111,8 +116,8 @@ impl Display {
         self.tty.file().write_all(&bytes)
     }
 
-    /// Waits for keys. An error means that the terminal is gone.
-    pub(crate) fn keys(&self, timeout: Duration) -> io::Result<Vec<KeyEvent>> {
+    /// Waits for keys and clicks. An error means that the terminal is gone.
+    pub(crate) fn events(&self, timeout: Duration) -> io::Result<Vec<Event>> {
         Ok(decode(&self.tty.read(timeout)?))
     }
 }

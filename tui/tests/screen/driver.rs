@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crossterm::event::KeyCode;
+use crossterm::event::{KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use leaktop_protocol::command::Command;
 use leaktop_tui::{App, Exit, Mode, Output};
 use leaktop_view::board::Board;
@@ -14,6 +14,7 @@ pub const REPLAY: Mode = Mode::Replay { follow: false };
 
 pub struct Driver {
     pub app: App,
+    mode: Mode,
     pub board: Board,
     pub output: Output,
     pub now: Instant,
@@ -22,7 +23,26 @@ pub struct Driver {
 impl Driver {
     pub fn new(mode: Mode, board: Board) -> Self {
         let output = Output::default();
-        Self { app: App::new(mode, output.clone()), board, output, now: Instant::now() }
+        Self { app: App::new(mode, output.clone()).without_colour(), mode, board, output, now: Instant::now() }
+    }
+
+    pub fn in_colour(self) -> Self {
+        let app = App::new(self.mode, self.output.clone());
+        Self { app, ..self }
+    }
+
+    /// Presses the left button on the first cell of this text, in a frame of this size.
+    #[track_caller]
+    pub fn click(&mut self, text: &str, (width, height): (u16, u16)) {
+        let frame = self.frame(width, height).to_string();
+        let found =
+            frame.lines().enumerate().find_map(|(row, line)| Some((line[..line.find(text)?].chars().count() - 1, row)));
+        let (column, row) = found.unwrap_or_else(|| panic!("no {text:?} in\n{frame}"));
+        self.point(MouseEventKind::Down(MouseButton::Left), (column as u16, row as u16));
+    }
+
+    pub fn point(&mut self, kind: MouseEventKind, (column, row): (u16, u16)) {
+        self.app.point(MouseEvent { kind, column, row, modifiers: KeyModifiers::NONE }, &self.board);
     }
 
     pub fn run(&mut self) -> &mut Run {

@@ -26,9 +26,19 @@ fn a_leak() {
     let mut screen = Driver::new(Mode::Demo, script::leaking());
     assert_snapshot!("leak_80x24", screen.frame(80, 24));
     assert_snapshot!("leak_50x14", screen.frame(50, 14));
-    let frame = screen.frame(80, 24);
+    assert!(
+        screen.frame(80, 24).buffer().content.iter().all(|cell| (cell.fg, cell.bg) == (Color::Reset, Color::Reset))
+    );
+    let frame = screen.in_colour().frame(80, 24);
     let verdict = &frame.buffer()[(1, 0)];
-    assert_eq!((verdict.fg, verdict.modifier), (Color::LightRed, Modifier::BOLD | Modifier::REVERSED));
+    assert_eq!((verdict.fg, verdict.modifier), (Color::Indexed(167), Modifier::BOLD | Modifier::REVERSED));
+    // The leak's layer and the chart of its nodes have the verdict's colour.
+    let has_it = |columns: std::ops::Range<u16>| {
+        (5..10).any(|y| {
+            columns.clone().any(|x| frame.buffer()[(x, y)].fg == verdict.fg && frame.buffer()[(x, y)].symbol() == "█")
+        })
+    };
+    assert!(has_it(9..50) && has_it(60..80));
 }
 
 #[test]
@@ -116,8 +126,15 @@ fn dropped_samples_are_counted_and_unknown_is_not_zero() {
 #[test]
 fn every_page_draws_at_every_size_with_the_verdict_first() {
     let sides = [0, 1, 2, 3, 5, 9, 10, 11, 17, 33, 125];
-    for mut screen in [cured(), Driver::new(Mode::Compare, script::lanes()), Driver::new(REPLAY, script::ranks())] {
-        for keys in ["", "\t", "\t", "\t", "\t", "\t", "?", "?hm+h"] {
+    let timeline = || Driver::new(REPLAY, crate::timeline::healthy());
+    for mut screen in [
+        cured(),
+        timeline(),
+        timeline().in_colour(),
+        Driver::new(Mode::Compare, script::lanes()),
+        Driver::new(REPLAY, script::ranks()),
+    ] {
+        for keys in ["", "\t", "\t", "\t", "\t", "\t", "\t", "?", "?hm+h"] {
             screen.keys(keys);
             for (width, height) in sides.into_iter().flat_map(|width| sides.map(|height| (width, height % 85))) {
                 let frame = screen.frame(width, height);
@@ -136,9 +153,10 @@ fn the_manual_shows_a_true_frame_and_every_key_of_the_help() {
     for line in screen.text().lines() {
         assert!(manual.contains(line.trim_matches('"').trim_end()), "the manual lacks {line}");
     }
+    let mut screen = screen.in_colour();
     screen.keys("?");
     let help = screen.frame(80, 24);
-    let is_key = |cell: &&Cell| cell.fg == Color::Cyan && cell.modifier.contains(Modifier::BOLD);
+    let is_key = |cell: &&Cell| cell.fg == Color::Indexed(32) && cell.modifier.contains(Modifier::BOLD);
     let rows = help.buffer().content.chunks(80).take(23);
     let keys =
         rows.map(|row| row.iter().skip(1).filter(is_key).map(Cell::symbol).collect::<String>().trim().to_owned());

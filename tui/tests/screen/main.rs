@@ -9,3 +9,5 @@ mod navigation;
 mod peak;
 mod report;
 mod script;
+mod sites;
+mod timeline;

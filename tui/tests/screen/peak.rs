@@ -183,7 +183,7 @@ fn the_reports_have_the_peak() {
     assert_has(&page, &shared);
     assert_has(
         &page,
-        &[r#"class="activations" title="activations 2.3 GiB" style="width:60.00%""#, r#"class="peaks" d="M"#],
+        &[r#"class="activations" title="activations 2.3 GiB" style="width:60.00%""#, r#"class="spike" d="M"#],
     );
     assert_has(&text, &shared);
     assert_has(&text, &["40 MiB   1%  unattributed", "train.rs:75 | optimizer.step();", "before the monitor"]);

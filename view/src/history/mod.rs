@@ -198,6 +198,14 @@ impl History {
         Counts { tensors: tensors as u64, bytes: bytes as u64, nodes: nodes as u64 }
     }
 
+    /// The same for their bytes alone.
+    pub(crate) fn site_bytes(&self, sites: &[SiteId], step: u64) -> f64 {
+        sites
+            .iter()
+            .filter_map(|&site| self.sites.get(site as usize * 3 + 1)?.at(step))
+            .fold(0.0, |sum, bytes| sum + bytes)
+    }
+
     /// The steps at which a site's counts have changed, in no order.
     pub(crate) fn site_steps(&self, site: SiteId) -> impl Iterator<Item = u64> {
         (0..3).filter_map(move |part| self.sites.get(site as usize * 3 + part)).flat_map(Series::steps)

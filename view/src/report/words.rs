@@ -1,7 +1,7 @@
 //! A board in plain lines, for the log and the text report. No line holds a control character.
 
 use leaktop_protocol::event::{Language, Sample};
-use leaktop_protocol::finding::{Diagnosis, Edit, Finding, Note, Trial, Withdrawal};
+use leaktop_protocol::finding::{Diagnosis, Edit, Finding, Note, Status, Trial, Withdrawal};
 use leaktop_protocol::site::{Line, list_places};
 use leaktop_protocol::text::{self, printable};
 
@@ -82,7 +82,7 @@ pub fn ending(run: &Run) -> String {
     format!("{} after {steps}{reason}", end.ended.title().to_lowercase())
 }
 
-fn finding_lines(finding: &Finding, owners: &str) -> Vec<String> {
+fn finding_lines(run: &Run, finding: &Finding, owners: &str) -> Vec<String> {
     let mut lines = Vec::new();
     for excerpt in &finding.source {
         lines.push(format!("{} | {}", Line { file: excerpt.file.clone(), line: excerpt.line }, excerpt.text));
@@ -92,8 +92,10 @@ fn finding_lines(finding: &Finding, owners: &str) -> Vec<String> {
     lines.extend(finding.evidence.iter().map(|line| format!("- {line}")));
     lines.push(format!("change: {}", finding.change));
     lines.extend(edit_lines(finding).iter().map(|line| format!("  {line}")));
-    lines.push(format!("safe toggles: {}", finding.safe_fixes()));
-    let heading = format!("{owners}{} ({})", finding_line(finding), finding.status);
+    lines.push(format!("live fix: {}", run.open_fixes_in_words(finding)));
+    // The verdict `growing` means something else.
+    let status = if finding.status == Status::Growing { "confirmed".to_owned() } else { finding.status.to_string() };
+    let heading = format!("{owners}{} ({})", finding_line(finding), status);
     [String::new(), heading].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
 }
 
@@ -150,7 +152,7 @@ pub fn summary(board: &Board) -> Vec<String> {
     let diagnosed = if board.comparison.is_some() { &runs[..runs.len().min(1)] } else { &runs };
     let findings = merge_findings(diagnosed, |run| &run.diagnosis.findings);
     for (finding, runs) in findings.into_iter().chain(merge_findings(diagnosed, |run| &run.diagnosis.suspects)) {
-        lines.extend(finding_lines(finding, &whose(&runs)));
+        lines.extend(finding_lines(runs[0], finding, &whose(&runs)));
     }
     let intended = merge_findings(diagnosed, |run| &run.diagnosis.ignored).into_iter();
     lines.extend(section("intended growth", intended.map(|(finding, runs)| whose(&runs) + &intended_line(finding))));

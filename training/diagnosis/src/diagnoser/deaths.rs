@@ -3,6 +3,7 @@
 use leaktop_protocol::event::End;
 use leaktop_protocol::finding::{Finding, Status};
 use leaktop_protocol::peak::{Peak, Role};
+use leaktop_protocol::timeline::StepTimeline;
 
 use super::Diagnoser;
 use crate::census::Census;
@@ -16,6 +17,12 @@ impl Diagnoser {
     pub fn peak(&mut self, census: &Census, subject: &mut dyn Subject) -> Peak {
         self.catch_up_on_sites(subject);
         census.summary(&self.sites, &mut self.cases.sources)
+    }
+
+    /// The step around a census, without its device's limit.
+    pub fn timeline(&mut self, census: &Census, subject: &mut dyn Subject) -> StepTimeline {
+        self.catch_up_on_sites(subject);
+        census.complete_timeline(&self.sites)
     }
 
     /// The growth behind a refused request. `passes` are those of the loop that is under way, with its growth.

@@ -85,7 +85,24 @@ impl Count {
                 }
             }
         });
+        count.replace_raw_shapes(nursery);
         count
+    }
+
+    /// Gives a storage that was first seen as raw bytes the shape of the tensor that has got it since.
+    fn replace_raw_shapes(&mut self, nursery: &Nursery) {
+        let makings =
+            self.blocks.iter_mut().filter_map(|block| Some((block.storage.as_ref()?.id(), block.making.as_mut()?)));
+        let mut raw: FxHashMap<_, _> = makings.filter(|(_, making)| making.shape.is_raw()).collect();
+        if !raw.is_empty() {
+            nursery.peek(|batch| {
+                for (storage, _, _, later) in
+                    batch.storages.iter().filter(|seen| seen.3.shape.is_known() && !seen.3.shape.is_raw())
+                {
+                    raw.remove(&storage.id()).into_iter().for_each(|making| making.shape = later.shape);
+                }
+            });
+        }
     }
 
     /// Lets go of the storages that have died since.

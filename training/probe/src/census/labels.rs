@@ -27,6 +27,8 @@ pub struct Labeller<'a> {
     trained: Vec<Id>,
     /// The storages that nodes have saved, each with the age of such a node.
     saved: FxHashSet<(Id, u64)>,
+    /// The roles of the census's storages from earlier steps, whose graphs may have died since.
+    old_roles: FxHashMap<Id, Role>,
     /// `None` if the optimizers cannot be asked.
     state_to_come: Option<u64>,
 }
@@ -38,7 +40,14 @@ impl<'a> Labeller<'a> {
         let state_to_come = role_addresses.as_ref().map(|role_addresses| role_addresses.state_to_come);
         let RoleAddresses { storages, .. } = role_addresses.unwrap_or_default();
         let owners = storages.into_iter().map(|(storage, role, module)| (storage, (role, module))).collect();
-        Self { model, owners, trained: Vec::new(), saved: FxHashSet::default(), state_to_come }
+        Self {
+            model,
+            owners,
+            trained: Vec::new(),
+            saved: FxHashSet::default(),
+            old_roles: FxHashMap::default(),
+            state_to_come,
+        }
     }
 
     /// A leaf that requires grad is a parameter, and its `.grad` a gradient.
@@ -67,7 +76,16 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    pub fn label(mut self, count: &Count, occasion: Occasion) -> Census {
+    /// What a live storage is for, if the labels know that better than its birth shows.
+    pub fn role_of(&self, storage: Id) -> Option<Role> {
+        self.owners.get(&storage).map(|owner| owner.0).or_else(|| self.old_roles.get(&storage).copied())
+    }
+
+    pub fn module_name(&self, module: ModuleId) -> Option<(String, String)> {
+        self.model?.name(module)
+    }
+
+    pub fn label(&mut self, count: &Count, occasion: Occasion) -> Census {
         count.gradients.iter().for_each(|(&gradient, &leaf)| self.add_leaf(leaf, Some(gradient)));
         self.trained.sort_unstable();
         let by_descent = |descent: Descent| if descent.in_graph { Role::Activations } else { Role::Other };
@@ -82,6 +100,7 @@ impl<'a> Labeller<'a> {
             let as_gradient = |leaf| (Role::Gradients, self.owners.get(&leaf).map_or(0, |&(_, module)| module));
             let by_owner = id.and_then(|id| self.owners.get(&id).copied()).or(block.leaf.map(as_gradient));
             let (role, module) = by_owner.unwrap_or(by_making);
+            self.old_roles.extend(id.filter(|_| block.descent.is_old).map(|id| (id, role)));
             // In the middle of its first step, only an optimizer itself can tell its state from its temporaries.
             let seems_to_last = occasion == Occasion::StepEnded || self.state_to_come.is_none();
             let lasts =
@@ -97,7 +116,7 @@ impl<'a> Labeller<'a> {
         let rows = groups.into_iter().chain(crumbs).map(|((descent, role, module, shape, bytes, lasts), count)| Row {
             site: descent.site,
             role,
-            module: self.model.and_then(|model| model.name(module)),
+            module: self.module_name(module),
             shape: shape.and_then(shim::describe),
             count,
             bytes: bytes * count.max(1),
@@ -112,6 +131,7 @@ impl<'a> Labeller<'a> {
             rows: rows.collect(),
             trained_bytes,
             state_to_come: self.state_to_come.unwrap_or(0),
+            ..Census::default()
         }
     }
 }

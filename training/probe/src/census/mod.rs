@@ -6,7 +6,9 @@
 mod allowance;
 mod count;
 mod labels;
+mod timeline;
 
 pub use self::allowance::{Allowance, LEAP};
 pub use self::count::Count;
 pub use self::labels::{Labeller, Occasion};
+pub use self::timeline::take_timeline;

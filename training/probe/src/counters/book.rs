@@ -6,9 +6,11 @@
 use std::thread::{self, ThreadId};
 
 use leaktop_protocol::event::Counts;
+use leaktop_protocol::peak::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::envelope::Envelope;
+use super::journal::{Activity, Cue, Journal, Stamp};
 use super::totals::Totals;
 use crate::ledger::Amount;
 use crate::shim::{self, Device, Kind, StorageSize};
@@ -20,6 +22,7 @@ struct Newborn {
     kind: Kind,
     /// Of a storage.
     amount: Amount,
+    stamp: Stamp,
     is_untraced: bool,
 }
 
@@ -49,7 +52,7 @@ pub struct Book {
     newborn: FxHashMap<usize, Newborn>,
     births: usize,
     /// The older storages.
-    storages: FxHashMap<usize, Amount>,
+    storages: FxHashMap<usize, (Amount, Stamp)>,
     /// The older tensors that the program never got, which are in no count.
     inner: FxHashSet<usize>,
     /// The older objects that are in `untraced`.
@@ -61,6 +64,7 @@ pub struct Book {
     shared: u64,
     shared_untraced: u64,
     envelope: Envelope,
+    pub journal: Journal,
 }
 
 impl Book {
@@ -68,6 +72,7 @@ impl Book {
     pub fn restart(&mut self) {
         (self.is_untraced, self.untraced, self.shared_untraced, self.older_untraced, self.envelope) =
             Default::default();
+        self.journal.begin_step();
         self.newborn.values_mut().for_each(|newborn| newborn.is_untraced = false);
         self.devices.iter_mut().for_each(|bytes| (bytes.untraced, bytes.peak) = (0, bytes.all));
     }
@@ -77,20 +82,24 @@ impl Book {
         let (amount, is_untraced) = (Amount::of_storage(size), self.is_untraced);
         self.births += 1;
         self.own_counts().into_iter().for_each(|own| *own += Counts { bytes: size.bytes, ..one(kind) });
-        self.newborn.insert(object, Newborn { kind, amount, is_untraced });
+        let stamp = self.journal.stamp(if is_untraced { Role::Unattributed } else { Role::Other });
+        self.newborn.insert(object, Newborn { kind, amount, stamp, is_untraced });
         self.add_bytes(amount, is_untraced) && self.envelope.allocated(self.all.bytes, !is_untraced)
     }
 
     pub fn died(&mut self, kind: Kind, object: usize) {
-        if let Some(Newborn { amount, is_untraced, .. }) = self.newborn.remove(&object) {
+        if let Some(Newborn { amount, stamp, is_untraced, .. }) = self.newborn.remove(&object) {
+            self.journal.died(amount.device(), amount.size(), stamp);
             self.own_counts().into_iter().for_each(|own| *own -= Counts { bytes: amount.size(), ..one(kind) });
             return self.remove_bytes(amount, is_untraced);
         }
         self.claim(kind, object);
         match kind {
             Kind::Storage => {
-                let amount = self.storages.remove(&object).unwrap_or(Amount::NONE);
-                self.remove_bytes(amount, false);
+                if let Some((amount, stamp)) = self.storages.remove(&object) {
+                    self.journal.died(amount.device(), amount.size(), stamp);
+                    self.remove_bytes(amount, false);
+                }
             }
             Kind::Tensor if self.inner.remove(&object) => {}
             _ => self.all -= one(kind),
@@ -103,13 +112,15 @@ impl Book {
 
     /// Gives whether the step should be traced from here on.
     pub fn resized(&mut self, storage: usize, size: StorageSize) -> bool {
-        let (known, is_untraced) = match (self.newborn.get_mut(&storage), self.storages.get_mut(&storage)) {
-            (Some(newborn), _) => (&mut newborn.amount, newborn.is_untraced),
-            (None, Some(amount)) => (amount, self.older_untraced.contains(&storage)),
+        let (known, stamp, is_untraced) = match (self.newborn.get_mut(&storage), self.storages.get_mut(&storage)) {
+            (Some(newborn), _) => (&mut newborn.amount, &mut newborn.stamp, newborn.is_untraced),
+            (None, Some((amount, stamp))) => (amount, stamp, self.older_untraced.contains(&storage)),
             (None, None) => return false,
         };
         let amount = Amount::of_storage(size);
         let before = std::mem::replace(known, amount);
+        self.journal.died(before.device(), before.size(), *stamp);
+        *stamp = self.journal.stamp(stamp.role());
         self.remove_bytes(before, is_untraced);
         self.add_bytes(amount, is_untraced) && self.envelope.allocated(self.all.bytes, !self.is_untraced)
     }
@@ -120,7 +131,7 @@ impl Book {
             Some(newborn) => std::mem::take(&mut newborn.is_untraced).then_some(newborn.amount),
             None => self.older_untraced.remove(&object).then(|| {
                 self.untraced -= one(kind);
-                self.storages.get(&object).copied().unwrap_or(Amount::NONE)
+                self.storages.get(&object).map_or(Amount::NONE, |older| older.0)
             }),
         };
         amount.inspect(|&amount| self.remove_untraced_bytes(amount)).is_some()
@@ -143,7 +154,7 @@ impl Book {
     /// A storage is found when a view is made of it, so `is_in_ledger` may know it from before the watch.
     pub fn end_step(&mut self, is_python: bool, is_in_ledger: impl Fn(usize) -> bool) {
         let mut newborn = std::mem::take(&mut self.newborn);
-        for (object, Newborn { kind, amount, mut is_untraced }) in newborn.drain() {
+        for (object, Newborn { kind, amount, stamp, mut is_untraced }) in newborn.drain() {
             // SAFETY: a death takes its object out of this table, and waits for the book's lock to do that.
             #[allow(unsafe_code)]
             if kind == Kind::Tensor && is_python && !unsafe { shim::has_python_object(object) } {
@@ -151,7 +162,7 @@ impl Book {
                 continue;
             }
             if kind == Kind::Storage {
-                self.storages.insert(object, amount);
+                self.storages.insert(object, (amount, stamp));
                 if is_untraced && is_in_ledger(object) {
                     is_untraced = false;
                     self.remove_untraced_bytes(amount);
@@ -178,6 +189,31 @@ impl Book {
             untraced.device_bytes.insert(bytes.device, bytes.untraced);
             peaks.push((bytes.device, std::mem::replace(&mut bytes.peak, bytes.all)));
         }
+    }
+
+    /// Says what a storage of this step is for.
+    pub fn set_role(&mut self, storage: usize, role: Role) {
+        if let Some(newborn) = self.newborn.get_mut(&storage) {
+            newborn.stamp = newborn.stamp.with_role(role);
+        }
+    }
+
+    /// Shows the journal how things stand.
+    pub fn note_moment(&mut self, activity: Activity, cue: Cue) {
+        self.journal.offer(activity, cue, self.devices.iter().map(|bytes| (bytes.device, bytes.all)));
+    }
+
+    /// Shows the journal what a device's allocator has in use, and its peak if that is new.
+    pub fn note_reading(&mut self, device: Device, requested: u64, new_peak: Option<u64>) {
+        let storages = self.devices.iter().find(|bytes| bytes.device == device).map_or(0, |bytes| bytes.all);
+        self.journal.take_reading(device, requested.saturating_sub(storages), new_peak);
+    }
+
+    /// The live storages on a device, each with its bytes.
+    pub fn storages_on(&self, device: Device) -> impl Iterator<Item = (usize, u64, Stamp)> {
+        let newborn = self.newborn.iter().map(|(&object, newborn)| (object, newborn.amount, newborn.stamp));
+        let all = self.storages.iter().map(|(&object, &(amount, stamp))| (object, amount, stamp)).chain(newborn);
+        all.filter(move |it| it.1.size() > 0 && it.1.device() == device).map(|it| (it.0, it.1.size(), it.2))
     }
 
     /// After a large death, the monitor must not be what keeps the memory.
@@ -235,7 +271,7 @@ impl Book {
     pub fn heap_bytes(&self) -> usize {
         let table = |capacity: usize, entry: usize| capacity * 8 / 7 * (entry + 1);
         table(self.newborn.capacity(), size_of::<(usize, Newborn)>())
-            + table(self.storages.capacity(), size_of::<(usize, Amount)>())
+            + table(self.storages.capacity(), size_of::<(usize, (Amount, Stamp))>())
             + table(self.inner.capacity() + self.older_untraced.capacity(), size_of::<usize>())
             + self.envelope.heap_bytes()
     }

@@ -4,6 +4,7 @@
 
 mod book;
 mod envelope;
+pub mod journal;
 mod totals;
 
 use std::sync::LazyLock;

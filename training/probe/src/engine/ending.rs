@@ -4,6 +4,7 @@ use leaktop_diagnosis::post_mortem::{Exhaustion, Figures, Memory, Refusal};
 use leaktop_protocol::event::{End, Ending, Event};
 use leaktop_protocol::failure::ErrorType;
 use leaktop_protocol::site::SiteId;
+use leaktop_protocol::timeline::StepTimeline;
 
 use super::Engine;
 use super::peaks::census_now;
@@ -81,6 +82,13 @@ impl Engine {
         let Some((_, exhaustion)) = self.refusal.take() else { return end };
         let is_retry = errors.iter().any(|error| error.kind == ErrorType::HandledRefusal);
         let exhaustion = Exhaustion { figures, is_retry, ..exhaustion };
+        // A step that was traced only from its failure on says less than the timeline of the last peak.
+        if exhaustion.census.timeline.moments.len() > 1 {
+            let limit = exhaustion.device.room.map(|room| exhaustion.census.bytes + room);
+            let timeline = self.diagnoser.timeline(&exhaustion.census, &mut self.process);
+            self.outbox.send_sites(&self.process.observer.sites);
+            self.outbox.send(Event::Timeline(Box::new(StepTimeline { limit, has_failed: true, ..timeline })));
+        }
         let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, &mut self.process);
         self.outbox.send(Event::Peak(Box::new(peak)));
         end

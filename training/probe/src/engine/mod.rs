@@ -31,6 +31,7 @@ use leaktop_diagnosis::{Change, Diagnoser, StepExtras};
 use leaktop_protocol::command::Command;
 use leaktop_protocol::event::{DeviceSample, End, Event, Language, Sample, Start, Tracing};
 use leaktop_protocol::finding::Diagnosis;
+use leaktop_protocol::timeline::StepTimeline;
 
 use self::counts::StepCounts;
 use self::digests::Digests;
@@ -160,6 +161,7 @@ impl Engine {
         self.process.sweep();
         let (sample, extras) = self.measure(ended, annotations, tracing);
         self.report_step(Sample { digest, ..sample }, StepExtras { held_over, ..extras }, harm);
+        counters::book().journal.begin_step();
     }
 
     /// Sends the sample, and has the diagnosis take it in. `change` is what the step has already done to the diagnosis.
@@ -201,6 +203,13 @@ impl Engine {
         if let Some(census) = self.peaks.take_news(&self.process, is_last) {
             let peak = self.diagnoser.peak(&census, &mut self.process);
             self.outbox.send(Event::Peak(Box::new(peak)));
+        }
+        if let Some(census) = self.peaks.take_timeline_news(&self.process, is_last) {
+            let usage = self.process.observer.meter.busiest();
+            let limit = usage.and_then(|usage| Some(usage.now + self.devices.room(usage.device)?));
+            let timeline = self.diagnoser.timeline(census, &mut self.process);
+            self.outbox.send_sites(&self.process.observer.sites);
+            self.outbox.send(Event::Timeline(Box::new(StepTimeline { limit, ..timeline })));
         }
     }
 

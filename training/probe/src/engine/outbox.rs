@@ -1,6 +1,7 @@
 //! Sends events without ever waiting for the viewer.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
 use flume::{Sender, TrySendError};
@@ -65,8 +66,8 @@ impl Outbox {
 
     /// Sends an event that must arrive, now or later.
     pub fn send(&mut self, event: Event) {
-        if matches!(event, Event::Peak(_)) {
-            self.backlog.retain(|older| !matches!(older, Event::Peak(_)));
+        if matches!(event, Event::Peak(_) | Event::Timeline(_)) {
+            self.backlog.retain(|older| discriminant(older) != discriminant(&event));
         }
         self.backlog.push_back(event);
         self.flush();

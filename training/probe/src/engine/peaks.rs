@@ -3,15 +3,18 @@
 use std::time::{Duration, Instant};
 
 use leaktop_diagnosis::census::Census;
+use leaktop_diagnosis::timeline::RawTimeline;
 
 use super::process::Process;
-use crate::census::{Allowance, Count, LEAP, Labeller, Occasion};
+use crate::census::{Allowance, Count, LEAP, Labeller, Occasion, take_timeline};
 use crate::observer::meter::{Moment, Usage};
 use crate::observer::nursery::Batch;
 use crate::shim::Device;
 
 /// A peak that keeps changing is sent this often.
 const REFRESH: Duration = Duration::from_millis(500);
+/// A timeline is much larger, so it is sent only this often, unless its step has doubled or its peak has leapt.
+const TIMELINE_REFRESH: Duration = Duration::from_secs(5);
 /// A census is partial if 1/N of its bytes were made untraced.
 const PARTIAL: u64 = 32;
 
@@ -28,12 +31,14 @@ pub struct Peaks {
     /// Whether the viewer lacks the latest count, and the bytes and time of what it has.
     is_news: bool,
     sent: Option<(u64, Instant)>,
+    /// The step and the operators of the timeline that the viewer has, with its bytes and its time.
+    sent_timeline: Option<((u64, u64), u64, Instant)>,
 }
 
 impl Default for Peaks {
     fn default() -> Self {
-        let (pending, latest, counted, is_partial, allowance, is_news, sent) = Default::default();
-        Self { pending, latest, counted, is_partial, allowance, began: Instant::now(), is_news, sent }
+        let (pending, latest, counted, is_partial, allowance, is_news, sent, sent_timeline) = Default::default();
+        Self { pending, latest, counted, is_partial, allowance, began: Instant::now(), is_news, sent, sent_timeline }
     }
 }
 
@@ -48,7 +53,10 @@ fn label(process: &Process, count: &Count, occasion: Occasion) -> Census {
     if let Some(held) = process.observer.gate.hold(Duration::ZERO) {
         labeller.ask_tensors(&process.ledger, &held);
     }
-    labeller.label(count, occasion)
+    let census = labeller.label(count, occasion);
+    let timeline = take_timeline(count.device, &process.ledger, &labeller);
+    let (step, starts_late) = (process.ledger.step(), !process.is_traced_from_start);
+    Census { timeline: RawTimeline { step, starts_late, ..timeline }, ..census }
 }
 
 impl Peaks {
@@ -131,12 +139,26 @@ impl Peaks {
         let has_risen = self.pending.is_none() && self.sent.is_some_and(|(bytes, _)| record.0 > bytes);
         (std::mem::take(&mut self.is_news) || has_risen).then(|| {
             self.sent = Some((record.0, Instant::now()));
-            // A record that has had no census of its own goes by the last one.
-            let (step, site) = match record.0 > census.bytes + census.bytes / LEAP && record.1.step != census.step {
-                true => (record.1.step, record.1.site),
-                false => (census.step, census.site),
-            };
-            Census { bytes: record.0, step, site, ..census.clone() }
+            // A record that has had no census of its own goes by the last one, and by its line if it is about as high.
+            let is_later = record.0 > census.bytes && record.1.step != census.step;
+            let has_leapt = is_later && record.0 > census.bytes + census.bytes / LEAP;
+            let step = if is_later { record.1.step } else { census.step };
+            let site = if has_leapt { record.1.site } else { census.site };
+            Census { bytes: record.0, step, site, ..census.without_timeline() }
+        })
+    }
+
+    /// The latest census, if the viewer should have its timeline now.
+    pub fn take_timeline_news(&mut self, process: &Process, is_last: bool) -> Option<&Census> {
+        let census = self.latest.as_ref().filter(|census| !census.timeline.moments.is_empty())?;
+        let reach = (census.timeline.step, census.timeline.operators);
+        let is_due = self.sent_timeline.is_none_or(|(sent, bytes, at)| {
+            let has_leapt = reach.0 >= 2 * sent.0 || census.bytes > bytes + bytes / LEAP;
+            sent != reach && (is_last || at.elapsed() >= if has_leapt { REFRESH } else { TIMELINE_REFRESH })
+        });
+        (is_due && (is_last || process.observer.sites.are_described())).then(|| {
+            self.sent_timeline = Some((reach, census.bytes, Instant::now()));
+            census
         })
     }
 

@@ -31,6 +31,8 @@ pub struct Process {
     unspent_checks: usize,
     /// A step is under way, so only graphs that backward has never used may be cut.
     pub is_between_passes: bool,
+    /// Of the step that is under way.
+    pub is_traced_from_start: bool,
 }
 
 impl Process {
@@ -45,6 +47,7 @@ impl Process {
             finished_node: None,
             unspent_checks: 0,
             is_between_passes: false,
+            is_traced_from_start: true,
         }
     }
 

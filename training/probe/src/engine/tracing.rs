@@ -102,6 +102,7 @@ impl Engine {
         let calls = observer.runtime.interpreter.as_ref().map(|interpreter| &interpreter.module_calls);
         let is_skipped = wanted == Tracing::Off && !is_needed && calls.is_none_or(|calls| calls.find_steps_untraced());
         self.plan.tracing = if wanted == Tracing::Off && !is_skipped { Tracing::On } else { wanted };
+        self.process.is_traced_from_start = !is_skipped;
         self.process.ledger.has_gaps |= is_skipped;
         if let Some(held) = (is_skipped && self.plan.gap == 0).then(|| observer.gate.hold(Duration::ZERO)).flatten() {
             self.process.ledger.begin_gap(&held);

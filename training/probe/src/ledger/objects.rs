@@ -77,6 +77,10 @@ impl Ledger {
                 self.storages.add(storage, Birth::new(site, self.step), amount);
                 self.tally.change_storage(site, Amount::NONE, amount);
                 self.makings.insert(storage.id(), *making);
+            } else if let Some(first) =
+                self.makings.get_mut(&storage.id()).filter(|first| first.shape.is_raw() && making.shape.is_known())
+            {
+                first.shape = making.shape;
             }
         }
         self.batch_nodes.clear();

@@ -80,18 +80,21 @@ impl Level {
         self.outline + self.outline.max(self.usual_peak) / RESOLUTION
     }
 
-    pub fn take_facts(&mut self, facts: AllocatorFacts, moment: Moment) {
-        let record = self.record.0;
+    /// Gives the allocator's peak if that is new.
+    pub fn take_facts(&mut self, facts: AllocatorFacts, moment: Moment) -> Option<u64> {
+        let (record, mut new_peak) = (self.record.0, None);
         // Whether it has risen or been reset, a new figure was reached since the last reading.
         if let Source::Allocator { last_peak } = &mut self.source
             && std::mem::replace(last_peak, facts.peak) != facts.peak
         {
             self.reach(facts.peak, moment);
+            new_peak = Some(facts.peak);
         }
         self.take_reading(facts.requested, moment);
         if self.record.0 > record {
             self.candidate = self.record;
         }
+        new_peak
     }
 
     /// Ends a step that was not traced, with `now` in use after a peak of about `peak`. Gives the step's peak.

@@ -75,7 +75,8 @@ fn read(levels: &mut Levels, index: usize, moment: Moment, is_exact: bool) {
             MutexGuard::unlocked(levels, || drop(dropped));
         }
     } else if let Some(facts) = MutexGuard::unlocked(levels, || shim::allocator(device)) {
-        levels[index].take_facts(facts, moment);
+        let new_peak = levels[index].take_facts(facts, moment);
+        counters::book().note_reading(device, facts.requested, new_peak);
     }
 }
 
@@ -149,7 +150,7 @@ impl Meter {
         let peak = estimate(level.record.0);
         // What the last step left is in this step's estimate, and the ledger's idea of it is out of date.
         level.step_peak = 0;
-        facts.into_iter().for_each(|facts| level.take_facts(facts, moment));
+        facts.into_iter().for_each(|facts| _ = level.take_facts(facts, moment));
         level.pass_over_step(facts.map_or(bytes, |facts| facts.requested), peak, moment)
     }
 

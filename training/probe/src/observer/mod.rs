@@ -10,6 +10,7 @@ pub mod held_over;
 mod level;
 mod locator;
 pub mod loops;
+mod made;
 pub mod meter;
 pub mod mute;
 pub mod nursery;

@@ -5,21 +5,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leaktop_diagnosis::FixId;
+use leaktop_protocol::peak::Role;
 use leaktop_protocol::site::{ADOPTED, SiteId};
+use leaktop_protocol::timeline::Phase;
 use parking_lot::Mutex;
 
 use super::calls::Call;
 use super::locator::{Located, Locator};
 use super::loops::Loops;
+use super::made::Made;
 use super::meter::Moment;
 use super::mute::muted;
 use super::nursery::{Batch, Making};
 use super::shared::Observer;
 use super::taint::Flow;
-use crate::gate;
+use crate::counters::journal::{Activity, Cue};
 use crate::runtime::ModuleId;
 use crate::shim::{self, Device, Id, Leaf, Object, Operator, Seen, Treatment, WeakNode};
 use crate::system::{process, python};
+use crate::{counters, gate};
 
 /// With this many sightings and no step in sight, the ledger takes them early.
 const CROWDED: usize = 1 << 15;
@@ -44,6 +48,7 @@ enum Attention {
 struct Running {
     site: SiteId,
     module: ModuleId,
+    phase: Phase,
     in_function: bool,
     /// Where its gradients would go. It is only worked out while anything is tainted.
     flow: Flow,
@@ -53,6 +58,15 @@ struct Running {
     tainted_by: Option<FixId>,
 }
 
+impl Running {
+    fn activity(self) -> Activity {
+        Activity { site: Some(self.site), module: self.module, phase: self.phase }
+    }
+}
+
+/// Only an optimizer's step goes unwatched.
+const UNWATCHED: Activity = Activity { site: None, module: 0, phase: Phase::Optimizer };
+
 pub struct Thread {
     pub observer: Arc<Observer>,
     batch: Arc<Mutex<Batch>>,
@@ -60,6 +74,7 @@ pub struct Thread {
     loops: RefCell<Loops>,
     attention: Cell<Attention>,
     running: Cell<Running>,
+    made: RefCell<Made>,
     /// Whether it has a stack of the user's.
     has_stack: Cell<bool>,
     is_crowded: Cell<bool>,
@@ -76,6 +91,7 @@ impl Thread {
             locator: RefCell::default(),
             attention: Cell::new(Attention::Watched),
             running: Cell::default(),
+            made: RefCell::default(),
             loops: RefCell::default(),
             until_clock: Cell::new(0),
             leaf: Cell::new(0),
@@ -100,6 +116,7 @@ impl Thread {
         let is_suspended = self.observer.is_lone_thread(self.id());
         self.observer.gate.enter();
         self.attention.set(Attention::Unwatched { is_suspended });
+        counters::book().note_moment(UNWATCHED, Cue::Part);
         if is_suspended {
             shim::suspend_callbacks(true);
         }
@@ -113,6 +130,7 @@ impl Thread {
     pub fn end_unwatched(&self) {
         let Attention::Unwatched { is_suspended } = self.attention.get() else { return };
         self.attention.set(Attention::Watched);
+        counters::book().note_moment(UNWATCHED, Cue::End);
         self.observer.gate.leave();
         if is_suspended {
             shim::suspend_callbacks(false);
@@ -191,6 +209,7 @@ impl Thread {
         self.running.set(Running {
             site,
             module,
+            phase: if is_forward { Phase::Forward } else { Phase::Backward },
             in_function: operator.in_custom_function,
             flow,
             suppressed_by,
@@ -227,7 +246,7 @@ impl Thread {
         let tainted_by = tainted_by.filter(|_| outermost && flow != Flow::Nowhere);
         let (mut tainted, mut has_node, mut is_reading_due) = (Vec::new(), false, false);
         let mut batch = self.batch.lock();
-        let mut storages = 0;
+        let (mut storages, mut has_new_storage, mut made) = (0, false, self.made.borrow_mut());
         for seen in outputs {
             has_node |= matches!(seen.object, Object::Node(_));
             if let Object::Storage(storage) = &seen.object
@@ -243,6 +262,10 @@ impl Thread {
                 if seen.size.bytes >= SLOW_BYTES {
                     self.until_clock.set(0);
                 }
+            }
+            if let Object::Storage(storage) = &seen.object {
+                has_new_storage |=
+                    made.see(storage.address(), seen.maybe_older, outermost.then_some(seen.shape), &mut batch);
             }
             if is_product && storages == 0 && matches!(seen.object, Object::Storage(_)) {
                 shapes.note(site, flags, seen.shape, seen.size.device);
@@ -267,13 +290,17 @@ impl Thread {
             batch.finished_inner_tensors = batch.inner_tensors.len();
         }
         self.is_crowded.set(outermost && batch.len() >= CROWDED);
-        drop(batch);
+        made.is_in_graph |= has_node || running.in_function;
+        drop((batch, made));
         tainted.into_iter().for_each(|(object, fix)| self.observer.taint.add(object, fix));
         if has_node {
             held_over.node_was_made();
         }
         if is_reading_due && meter.read_due(self.moment(site)) {
             self.observer.calls.make(Call::Record);
+        }
+        if has_new_storage && !outermost {
+            counters::book().note_moment(running.activity(), Cue::Part);
         }
     }
 
@@ -290,6 +317,7 @@ impl Thread {
 
     pub fn end(&self, failed: bool) {
         let refused = self.observer.out_of_memory.operator_ended(failed);
+        self.made.borrow_mut().end(self.running.get().activity(), if failed { Cue::Failure } else { Cue::End });
         self.leave();
         if let Some(device) = refused {
             let round = self.loops.borrow().round(self.observer.step.load(Relaxed) + 1);
@@ -315,6 +343,7 @@ impl Thread {
 
     pub fn end_node(&self, gradient: Id) {
         if gradient != 0 {
+            counters::book().set_role(gradient, Role::Gradients);
             self.batch.lock().gradients.push((self.leaf.get(), gradient));
         }
         self.leave();

@@ -52,6 +52,17 @@ pub struct Shape {
     pub dtype: i8,
 }
 
+impl Shape {
+    pub fn is_known(&self) -> bool {
+        usize::from(self.rank) <= self.sizes.len()
+    }
+
+    /// Whether it is a flat `uint8`. torch copies and loads a storage through such a view, before its real tensor has it.
+    pub fn is_raw(&self) -> bool {
+        (self.rank, self.dtype) == (1, 0)
+    }
+}
+
 #[repr(C)]
 pub struct Sighting {
     pub reference: Ref,

@@ -221,12 +221,6 @@ impl Finding {
     pub fn advice(&self) -> String {
         format!("{} {}", self.explanation, self.change).trim().to_owned()
     }
-
-    /// `detach, no_grad`, or `none`.
-    pub fn safe_fixes(&self) -> String {
-        let fixes: Vec<_> = self.fixes.iter().map(ToString::to_string).collect();
-        if fixes.is_empty() { "none".to_owned() } else { fixes.join(", ") }
-    }
 }
 
 impl Trial {

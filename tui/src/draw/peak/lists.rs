@@ -4,16 +4,17 @@ use leaktop_protocol::peak::{Peak, PlaceBytes, TensorBytes};
 use leaktop_protocol::text::short_bytes;
 use leaktop_view::peak_rows::{self, Branch, MOST_ROWS, place_label};
 use leaktop_view::run::Run;
+use leaktop_view::stack::Part;
 use ratatui::text::{Line, Span};
 
-use super::roles::swatch;
 use crate::draw::lines::{self, Lines};
+use crate::draw::scene::Scene;
 use crate::draw::style::{ACCENT, BOLD, FAINT, PLAIN};
 
 /// From this width on, a list names the roles that it otherwise shows by their patterns.
 const WIDE: u16 = 100;
 /// A place is cut to this width, to leave room for its source.
-const WIDEST_PLACE: usize = 32;
+const WIDEST_PLACE: usize = 36;
 
 #[derive(Clone, Copy)]
 enum Subject {
@@ -23,6 +24,7 @@ enum Subject {
 }
 
 pub(super) struct List<'a> {
+    scene: &'a Scene<'a>,
     peak: &'a Peak,
     subject: Subject,
     heading: &'static str,
@@ -30,17 +32,17 @@ pub(super) struct List<'a> {
 }
 
 impl<'a> List<'a> {
-    pub(super) fn by_line(peak: &'a Peak) -> Self {
-        Self { peak, subject: Subject::Lines, heading: "by line", length: peak.sites.len() }
+    pub(super) fn by_line(scene: &'a Scene, peak: &'a Peak) -> Self {
+        Self { scene, peak, subject: Subject::Lines, heading: "peak by line", length: peak.sites.len() }
     }
 
-    pub(super) fn by_module(run: &Run, peak: &'a Peak) -> Self {
+    pub(super) fn by_module(scene: &'a Scene, run: &Run, peak: &'a Peak) -> Self {
         let length = peak_rows::module_tree(peak, MOST_ROWS).len();
-        Self { peak, subject: Subject::Modules, heading: run.modules_heading(), length }
+        Self { scene, peak, subject: Subject::Modules, heading: run.modules_heading(), length }
     }
 
-    pub(super) fn tensors(peak: &'a Peak) -> Self {
-        Self { peak, subject: Subject::Tensors, heading: "largest tensors", length: peak.tensors.len() }
+    pub(super) fn tensors(scene: &'a Scene, peak: &'a Peak) -> Self {
+        Self { scene, peak, subject: Subject::Tensors, heading: "largest tensors", length: peak.tensors.len() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -89,7 +91,12 @@ impl<'a> List<'a> {
             let role = if width >= WIDE { format!(" {:12} ", site.role) } else { " ".to_owned() };
             let place = lines::span(format!("{:1$}", label(site), widest.unwrap_or(0)), PLAIN);
             let source = site.text.iter().flat_map(|text| [lines::span(" │ ", FAINT), lines::span(text, ACCENT)]);
-            self.row(site.bytes, [swatch(site.role, 1), lines::span(role, FAINT), place].into_iter().chain(source))
+            self.row(
+                site.bytes,
+                [self.scene.swatch(Part::Role(site.role), 1), lines::span(role, FAINT), place]
+                    .into_iter()
+                    .chain(source),
+            )
         };
         sites.iter().map(row).collect()
     }
@@ -114,6 +121,9 @@ impl<'a> List<'a> {
     fn tensor_row(&self, tensors: &TensorBytes) -> Line<'static> {
         let (bytes, label) = peak_rows::tensor_label(tensors);
         let place = lines::span(format!("  {}", place_label(&tensors.site)), FAINT);
-        self.row(bytes, [swatch(tensors.role, 1), lines::span(format!(" {label}"), PLAIN), place])
+        self.row(
+            bytes,
+            [self.scene.swatch(Part::Role(tensors.role), 1), lines::span(format!(" {label}"), PLAIN), place],
+        )
     }
 }

@@ -4,7 +4,7 @@ use leaktop_protocol::text::printable;
 use maud::{Markup, PreEscaped, html};
 
 use super::markup::{alert, class, prose};
-use super::{chart, contents, run};
+use super::{chart, contents, run, stack};
 use crate::board::Board;
 use crate::plot::Window;
 use crate::report::words::trial_line;
@@ -17,7 +17,7 @@ pub fn report(board: &Board) -> String {
     enclosed("report", &contents(board))
 }
 
-/// The verdict, three charts, the findings and the fixes.
+/// The verdict, two charts, the findings and the fixes.
 pub fn picture(board: &Board) -> String {
     let (headline, tone) = board.headline();
     let picture = html! {
@@ -30,10 +30,16 @@ pub fn picture(board: &Board) -> String {
             @for warning in run.warnings.iter().rev().take(MOST_WARNINGS) { (alert("Warning", warning)) }
             @if run.last.is_some() {
                 div.charts {
-                    @for plot in &run.shared_plots()[..3] { (chart::figure(&[(run, plot)], Window::over(&board.runs))) }
+                    (stack::memory(run))
+                    @match run.step_view().filter(|_| run.leaks().next().is_none()) {
+                        Some(view) => (stack::timeline(view)),
+                        None => (chart::figure(&[(run, &run.plots_beside(&run.holdings().plot)[0])], Window::over(&board.runs))),
+                    }
                 }
+            } @else if let Some(view) = run.step_view() {
+                (stack::timeline(view))
             }
-            @for leak in run.leaks() { (run::finding(leak)) }
+            @for leak in run.leaks() { (run::finding(run, leak)) }
             @for trial in &run.diagnosis.fixes { p { b { "Fix: " } (prose(&trial_line(&run.diagnosis, trial))) } }
         }
     };

@@ -1,15 +1,18 @@
-//! One chart as inline SVG. Its labels are HTML, so that they keep their size when the chart stretches.
+//! A chart of lines as inline SVG.
 
 use leaktop_protocol::text::{count, duration, printable};
 use maud::{Markup, html};
 
+use super::axes::{Axes, step_ticks, value_ticks};
+use super::markup::class;
 use crate::chart::{Chart, Frame};
 use crate::history::Extent;
 use crate::long_step::LongStep;
 use crate::plot::{Plot, Window};
 use crate::run::Run;
+use crate::unit::Unit;
 
-const MOST_COLUMNS: u64 = 300;
+pub(super) const MOST_COLUMNS: u64 = 300;
 /// Labels of fixes take turns on this many rows.
 const LABEL_ROWS: usize = 4;
 /// Only this many of the latest changes of a run's fixes are labelled.
@@ -34,68 +37,67 @@ pub(super) fn figure(lines: &[(&Run, &Plot)], window: Window) -> Markup {
     let width = (window.to - window.from).saturating_add(1).min(MOST_COLUMNS) as usize;
     let frame = Frame { window, width, starts_the_run: true, has_middle: true };
     let mut charts: Vec<_> = lines.iter().map(|(run, plot)| run.chart(plot, frame)).collect();
-    let (scale, Some(&(first_run, first))) =
+    let (Some(scale), Some(&(first_run, first))) =
         (charts.iter().filter_map(|it| it.scale).reduce(Extent::join), lines.first())
     else {
         return html! {};
     };
     if charts.len() > 1 {
-        charts = charts.into_iter().map(|chart| Chart::plain(chart.columns, scale, first.unit)).collect();
+        charts = charts.into_iter().map(|chart| Chart::plain(chart.columns, Some(scale), first.unit)).collect();
     }
-    let mut changes = Vec::new();
-    for (run, _) in lines {
-        let own: Vec<_> = run.fix_changes().collect();
-        changes.extend(own.iter().enumerate().filter_map(|(index, change)| {
-            let column = window.column_of(change.step.max(window.from), width)?;
-            Some((*change, across(column, width), own.len() - index <= MOST_LABELS))
-        }));
-    }
-    let figures = html! {
-        @if lines.len() == 1 {
-            " " (first.value(first_run.steps()))
-            @if let Some((_, rate)) = first_run.rate(first, first_run.steps()) { span.faint { " " (rate) "/step" } }
-        }
+    let caption = html! { b { (printable(&first.label)) } @if lines.len() == 1 { (value_and_rate(first_run, first)) } };
+    let axes = Axes {
+        values: value_ticks(scale, &charts[0].labels, first.unit, 5.0),
+        name: "step",
+        positions: step_ticks(window, 5.0),
     };
-    let marks = html! {
-        @for (index, (change, x, labelled)) in changes.into_iter().enumerate() {
-            div."fix-change".late[x > 70.0] style=(format!("left:{x:.2}%"))
-                title={ (change.label()) " at step " (count(change.step)) } {
-                @if labelled { span style={ "top:" (index % LABEL_ROWS) "lh" } { (change.label()) } }
+    let tone = (lines.len() == 1).then(|| first_run.plot_tone(first, first_run.steps()).map_or("calm", class));
+    let marks = html! { @for (run, _) in lines { (fix_marks(run, window, width)) } };
+    html! { figure class=[tone] { figcaption { (caption) } (axes.around(&printable(&first.label), drawing(&charts, scale), marks)) } }
+}
+
+pub(super) fn value_and_rate(run: &Run, plot: &Plot) -> Markup {
+    let rate = run.rate(plot, run.steps()).filter(|rate| rate.0 != 0.0);
+    html! { " " (plot.value(run.steps())) @if let Some((_, rate)) = rate { span.rate { " " (rate) "/step" } } }
+}
+
+/// A line at each step at which a fix went on or off.
+pub(super) fn fix_marks(run: &Run, window: Window, width: usize) -> Markup {
+    let changes: Vec<_> = run.fix_changes().collect();
+    html! {
+        @for (index, change) in changes.iter().enumerate() {
+            @if let Some(x) = window.column_of(change.step.max(window.from), width).map(|column| across(column, width)) {
+                div."fix-change".late[x > 70.0] style=(format!("left:{x:.2}%")) title={ (change.label()) " at step " (count(change.step)) } {
+                    @if changes.len() - index <= MOST_LABELS { span style={ "top:" (index % LABEL_ROWS) "lh" } { (change.label()) } }
+                }
             }
         }
-    };
-    framed(&first.label, &figures, &charts, &marks, [format!("step {}", count(window.from)), count(window.to)])
+    }
 }
 
 /// The memory in use within a step that never ended.
 pub(super) fn long_step(step: &LongStep) -> Markup {
-    let label = format!("{} in step {}", step.latest.device, count(step.latest.step));
-    let ends = [step.first_seconds, step.latest.seconds].map(duration);
-    framed(&label, &html! { " " (step.latest.in_words()) }, &[step.chart(MOST_COLUMNS as usize)], &html! {}, ends)
+    let label = format!("{} in step {}", printable(&step.latest.device), count(step.latest.step));
+    let chart = step.chart(MOST_COLUMNS as usize);
+    let Some(scale) = chart.scale else { return html! {} };
+    let positions = vec![(0.0, duration(step.first_seconds)), (1.0, duration(step.latest.seconds))];
+    let axes = Axes { values: value_ticks(scale, &chart.labels, Unit::Bytes, 5.0), name: "time", positions };
+    html! {
+        figure.doubtful {
+            figcaption { b { (label) } " " (step.latest.in_words()) }
+            (axes.around(&label, drawing(&[chart], scale), html! {}))
+        }
+    }
 }
 
-/// Charts that have one scale, under a caption and over the two ends of their axis.
-fn framed(label: &str, figures: &Markup, charts: &[Chart], marks: &Markup, ends: [String; 2]) -> Markup {
-    let Some(Chart { scale: Some(scale), labels, .. }) = charts.first() else { return html! {} };
+fn drawing(charts: &[Chart], scale: Extent) -> Markup {
     html! {
-        figure {
-            figcaption { b { (printable(label)) } (figures) }
-            div.scale {
-                span { (labels.top) } @if let Some(middle) = &labels.middle { span { (middle) } } span { (labels.bottom) }
+        @for (index, chart) in charts.iter().enumerate() {
+            @let (floor, band) = paths(&chart.columns, scale);
+            g class={ "run" (index) } {
+                @if !chart.peaks.is_empty() { path.peaks d=(paths(&up_to_peaks(chart), scale).1) {} }
+                path.band d=(band) {} path.floor d=(floor) {}
             }
-            div.plot {
-                svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(printable(label)) {
-                    @for (index, chart) in charts.iter().enumerate() {
-                        @let (floor, band) = paths(&chart.columns, *scale);
-                        g class={ "run" (index) } {
-                            @if !chart.peaks.is_empty() { path.peaks d=(paths(&up_to_peaks(chart), *scale).1) {} }
-                            path.band d=(band) {} path.floor d=(floor) {}
-                        }
-                    }
-                }
-                (marks)
-            }
-            div.steps { @for end in &ends { span { (end) } } }
         }
     }
 }

@@ -14,9 +14,17 @@ pub(crate) fn class(tone: impl Into<Tone>) -> &'static str {
     }
 }
 
-/// Foreign text of any number of lines.
+/// Foreign text of any number of lines. What stands between two backticks is code.
 pub(super) fn prose(text: &str) -> Markup {
-    html! { @for (index, line) in text.lines().enumerate() { @if index > 0 { br; } (printable(line)) } }
+    html! {
+        @for (index, line) in text.lines().enumerate() {
+            @if index > 0 { br; }
+            @let is_paired = line.matches('`').count() % 2 == 0;
+            @for (index, piece) in line.split(|c| c == '`' && is_paired).enumerate() {
+                @if index % 2 == 1 { code { (printable(piece)) } } @else { (printable(piece)) }
+            }
+        }
+    }
 }
 
 pub(crate) fn alert(title: &str, text: &str) -> Markup {

@@ -1,10 +1,12 @@
 //! The report as one page that needs no other file and runs no script.
 
+mod axes;
 pub mod cell;
 mod chart;
 mod markup;
 mod peak;
 mod run;
+mod stack;
 
 use leaktop_protocol::text::printable;
 use maud::{DOCTYPE, Markup, PreEscaped, html};

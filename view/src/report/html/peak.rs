@@ -4,6 +4,7 @@ use leaktop_protocol::peak::{Peak, Role};
 use leaktop_protocol::text::{printable, short_bytes};
 use maud::{Markup, html};
 
+use super::stack;
 use crate::peak_rows::{self, percent, place_label, share};
 use crate::run::Run;
 
@@ -34,6 +35,7 @@ pub(super) fn section(run: &Run) -> Markup {
     html! {
         h2.sentence { (run.peak_name()) }
         p { (printable(&peak_rows::title(peak))) }
+        @if let Some(view) = run.step_view() { (stack::timeline(view)) }
         div.roles role="img" aria-label="The peak by role" {
             (bar(peak, peak_rows::roles(peak).map(|(role, bytes)| (Some(role), bytes))))
         }

@@ -1,7 +1,6 @@
 //! The part of the page that is about one run.
 
-use leaktop_protocol::event::Sample;
-use leaktop_protocol::finding::{Diagnosis, Finding, NoteKind, Trial};
+use leaktop_protocol::finding::{Diagnosis, Finding, NoteKind, Status, Trial};
 use leaktop_protocol::job::Job;
 use leaktop_protocol::site::list_places;
 use leaktop_protocol::text::UNKNOWN;
@@ -9,7 +8,7 @@ use leaktop_protocol::text::{bytes, count, counted, printable};
 use maud::{Markup, html};
 
 use super::markup::{alert, class, prose, table};
-use super::{chart, peak};
+use super::{chart, peak, stack};
 use crate::plot::Window;
 use crate::report::words::{intended_line, withdrawal_line};
 use crate::run::Run;
@@ -20,7 +19,8 @@ const MOST_SITES: usize = 20;
 
 pub(super) fn section(run: &Run) -> Markup {
     let diagnosis = &run.diagnosis;
-    let rows = run.rows(Measure::RateAt(run.steps()));
+    let mut rows = run.rows(Measure::RateAt(run.steps()));
+    rows.retain(|row| !row.is_idle());
     html! {
         p.faint { (printable(&facts(run).join(" · "))) }
         @if let Some(end) = &run.end {
@@ -30,19 +30,20 @@ pub(super) fn section(run: &Run) -> Markup {
         @for note in diagnosis.notes.iter().filter(|note| note.kind == NoteKind::NotSeen) {
             p { b { "Not seen: " } (prose(&note.text)) }
         }
-        @for leak in run.leaks() { (finding(leak)) }
         @if run.has_died_of_memory() { (peak::section(run)) }
+        @if run.last.is_some() { (gauges(run)) (stack::memory(run)) }
+        @for leak in run.leaks() { (finding(run, leak)) }
+        @if !run.has_died_of_memory() { (peak::section(run)) }
         @if run.last.is_some() || run.long_step.is_some() {
-            h2 { "Charts" }
+            h2 { "Other figures" }
             div.charts {
                 @if let Some(step) = run.unusual_step() { (chart::long_step(step)) }
-                @for plot in run.plots() { (chart::figure(&[(run, &plot)], Window::over(std::slice::from_ref(run)))) }
+                @for plot in run.plots_beside(&run.holdings().plot) {
+                    (chart::figure(&[(run, &plot)], Window::over(std::slice::from_ref(run))))
+                }
             }
-            p.faint { "Each chart starts at its own floor, not at zero. Shading reaches up to the peaks, inside a step too." }
-            @for (name, sum) in run.last.iter().flat_map(Sample::memory_sums) { p.sum { b { (printable(&name)) } " " (sum) } }
-            @if let Some(sum) = run.largest_job.as_ref().and_then(Job::sum_in_words) { p.sum { b { "job at its largest" } " " (sum) } }
+            p.faint { "These charts start at their lowest value, and not at zero. Those that a leak drives are in colour." }
         }
-        @if !run.has_died_of_memory() { (peak::section(run)) }
         (remarks("Intended growth", diagnosis.ignored.iter().map(intended_line)))
         (remarks("Withdrawn", diagnosis.withdrawn.iter().map(withdrawal_line)))
         @if !diagnosis.fixes.is_empty() {
@@ -54,9 +55,9 @@ pub(super) fn section(run: &Run) -> Markup {
             @for note in &diagnosis.notes { p { b { (note.kind.to_string()) } " " (prose(&note.text)) } }
         }
         @if !rows.is_empty() {
-            h2 { "Sites" }
+            h2 { "What each line holds" }
             (table(
-                ["site", "state", "growth", "alive", "tensors", "nodes"],
+                ["line", "state", "growth", "alive", "tensors", "nodes"],
                 rows.iter().take(MOST_SITES).map(|row| site(run, row)),
             ))
             p.faint {
@@ -64,6 +65,24 @@ pub(super) fn section(run: &Run) -> Markup {
                 (ADOPTION)
             }
         }
+    }
+}
+
+/// How full each card and the host are at the last step, and how that adds up.
+pub(super) fn gauges(run: &Run) -> Markup {
+    let Some(last) = &run.last else { return html! {} };
+    let holdings = run.holdings();
+    html! {
+        div.gauges {
+            @for (name, sum) in last.memory_sums() {
+                b { (printable(&name)) }
+                @match run.gauge(last, &name, &holdings.findings_on(run, &name, last.step)) {
+                    Some(gauge) => { (stack::gauge(&gauge)) span { (gauge.in_words()) span.faint { " · " (sum) } } }
+                    None => { span {} span.faint { (sum) } }
+                }
+            }
+        }
+        @if let Some(sum) = run.largest_job.as_ref().and_then(Job::sum_in_words) { p.sum { b { "Peak host memory, all processes:" } " " (sum) } }
     }
 }
 
@@ -83,8 +102,8 @@ pub(super) fn facts(run: &Run) -> Vec<String> {
     facts
 }
 
-pub(super) fn finding(finding: &Finding) -> Markup {
-    let tone = class(finding.status);
+pub(super) fn finding(run: &Run, finding: &Finding) -> Markup {
+    let tone = class(run.finding_tone(finding));
     html! {
         article class=(tone) {
             h3 {
@@ -95,9 +114,9 @@ pub(super) fn finding(finding: &Finding) -> Markup {
             @for excerpt in &finding.source {
                 pre { span.faint { (printable(&excerpt.file)) ":" (excerpt.line) "\n" } (printable(&excerpt.text)) }
             }
-            @if let Some(holder) = &finding.holder { p { b { "Holder: " } code { (printable(holder)) } } }
+            @if let Some(holder) = &finding.holder { p { b { "Held by " } code { (printable(&holder.replace('`', ""))) } } }
             p { (prose(&finding.explanation)) }
-            @if !finding.evidence.is_empty() { ul { @for line in &finding.evidence { li { code { (prose(line)) } } } } }
+            @if !finding.evidence.is_empty() { ul { @for line in &finding.evidence { li { (prose(line)) } } } }
             @if !finding.change.is_empty() { p.change { (prose(&finding.change)) } }
             @if let Some(edit) = &finding.edit {
                 pre {
@@ -105,7 +124,9 @@ pub(super) fn finding(finding: &Finding) -> Markup {
                     del { "- " (printable(&edit.before)) } "\n" ins { "+ " (printable(&edit.after)) }
                 }
             }
-            p { b { "Safe toggles: " } (finding.safe_fixes()) }
+            @if finding.status != Status::Stopped && !run.open_fixes(finding).is_empty() {
+                p.faint { "Until the code is changed, " code { "--fix auto" } " can apply " (run.open_fixes_in_words(finding)) " while it trains." }
+            }
         }
     }
 }
