@@ -1,5 +1,7 @@
 //! The conditions on which a run fails CI: `--fail-on-leak`, `--max-peak`, and a fix that has changed training.
 
+use std::path::Path;
+
 use leaktop_protocol::finding::Verdict;
 use leaktop_protocol::site::list_places;
 use leaktop_protocol::text::{bytes, count};
@@ -7,6 +9,7 @@ use leaktop_view::board::Board;
 
 use crate::error::Error;
 use crate::options::Showing;
+use crate::settings::Settings;
 use crate::size::parse_size;
 use crate::stderr::say;
 
@@ -28,7 +31,7 @@ pub enum Judgement {
 }
 
 impl Judgement {
-    /// Judges a finished board. The summary tells of a leak; what else is wrong is said here.
+    /// Judges a finished board, and names each condition that it fails.
     pub fn of(board: &Board, showing: &Showing) -> Self {
         let leak = if showing.fail_on_leak { Self::of_verdict(board) } else { Self::Passed };
         let peak = showing.max_peak.map_or(Self::Passed, |limit| Self::of_peak(board.true_peak_bytes(), limit));
@@ -45,7 +48,9 @@ impl Judgement {
 
     fn of_verdict(board: &Board) -> Self {
         let judgement = Self::by_verdict(board.verdict());
-        if judgement == Self::Unproven {
+        if judgement == Self::Failed {
+            say("the run fails --fail-on-leak".to_owned());
+        } else if judgement == Self::Unproven {
             let why = match board.verdict() {
                 Verdict::Growing => {
                     "something is still growing; run until the growth levels off, or mark it with --ignore"
@@ -99,8 +104,8 @@ pub fn excess(peak: u64, limit: u64) -> Option<[String; 2]> {
     (peak > limit).then(|| sizes.unwrap_or([peak, limit].map(exact)))
 }
 
-/// The limit for a test: that of its marker, or else that of the settings.
-pub fn peak_limit(marked: Option<&str>) -> Result<Option<u64>, Error> {
+/// The limit for a test: that of its marker, or else that of the settings for `folder`.
+pub fn peak_limit(marked: Option<&str>, folder: &Path) -> Result<Option<u64>, Error> {
     let max_peak = marked.map(parse_size).transpose().map_err(|why| Error::Setting(format!("max_peak: {why}")))?;
-    Ok(Showing { max_peak, ..Showing::default() }.or_settings()?.max_peak)
+    Ok(Showing { max_peak, ..Showing::default() }.or(&Settings::find_from(folder)?)?.max_peak)
 }

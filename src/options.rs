@@ -113,11 +113,7 @@ impl Showing {
     }
 
     /// Takes from the variables and the project's file what the command line has left out.
-    pub fn or_settings(self) -> Result<Self, Error> {
-        self.or(&Settings::find()?)
-    }
-
-    fn or(mut self, settings: &Settings) -> Result<Self, Error> {
+    pub fn or(mut self, settings: &Settings) -> Result<Self, Error> {
         self.headless |= settings.flag("headless")?;
         self.overwrite |= settings.flag("overwrite")?;
         self.fail_on_leak |= settings.flag("fail-on-leak")?;
@@ -131,12 +127,12 @@ impl Showing {
 
 impl Options {
     /// Takes from the variables and the project's file what the command line has left out.
-    pub fn or_settings(mut self) -> Result<Self, Error> {
-        let settings = Settings::find()?;
-        self.showing = self.showing.or(&settings)?;
+    pub fn or(mut self, settings: &Settings) -> Result<Self, Error> {
+        self.showing = self.showing.or(settings)?;
         self.insist |= settings.flag("insist")?;
-        self.trace |= settings.flag("trace")?;
-        self.light |= settings.flag("light")?;
+        if !self.trace && !self.light {
+            (self.trace, self.light) = (settings.flag("trace")?, settings.flag("light")?);
+        }
         self.no_nvml |= settings.flag("no-nvml")?;
         self.record = self.record.or(settings.paths("record", false)?.pop());
         self.metrics = or_else(self.metrics, || settings.paths("metrics", true))?;

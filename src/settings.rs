@@ -14,9 +14,8 @@ use crate::error::Error;
 use crate::options::{SOCKET, variable};
 
 /// The keys of a file. Each is also an option, and in capitals a variable.
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 11] = [
     "fail-on-leak",
-    "fix",
     "headless",
     "ignore",
     "light",
@@ -29,9 +28,11 @@ const KEYS: [&str; 12] = [
     "trace",
 ];
 /// A file may come with someone else's checkout, so it cannot run a command, destroy a file or change training.
-const KEYS_OF_THE_USER: [&str; 4] = ["insist", "on-leak", "overwrite", "python"];
-/// The mode bit of a folder that every user can write to, as `/tmp`.
-const WRITABLE_BY_ALL: u32 = 0o002;
+const KEYS_OF_THE_USER: [&str; 5] = ["fix", "insist", "on-leak", "overwrite", "python"];
+/// The keys that name the files of the project's own runs.
+const KEYS_OF_OUTPUTS: [&str; 3] = ["metrics", "record", "report"];
+/// The mode bits of a folder that all users share, as `/tmp`. Without the sticky bit it is only a careless checkout.
+const SHARED_BY_ALL: u32 = 0o1002;
 
 /// `LEAKTOP_MAX_PEAK` for `max-peak`.
 pub fn variable_of(key: &str) -> String {
@@ -48,12 +49,17 @@ pub struct Settings {
 impl Settings {
     /// Reads the nearest file from the working folder upwards, within its repository.
     pub fn find() -> Result<Self, Error> {
+        env::current_dir().map_or_else(|_| Ok(Self::default()), |start| Self::find_from(&start))
+    }
+
+    pub fn find_from(start: &Path) -> Result<Self, Error> {
         // A parent viewer has read the file, and has put what applies to this process into its variables.
-        let Some(start) = env::current_dir().ok().filter(|_| variable(SOCKET).is_none()) else {
+        if variable(SOCKET).is_some() {
             return Ok(Self::default());
-        };
+        }
         for folder in start.ancestors() {
-            let is_shared = folder.metadata().is_ok_and(|found| found.permissions().mode() & WRITABLE_BY_ALL != 0);
+            let is_shared =
+                folder.metadata().is_ok_and(|found| found.permissions().mode() & SHARED_BY_ALL == SHARED_BY_ALL);
             if let Some(settings) = if is_shared && folder != start { None } else { Self::read_in(folder)? } {
                 return settings.checked();
             }
@@ -62,6 +68,12 @@ impl Settings {
             }
         }
         Ok(Self::default())
+    }
+
+    /// For a command that shows some other run, and must not replace the files of the project's own.
+    pub fn without_outputs(mut self) -> Self {
+        self.table.retain(|key, _| !KEYS_OF_OUTPUTS.contains(&key));
+        self
     }
 
     fn read_in(folder: &Path) -> Result<Option<Self>, Error> {

@@ -18,6 +18,7 @@ use super::install::Host;
 use super::job_list;
 use crate::error::Error;
 use crate::options::Options;
+use crate::settings::Settings;
 use crate::stderr::say;
 use crate::supervise::child::{closing_signals, python_module};
 use crate::threads::{join, spawn};
@@ -31,7 +32,7 @@ const PARTING_PATIENCE: Duration = Duration::from_secs(5);
 const VISIT_THREAD: &str = "leaktop-visit";
 
 pub fn attach(AttachArgs { pid, duration, options }: AttachArgs, host: &Host) -> Result<i32, Error> {
-    let options = options.or_settings()?;
+    let options = options.or(&Settings::find()?.without_outputs())?;
     Intake::check(&options)?;
     let folder = Folder::of_user()?;
     let chosen = || job_list::choose(&Jobs::now(&folder), !options.showing.headless);

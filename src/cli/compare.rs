@@ -16,6 +16,7 @@ use super::scenario::{Scenario, Training, scenario_names, scenarios};
 use crate::error::Error;
 use crate::options::{LANE, variable};
 use crate::rank;
+use crate::settings::Settings;
 use crate::supervise::child::{FirstLane, Job, Program, Relay, Supervisor, Turns, assign_ports, closing_signals};
 use crate::transport::socket::Connections;
 use crate::viewer::{Intake, Viewer};
@@ -53,7 +54,8 @@ fn plan_turns(args: &CompareArgs, commands: &mut [Command], viewer: &Viewer) -> 
 }
 
 pub fn compare(args: CompareArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.clone().or_settings()?.with_own_files(rank::label_of_viewer(&args.program.words));
+    let options =
+        args.options.clone().or(&Settings::find()?)?.with_own_files(rank::label_of_viewer(&args.program.words));
     let mut fixes = options.fix.clone();
     if fixes.is_empty() {
         fixes = [FixKind::NoGrad, FixKind::Detach].map(|kind| FixPlan::Auto(Some(kind))).into();

@@ -8,6 +8,7 @@ use super::args::DemoArgs;
 use super::install::Host;
 use super::scenario::{Scenario, scenarios};
 use crate::error::Error;
+use crate::settings::Settings;
 use crate::stderr::write_to;
 
 pub fn demo(args: DemoArgs, host: &Host) -> Result<i32, Error> {
@@ -16,7 +17,7 @@ pub fn demo(args: DemoArgs, host: &Host) -> Result<i32, Error> {
         write_to(io::stdout(), lines.collect::<String>().as_bytes());
         return Ok(0);
     }
-    let options = args.options.or_settings()?;
+    let options = args.options.or(&Settings::find()?.without_outputs())?;
     let scenario = Scenario::choose(host, args.scenario.as_deref(), &options.fix)?;
     let training = if options.showing.has_terminal() { args.training } else { args.training.with_end(&options.fix) };
     match host {

@@ -14,12 +14,13 @@ use crate::error::Error;
 use crate::fix::{Progress, Runner, Search, summary, write};
 use crate::gate::Judgement;
 use crate::options::{Options, Showing};
+use crate::settings::Settings;
 use crate::stderr::{say, write_to};
 use crate::supervise::child::{Program, Workspace};
 
 pub fn fix(args: FixArgs, host: &Host) -> Result<i32, Error> {
     let showing = Showing { headless: args.headless, ..Showing::default() };
-    let options = Options { showing, ignore: args.ignore, ..Options::default() }.or_settings()?;
+    let options = Options { showing, ignore: args.ignore, ..Options::default() }.or(&Settings::find()?)?;
     args.program.refuse_stored_run()?;
     args.program.misplaced_options("fix").into_iter().for_each(|warning| say(format!("warning: {warning}")));
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;

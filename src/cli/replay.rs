@@ -11,6 +11,7 @@ use leaktop_view::recording::{Replay, ReplayError};
 use super::args::ReplayArgs;
 use super::codes::exit_code;
 use crate::error::Error;
+use crate::settings::Settings;
 use crate::supervise::child::closing_signals;
 use crate::threads::{join, spawn};
 use crate::viewer::{ReportFiles, Viewer};
@@ -23,7 +24,7 @@ fn unreadable(error: ReplayError) -> Error {
 }
 
 pub fn replay(ReplayArgs { path, follow, showing }: ReplayArgs) -> Result<i32, Error> {
-    let showing = showing.or_settings()?;
+    let showing = showing.or(&Settings::find()?.without_outputs())?;
     let mut reports = ReportFiles::check(&showing, Some(&path))?;
     let mut replay = Replay::open(&path).map_err(|error| Error::Setting(error.to_string()))?;
     let mut board = Board::recorded(path.display().to_string());

@@ -10,13 +10,14 @@ use super::install::Host;
 use crate::error::Error;
 use crate::options::Options;
 use crate::rank;
+use crate::settings::Settings;
 use crate::stderr::say;
 use crate::supervise::child::{Job, Keyboard, Program, Relay, Supervisor, Turns, closing_signals};
 use crate::transport::socket::Connections;
 use crate::viewer::Intake;
 
 pub fn run(args: RunArgs, host: &Host) -> Result<i32, Error> {
-    let options = args.options.or_settings()?.with_own_files(rank::label_of_viewer(&args.program.words));
+    let options = args.options.or(&Settings::find()?)?.with_own_files(rank::label_of_viewer(&args.program.words));
     args.program.refuse_stored_run()?;
     let program = Program::resolve(&args.program.words, args.program.is_module, || host.python())?;
     watch(&program, &options, Mode::Attached, args.program.misplaced_options("run"))

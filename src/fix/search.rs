@@ -132,13 +132,17 @@ impl Search {
         let known_at = open.iter().try_fold(0, |latest, (finding, _)| Some(latest.max(finding.confirmed_step? + 1)));
         let last_step = known_at.into_iter().chain(self.last_step).min();
         let attempt =
-            self.run("what the lines keep", Plan { sources: &survey.sources, last_step, reference: None }, None)?;
+            self.run("looking at the values", Plan { sources: &survey.sources, last_step, reference: None }, None)?;
         // TorchScript, for one, cannot compile a line that reports. The candidates then go by the source alone.
         let has_failed = matches!(attempt.extent, Extent::Failed(_));
         self.conclude(
             &attempt,
             None,
-            if has_failed { "not seen, so every value is assumed to be a tensor" } else { "seen" },
+            if has_failed {
+                "they could not be read, so each is assumed to be a tensor"
+            } else {
+                "noted the types of what leaks"
+            },
         );
         Ok(if has_failed { Values::default() } else { survey.read(&self.runner.reported_values()) })
     }

@@ -19,6 +19,8 @@ pub enum Origin {
     Notebook,
     /// A test with pytest's marker. It writes no files, and the plugin judges it, so it leaves the exit code alone.
     Test {
+        /// Where pytest was started, and the settings are looked for. A fixture may have left it.
+        folder: PathBuf,
         /// The marker's `ignore`, which adds to that of the settings.
         ignore: Vec<String>,
     },

@@ -28,6 +28,7 @@ use self::uplink::Uplink;
 use crate::api::report::Report;
 use crate::error::Error;
 use crate::options::Options;
+use crate::settings::Settings;
 
 /// One monitored stretch of a process.
 pub struct Session(Arc<Shared>);
@@ -40,14 +41,14 @@ impl Session {
                 let options = serde_json::from_str(options).map_err(|error| Error::Setting(error.to_string()))?;
                 SessionConfig { parent: None, ..SessionConfig::from_env(setting, options, Mode::Attached) }
             }
-            Origin::Test { ignore } => {
-                let mut options = Options::default().or_settings()?.without_outputs();
+            Origin::Test { folder, ignore } => {
+                let mut options = Options::default().or(&Settings::find_from(folder)?)?.without_outputs();
                 options.ignore.extend_from_slice(ignore);
                 // A fix would hide the leak that the test is there to find.
                 (options.fix, options.showing.fail_on_leak, options.showing.max_peak) = (Vec::new(), false, None);
                 SessionConfig::from_env(setting, options, Mode::Attached)
             }
-            _ => SessionConfig::from_env(setting, Options::default().or_settings()?, Mode::Attached),
+            _ => SessionConfig::from_env(setting, Options::default().or(&Settings::find()?)?, Mode::Attached),
         };
         Self::launch(runtime, config)
     }

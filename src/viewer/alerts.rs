@@ -24,6 +24,8 @@ const TICK: Duration = Duration::from_millis(20);
 
 pub struct Alerts {
     command: String,
+    /// It is read once, since the program may change it later while this thread reads.
+    environment: Vec<CString>,
     /// The command's output would scribble over the screen.
     is_silent: bool,
     /// Each finding so far as it was first seen, after the index of its run.
@@ -31,9 +33,18 @@ pub struct Alerts {
     running: Vec<Pid>,
 }
 
+/// A command that trains, or that calls leaktop, must not write to this run's files, but needs the installation.
+fn is_inherited(variable: &str) -> bool {
+    variable.strip_prefix("LEAKTOP_").is_none_or(|name| ["CACHE", "PYTHON", "RUNTIME_DIR"].contains(&name))
+}
+
 impl Alerts {
     pub fn new(command: String, is_silent: bool) -> Self {
-        Self { command, is_silent, seen: Vec::new(), running: Vec::new() }
+        let environment = env::vars_os()
+            .filter(|(name, _)| is_inherited(&name.to_string_lossy()))
+            .flat_map(|(name, value)| CString::new([name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat()))
+            .collect();
+        Self { command, environment, is_silent, seen: Vec::new(), running: Vec::new() }
     }
 
     /// The run with this index has a new diagnosis.
@@ -78,13 +89,8 @@ impl Alerts {
         attributes.set_sigdefault(&SigSet::from(Signal::SIGPIPE))?;
         attributes.set_flags(PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF)?;
 
-        // A command that trains, or that calls leaktop, must not write to this run's files.
-        let variables = env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"LEAKTOP_"));
-        let variables =
-            variables.map(|(name, value)| [name.as_encoded_bytes(), b"=", value.as_encoded_bytes()].concat());
-        let variables = variables.map(CString::new).collect::<Result<Vec<_>, _>>()?;
         let words = [c"sh", c"-c", &CString::new(self.command.as_str())?];
-        Ok(posix_spawn("/bin/sh", &streams, &attributes, &words, &variables)?)
+        Ok(posix_spawn("/bin/sh", &streams, &attributes, &words, &self.environment)?)
     }
 
     /// Call it often. The warning does not quote the command, which may hold a token.

@@ -24,6 +24,10 @@ fn the_gate_fails_a_higher_peak_and_a_new_leak_and_passes_only_what_is_shown() {
     diff("--max-increase 1GiB leak.json leak.jsonl").has_code(0).prints("still there");
     diff("--max-increase 0% leak.json <(cat base.json)").has_code(0).prints("1 leak gone");
     diff("--max-increase 10% base.json dies.json").has_code(4).prints("did not come to its end");
+    let mut stopped = sandbox.json("base.json");
+    (stopped["ended"], stopped["steps"]) = ("stopped".into(), (stopped["steps"].as_u64().unwrap() - 1).into());
+    std::fs::write(sandbox.path("stopped.json"), stopped.to_string()).unwrap();
+    diff("--max-increase 10% base.json stopped.json").has_code(4).prints("did not come to its end");
     diff("--max-increase 10% leak.json short.json").has_code(4).prints("not seen").prints("150 before, 5 after");
     diff("--max-increase 10 base.json base.json").has_code(2).logs("as in 10% or 200MiB");
 

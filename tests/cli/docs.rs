@@ -67,7 +67,13 @@ fn anchor(heading: &str) -> String {
 fn arguments(line: &str) -> Option<Vec<&str>> {
     let mut words = line.split_whitespace().skip_while(|word| word.contains('=') || ["$", "srun"].contains(word));
     words.next().filter(|program| program.rsplit('/').next() == Some("leaktop"))?;
-    Some(words.take_while(|word| !word.starts_with(['#', '|', '>', '&', ';'])).collect())
+    let mut is_quoted = false;
+    let is_argument = |word: &&str| {
+        let goes_on = is_quoted || !word.starts_with(['#', '|', '>', '&', ';']);
+        is_quoted ^= word.matches('\'').count() % 2 == 1;
+        goes_on
+    };
+    Some(words.take_while(is_argument).collect())
 }
 
 #[test]

@@ -26,12 +26,23 @@ fn an_option_overrides_a_variable_and_that_the_nearest_file() {
 }
 
 #[test]
-fn the_unfixed_lane_does_not_take_the_files_fix() {
+fn the_file_holds_in_a_checkout_that_all_can_write_to_but_not_in_a_shared_folder() {
     let sandbox = Sandbox::new();
-    fs::write(sandbox.path("leaktop.toml"), "fix = 'detach:validate@70'").unwrap();
-    sandbox.run("leaktop compare --in-place --report r.json -- subject steps=100").has_code(0);
-    let lanes = sandbox.json("r.json")["lanes"].as_array().unwrap().clone();
-    assert_eq!(Vec::from_iter(lanes.iter().map(|lane| lane["fixes"].as_array().unwrap().len())), [0, 1]);
+    fs::create_dir_all(sandbox.path("project/src")).unwrap();
+    fs::write(sandbox.path("project/leaktop.toml"), "max-peak = '1KiB'").unwrap();
+    sandbox.run("chmod 777 project; cd project/src; subject steps=5").has_code(3);
+    sandbox.run("chmod 1777 project; cd project/src; subject steps=5").has_code(0);
+}
+
+#[test]
+fn showing_another_run_leaves_the_projects_report_alone() {
+    let sandbox = Sandbox::new();
+    fs::write(sandbox.path("leaktop.toml"), "report = 'r.json'\ntrace = true").unwrap();
+    sandbox.run("leaktop run --record old.jsonl -- subject steps=5").has_code(0);
+    sandbox.run("leaktop run --light -- subject steps=7").has_code(0);
+    sandbox.run("leaktop replay old.jsonl && leaktop demo --steps 3").has_code(0);
+    let report = sandbox.json("r.json");
+    assert_eq!((&report["steps"], &report["traced_throughout"]), (&7.into(), &false.into()));
 }
 
 #[test]
@@ -42,6 +53,7 @@ fn a_wrong_file_is_refused_by_name_with_the_cure() {
         ("ignored = 'a'", "did you mean ignore?"),
         ("colour = 'red'", "the settings are fail-on-leak, "),
         ("on-leak = 'touch ran'", "cannot be set in a file"),
+        ("fix = 'auto'", "set LEAKTOP_FIX"),
         ("overwrite = true", "set LEAKTOP_OVERWRITE"),
         ("[tool.leaktop]\ntrace = true", "with no heading"),
         ("trace = 'yes'", "trace: write true or false"),

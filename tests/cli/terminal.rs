@@ -95,8 +95,8 @@ fn floods_and_invalid_bytes_are_held_back_and_then_given_back_whole() {
         assert_eq!(String::from_utf8_lossy(&terminal.afterwards()).matches(" of the flood\r\n").count(), 100_000);
 
         let mut terminal = sandbox.terminal(&format!("{command} does=bytes"));
-        // The emulator leaves a blank for each replacement character.
-        terminal.shows("FINISHED").press("\t\t\t").shows("bad    bytes");
+        // The emulator drops replacement characters, so only a screen that Ctrl-L has drawn anew has blanks for them.
+        terminal.shows("FINISHED").press("\t\t\t\x0c").shows("bad    bytes");
         assert_eq!(terminal.press("q").finish(), "0");
         assert!(terminal.afterwards().windows(6).any(|window| window == b"bad \xff\xfe"));
     }

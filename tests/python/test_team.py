@@ -68,6 +68,28 @@ def test_the_marker_fails_a_test_with_the_diagnosis(run, workers):
     assert (done.returncode, done.stderr, (run.folder / "r.json").exists()) == (1, "", False)
 
 
+def test_the_settings_hold_for_a_test_whose_fixture_leaves_the_project(run):
+    source = """
+import pytest
+
+@pytest.fixture(autouse=True)
+def elsewhere(monkeypatch):
+    monkeypatch.chdir("/")
+
+@pytest.mark.leaktop
+def test_it():
+    kept = []
+    for _ in range(100):
+        output = model(torch.randn(512, 8))
+        learn(output.sum())
+        kept.append(output.detach())
+"""
+    run.write(source, name="test_it.py")
+    (run.folder / "leaktop.toml").write_text("max-peak = '10KiB'\nignore = 'kept'\n")
+    done = run.call(sys.executable, "-m", "pytest")
+    assert "over the 10 KiB" in done.stdout and "LEAK" not in done.stdout, done.stdout
+
+
 def test_an_unmarked_test_loads_neither_torch_nor_the_native_module(run):
     source = "import sys\ndef test_it():\n    assert not {'torch', 'leaktop._native'} & set(sys.modules)\n"
     run.write(source, prelude="", name="test_it.py")

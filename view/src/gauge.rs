@@ -1,7 +1,6 @@
 //! How full a card or the host is, and how much room the peak leaves.
 
 use leaktop_protocol::event::{DeviceSample, Sample};
-use leaktop_protocol::peak::Role;
 use leaktop_protocol::text::short_bytes;
 
 use crate::run::Run;
@@ -40,23 +39,22 @@ fn fill(sample: &Sample, device: Option<&DeviceSample>) -> Option<(u64, u64)> {
 impl Run {
     /// The gauge of the accelerator with this `name`, or of the `host`, at the step of `sample`.
     ///
-    /// `findings` are the parts of the tensors there that have colours of their own. `None` if its size is unknown.
-    pub fn gauge(&self, sample: &Sample, name: &str, findings: &[(Part, u64)]) -> Option<Gauge> {
+    /// `layers` are the parts of the tensors there, the topmost first, if they are known. `None` if its size is unknown.
+    pub fn gauge(&self, sample: &Sample, name: &str, layers: &[(Part, u64)]) -> Option<Gauge> {
         let device =
             sample.devices.iter().find(|device| device.name == name || (name, &*device.name) == ("host", "cpu"));
         // What the host had free has no history, so its size is taken from the last step.
         let size = || fill(self.last.as_ref()?, device).map(|(_, size)| size);
         let (used, size) = fill(sample, device).or_else(|| sample.rss.filter(|_| name == "host").zip(size()))?;
         let mut left = device.map_or(0, |device| device.tensor_bytes).min(used);
-        let rest = (Part::Role(Role::Other), used - left);
-        let own = findings.iter().map(|&(part, bytes)| {
+        let rest = (Part::Outside, used - left);
+        let own = layers.iter().map(|&(part, bytes)| {
             let bytes = bytes.min(left);
             left -= bytes;
             (part, bytes)
         });
         let own = Vec::from_iter(own);
-        let parts =
-            [(Part::Role(Role::Parameters), left)].into_iter().chain(own.into_iter().rev()).chain([rest]).collect();
+        let parts = [(Part::Tensors, left)].into_iter().chain(own.into_iter().rev()).chain([rest]).collect();
         (size > 0).then_some(Gauge { parts, size })
     }
 

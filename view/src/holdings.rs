@@ -119,11 +119,11 @@ impl Holdings<'_> {
             .collect()
     }
 
-    /// The findings' layers at a step, if the chart is of the accelerator with this name, or of the `host`.
-    pub fn findings_on(&self, run: &Run, name: &str, step: u64) -> Vec<(Part, u64)> {
+    /// The same, if the chart is of the accelerator with this name, or of the `host`.
+    pub fn layers_on(&self, run: &Run, name: &str, step: u64) -> Vec<(Part, u64)> {
         let device = run.history.device(if name == "host" { "cpu" } else { name });
         let is_there = device.is_some_and(|device| self.plot.peaks == Some(Figure::DevicePeak(device)));
-        self.legend(run, step).into_iter().filter(|(part, _)| is_there && !matches!(part, Part::Role(_))).collect()
+        if is_there { self.legend(run, step) } else { Vec::new() }
     }
 
     /// Whether the layers are of tensors. If not, the one layer is all of some memory in which something leaks.

@@ -154,9 +154,10 @@ impl Run {
         let goes_on = |stopped: &Finding, other: &Finding| {
             stopped.status == Status::Stopped && other.status != Status::Stopped && stopped.is_at_line_of(other)
         };
+        let heir = |stopped: &Finding| self.leaks().find(|other| goes_on(stopped, other)).map(|other| other.id);
         let mut rows = Vec::new();
-        for finding in leaks.iter().filter(|finding| !self.leaks().any(|other| goes_on(finding, other))) {
-            let merged = leaks.iter().filter(|stopped| goes_on(stopped, finding)).chain([finding]);
+        for finding in leaks.iter().filter(|finding| heir(finding).is_none()) {
+            let merged = leaks.iter().filter(|stopped| heir(stopped) == Some(finding.id)).chain([finding]);
             let mut members = Vec::from_iter(merged.flat_map(|finding| finding.members.iter().copied()));
             members.sort_unstable();
             members.dedup();

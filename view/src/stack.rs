@@ -11,6 +11,10 @@ use crate::history::Extent;
 pub enum Part {
     /// Memory with this purpose.
     Role(Role),
+    /// In a gauge, tensors that are not told apart.
+    Tensors,
+    /// In a gauge, what is in use outside tensors.
+    Outside,
     /// Growth that is marked as intended.
     Intended,
     /// What a leak had taken before a fix stopped it.
@@ -39,6 +43,8 @@ impl Part {
     pub fn name(self) -> String {
         match self {
             Self::Role(role) => role.to_string(),
+            Self::Tensors => "tensors".to_owned(),
+            Self::Outside => "outside tensors".to_owned(),
             Self::Intended => "intended".to_owned(),
             Self::Stopped => "stopped leak".to_owned(),
             Self::Suspect => "suspect".to_owned(),

@@ -53,8 +53,10 @@ pub struct StepTimeline {
     pub limit: Option<u64>,
     /// Whether tracing began within the step, so that its first operators are missing.
     pub starts_late: bool,
-    /// Whether its last operator was refused memory.
+    /// Whether the step ended because memory was refused.
     pub has_failed: bool,
+    /// Whether that was after its last operator, in code that has none, such as a compiled region.
+    pub failed_later: bool,
     /// The operators that were traced.
     pub operators: u64,
     /// In order.

@@ -1,7 +1,11 @@
 """The pytest plugin, which watches the tests that have the `leaktop` marker. It imports torch only for those."""
 
+# Every pytest loads this file, and one before version 7 lacks the types that are named here.
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import pytest
 
@@ -20,22 +24,24 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     """Only the marked tests are wrapped, so that the others run no code of ours. Their fixtures are not watched."""
     for item in session.items:
         if marker := item.get_closest_marker("leaktop"):
-            item.runtest = functools.partial(_run, item.runtest, marker)  # type: ignore[method-assign]
+            folder = Path(session.config.invocation_params.dir)
+            item.runtest = functools.partial(_run, item.runtest, marker, folder)  # type: ignore[method-assign]
 
 
-def _run(test: Callable[[], None], marker: pytest.Mark) -> None:
+def _run(test: Callable[[], None], marker: pytest.Mark, folder: Path) -> None:
+    """The settings are those of `folder`, since a fixture may have changed the working one."""
     __tracebackhide__ = True
     try:
-        conditions = _Conditions(*marker.args, **marker.kwargs)
+        conditions = _Conditions(folder, *marker.args, **marker.kwargs)
     except (TypeError, ValueError) as error:
         why = "it takes max_peak, ignore and fail_on_leak" if isinstance(error, TypeError) else error
         raise pytest.fail.Exception(f"the leaktop marker is wrong: {why}", pytrace=False) from None
-    run = _watch(test, conditions.ignore)
+    run = _watch(test, folder, conditions.ignore)
     if faults := conditions.faults(run):
         pytest.fail("\n".join([*faults, "", repr(run)]), pytrace=False)
 
 
-def _watch(test: Callable[[], None], ignore: Sequence[str]) -> Run:
+def _watch(test: Callable[[], None], folder: Path, ignore: Sequence[str]) -> Run:
     __tracebackhide__ = True
     from leaktop._build import _shim
 
@@ -44,7 +50,7 @@ def _watch(test: Callable[[], None], ignore: Sequence[str]) -> Run:
     from leaktop._agent import _session
 
     run = Run()
-    _session.start_embedded("test", ignore)
+    _session.start_embedded("test", (folder, ignore))
     try:
         test()
     except BaseException as error:
@@ -58,11 +64,19 @@ def _watch(test: Callable[[], None], ignore: Sequence[str]) -> Run:
 
 
 class _Conditions:
-    def __init__(self, max_peak: str | int | None = None, *, ignore: Sequence[str] = (), fail_on_leak: bool = True):
+    def __init__(
+        self,
+        folder: Path,
+        /,
+        max_peak: str | int | None = None,
+        *,
+        ignore: Sequence[str] = (),
+        fail_on_leak: bool = True,
+    ) -> None:
         from leaktop import _native
 
         self.ignore = [ignore] if isinstance(ignore, str) else [str(name) for name in ignore]
-        self._limit = _native.peak_limit(None if max_peak is None else str(max_peak))
+        self._limit = _native.peak_limit(None if max_peak is None else str(max_peak), folder)
         self._fails_on_leak = fail_on_leak
 
     def faults(self, run: Run) -> list[str]:

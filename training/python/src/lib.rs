@@ -75,10 +75,10 @@ mod _native {
         leaktop_probe::inspection_prefix().into()
     }
 
-    /// The limit on a test's peak: `marked`, or else that of the settings.
+    /// The limit on a test's peak: `marked`, or else that of the settings for `folder`.
     #[pyfunction]
-    fn peak_limit(marked: Option<&str>) -> PyResult<Option<u64>> {
-        internal::peak_limit(marked).map_err(|error| PyValueError::new_err(error.to_string()))
+    fn peak_limit(marked: Option<&str>, folder: PathBuf) -> PyResult<Option<u64>> {
+        internal::peak_limit(marked, &folder).map_err(|error| PyValueError::new_err(error.to_string()))
     }
 
     /// If the peak is over the limit, the two in words.

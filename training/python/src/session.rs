@@ -35,7 +35,10 @@ fn read(setting: &Bound<'_, PyAny>) -> PyResult<SessionOptions> {
     let origin = match setting.getattr("origin")?.extract::<String>()?.as_str() {
         "fork" => Origin::Fork,
         "notebook" => Origin::Notebook,
-        "test" => Origin::Test { ignore: setting.getattr("ignore")?.extract()? },
+        "test" => {
+            let (folder, ignore) = setting.getattr("test")?.extract()?;
+            Origin::Test { folder, ignore }
+        }
         "attach" => {
             let (folder, options) = setting.getattr("request")?.extract()?;
             Origin::Attach { folder, options }

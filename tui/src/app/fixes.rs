@@ -60,9 +60,16 @@ impl App {
             let has_evidence = run.steps() >= EARLIEST_GUESS || row.finding(run).is_some_and(|leak| leak.per_pass);
             has_evidence && row.grows() && !row.places(run).is_empty()
         });
-        if in_force.is_none() && self.selection.is_none() && run.diagnosis.verdict == Verdict::TooEarly && !is_clear {
-            self.waiting = Some(fix);
-            return;
+        if in_force.is_none() && self.selection.is_none() && !is_clear {
+            if run.diagnosis.verdict == Verdict::TooEarly {
+                self.waiting = Some(fix);
+                return;
+            }
+            // The table may not even be on the screen.
+            if row.is_none_or(|row| row.diagnosed(run).is_none()) {
+                self.notice = Some(format!("no line leaks; to try {fix} anyway, select a site with ↑↓"));
+                return;
+            }
         }
         let on = in_force.is_none();
         let sites = in_force.map(|state| state.sites).or_else(|| row.map(|row| targets(run, row)));

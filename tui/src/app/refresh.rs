@@ -58,9 +58,15 @@ impl App {
 
     fn find_selection(&self, run: &Run) -> Option<usize> {
         let Some(Selection { key, fixed }) = &self.selection else {
-            let vague =
-                |row: &Row| row.finding(run).is_some_and(|f| f.status == Status::Suspected && f.sites.is_empty());
-            return self.rows.iter().position(|row| !vague(row));
+            // However the table is sorted, a fix's key goes to the worst finding that has a line.
+            let rank = |row: &Row| match row.finding(run).map(|finding| (finding.status, finding.sites.is_empty())) {
+                Some((Status::Growing, _)) => 0,
+                Some((Status::Suspected, false)) => 1,
+                Some((Status::Stopped, _)) => 2,
+                None => 3,
+                Some((Status::Suspected, true)) => 4,
+            };
+            return (0..self.rows.len()).min_by_key(|&index| rank(&self.rows[index]));
         };
         let absorbed = |row: &Row| matches!(key, RowKey::Place(site) if row.members.contains(site));
         (self.rows.iter().position(|row| row.key == *key))

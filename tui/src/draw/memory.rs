@@ -42,7 +42,7 @@ impl Scene<'_> {
             let lead = lines::span(format!("{name:indent$}"), BOLD);
             let room = usize::from(width).saturating_sub(indent + " 100% of 1023 GiB".len());
             let beside = room.checked_sub(longest + 2).filter(|&room| room >= NARROWEST_GAUGE);
-            let gauge = run.gauge(sample, name, &holdings.findings_on(run, name, sample.step));
+            let gauge = run.gauge(sample, name, &holdings.layers_on(run, name, sample.step));
             let Some(gauge) = gauge.filter(|_| index == 0 || beside.is_some()) else {
                 lines.extend(lines::paragraph(lead, sum, FAINT, width));
                 continue;

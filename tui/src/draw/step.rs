@@ -75,6 +75,7 @@ impl Scene<'_> {
     fn moment_lines(&self, view: StepView, index: usize, width: u16) -> Lines {
         let moment = &view.timeline.moments[index];
         let name = match (index == view.climax(), view.timeline.has_failed) {
+            (true, true) if view.timeline.failed_later => "▼ before the failure: ",
             (true, true) => "▼ at the failure: ",
             (true, false) => "▼ at the peak: ",
             (false, _) => "◆ at the cursor: ",

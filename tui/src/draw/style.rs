@@ -42,6 +42,8 @@ pub(super) fn look(part: Part) -> (Color, char) {
         Part::Role(Role::Activations) => (Color::Indexed(178), '▞'),
         Part::Role(Role::Other) => (GREY, '='),
         Part::Role(Role::Unattributed) => (Color::Indexed(60), ':'),
+        Part::Tensors => (Color::Indexed(67), '■'),
+        Part::Outside => (Color::Indexed(103), '-'),
         Part::Intended => (Color::Indexed(137), '+'),
         Part::Stopped => (GREEN, '#'),
         Part::Suspect => (Color::Indexed(208), '?'),

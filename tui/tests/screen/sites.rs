@@ -23,7 +23,7 @@ fn leaking() -> Driver {
 fn sites_are_sorted_filtered_and_folded_and_typing_changes_no_training() {
     let mut screen = leaking();
     screen.keys("o");
-    assert!(screen.selected().contains("train train.rs:71"));
+    assert!(screen.selected().contains("validate train.rs:88"), "the selection stays on the leak");
     ["sites by memory", "and 3 lines with nothing alive"].into_iter().for_each(|text| screen.shows(text));
     screen.hides("data.rs");
     screen.keys("z");
@@ -81,4 +81,13 @@ fn a_small_remainder_looks_small_and_shares_its_lines_row() {
         screen.keys("\t\t");
         assert_eq!(screen.text().matches("validate train.rs:88").count(), 1);
     }
+}
+
+#[test]
+fn a_fix_goes_to_no_site_of_a_healthy_run_until_one_is_selected() {
+    let mut screen = Driver::new(Mode::Attached, script::board(&["classifier"]));
+    script::stay_healthy(screen.run(), 100);
+    assert_eq!(screen.keys("d"), []);
+    screen.shows("no line leaks");
+    assert_eq!(screen.keys("jkd").len(), 1);
 }

@@ -57,7 +57,7 @@ fn of_peaks(before: u64, after: u64, limit: Increase) -> (Outcome, String) {
     };
     match is_over {
         true => (Outcome::Failed, format!("the peak rose by more than {limit}")),
-        false => (Outcome::Passed, format!("the peak rose by no more than {limit}, and nothing new leaks")),
+        false => (Outcome::Passed, format!("the peak rose by no more than {limit}")),
     }
 }
 
@@ -81,12 +81,15 @@ impl Gate {
         }
         if after.verdict == Verdict::TooEarly && before.verdict != Verdict::TooEarly {
             all.push((Outcome::Unproven, "the later run is too short to rule out a leak".to_owned()));
+        } else if after.verdict != Verdict::TooEarly {
+            all.push((Outcome::Passed, "nothing new leaks".to_owned()));
         }
+        let was_cut_short = after.ended == Some(Ending::Stopped) && after.steps < before.steps;
         match after.ended {
             _ if after.oom.is_some() || after.ended == Some(Ending::OutOfMemory) => {
                 all.push((Outcome::Failed, "the later run ran out of memory".to_owned()))
             }
-            ended if ended.is_none_or(Ending::is_death) => {
+            ended if was_cut_short || ended.is_none_or(Ending::is_death) => {
                 all.push((Outcome::Unproven, "the later run did not come to its end".to_owned()))
             }
             _ => {}

@@ -45,7 +45,8 @@ fn of_one(run: &StoredRun) -> impl Iterator<Item = String> {
     let ending = match run.ended {
         None => Some("had not ended when it was written".to_owned()),
         Some(ended) => {
-            Ending::is_death(ended).then(|| format!("ended as {ended}, so its peak may be short of a whole run's"))
+            let is_early = ended.is_death() || ended == Ending::Stopped;
+            is_early.then(|| format!("ended as {ended}, so its peak may be short of a whole run's"))
         }
     };
     let peak =

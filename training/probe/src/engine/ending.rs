@@ -71,7 +71,8 @@ impl Engine {
         end.ended = Ending::OutOfMemory;
         let is_there = |device: &Device| memory_of(*device) == memory;
         // Compiled code and unwatched optimizers fail in no operator. Python's traceback still holds most of the step.
-        if unnoted.filter(is_there).is_some() || noted.filter(is_there).is_none() {
+        let failed_later = unnoted.filter(is_there).is_some() || noted.filter(is_there).is_none();
+        if failed_later {
             let busiest = self.process.observer.meter.busiest().map(|usage| usage.device);
             // CuPy may have filled a device that libtorch has never used, and of which there is nothing to tell.
             let Some(device) = [unnoted, busiest, Some(Device::HOST)].into_iter().flatten().find(is_there) else {
@@ -87,7 +88,8 @@ impl Engine {
             let limit = exhaustion.device.room.map(|room| exhaustion.census.bytes + room);
             let timeline = self.diagnoser.timeline(&exhaustion.census, &mut self.process);
             self.outbox.send_sites(&self.process.observer.sites);
-            self.outbox.send(Event::Timeline(Box::new(StepTimeline { limit, has_failed: true, ..timeline })));
+            let timeline = StepTimeline { limit, has_failed: true, failed_later, ..timeline };
+            self.outbox.send(Event::Timeline(Box::new(timeline)));
         }
         let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, &mut self.process);
         self.outbox.send(Event::Peak(Box::new(peak)));

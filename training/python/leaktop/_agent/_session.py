@@ -29,8 +29,8 @@ class Setting(NamedTuple):
     origin: Origin
     # Of `leaktop attach`: the folder for the socket, and its options.
     request: tuple[str, str] | None
-    # Of a test: the growth that its marker calls intended.
-    ignore: Sequence[str]
+    # Of a test: the folder of its settings, and the growth that its marker calls intended.
+    test: tuple[Path, Sequence[str]] | None
 
 
 _is_block = False
@@ -53,13 +53,13 @@ def attach_to_program() -> None:
         atexit.register(lambda: finish_or_say(_ending.of_program()))
 
 
-def start_embedded(origin: Origin, ignore: Sequence[str] = ()) -> _native.Session:
+def start_embedded(origin: Origin, test: tuple[Path, Sequence[str]] | None = None) -> _native.Session:
     """Starts the session of a `watch` block. It takes the place of one that covers the whole program."""
     global _is_block
     if _state.session is not None and _is_block:
         raise RuntimeError("this process is already being watched; end that `with leaktop.watch()` block first")
     finish(None)
-    session = _start(embedded=True, origin=origin, ignore=ignore)
+    session = _start(embedded=True, origin=origin, test=test)
     _is_block = True
     return session
 
@@ -103,7 +103,7 @@ def _start(
     shim: Path | None = None,
     request: tuple[str, str] | None = None,
     guard: AbstractContextManager[None] | None = None,
-    ignore: Sequence[str] = (),
+    test: tuple[Path, Sequence[str]] | None = None,
 ) -> _native.Session:
     global _is_block, _watches_forks
     _forks.before_session()
@@ -112,7 +112,7 @@ def _start(
     own = [path for path in package.iterdir() if path.name != "demo"]
     machinery = [Path(torch.__file__).parent, Path(sysconfig.get_path("stdlib")), *own]
     program = _ending.encodable(Path(sys.argv[0]).name) if sys.argv and sys.argv[0] else "python"
-    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, request, ignore)
+    setting = Setting("notebook" if origin == "notebook" else program, embedded, origin, request, test)
     session = _native.Session(shim or _shim.build(_shim.find_torch()), setting, machinery, optimizers)
     _state.session, _is_block, _watches_forks = session, False, origin != "attach"
     if caution := _shim.caution(_shim.find_torch()):

@@ -76,7 +76,7 @@ pub(super) fn gauges(run: &Run) -> Markup {
         div.gauges {
             @for (name, sum) in last.memory_sums() {
                 b { (printable(&name)) }
-                @match run.gauge(last, &name, &holdings.findings_on(run, &name, last.step)) {
+                @match run.gauge(last, &name, &holdings.layers_on(run, &name, last.step)) {
                     Some(gauge) => { (stack::gauge(&gauge)) span { (gauge.in_words()) span.faint { " · " (sum) } } }
                     None => { span {} span.faint { (sum) } }
                 }

@@ -125,7 +125,7 @@ pub(super) fn timeline(view: StepView) -> Markup {
             (axes.around(&title, drawing(&stack), marks))
             p.legend { (legend(roles.map(|(role, bytes)| (Part::Role(role), bytes)))) }
             p.faint {
-                @if view.timeline.has_failed { "It failed in " } @else { "The peak came after " } (describe(climax))
+                @if view.timeline.failed_later { "It failed after " } @else if view.timeline.has_failed { "It failed in " } @else { "The peak came after " } (describe(climax))
                 ". Point at the chart for any other moment."
             }
         }
