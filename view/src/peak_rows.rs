@@ -31,13 +31,15 @@ impl Run {
     }
 }
 
-/// `4.1 GiB on cuda:0 in step 20, at train.py:20 (aten::addmm)`.
-pub fn title(peak: &Peak) -> String {
+/// `4.1 GiB on cuda:0 in step 20, at train.py:20 (aten::addmm)`, and how far the `run` has risen since.
+pub fn title(run: &Run, peak: &Peak) -> String {
     let mut title = format!("{} on {} in step {}", short_bytes(peak.bytes), peak.device, count(peak.step));
     let site = peak.site.as_ref().filter(|site| **site != Place::default());
     title.extend(site.map(|site| format!(", at {site}")));
     let op = peak.op.as_ref().filter(|_| site.is_none_or(|site| site.op.is_none()));
     title.extend(op.map(|op| format!(" ({op})")));
+    let later = run.latest_peak().filter(|&(bytes, _)| short_bytes(bytes) != short_bytes(peak.bytes));
+    title.extend(later.map(|(bytes, step)| format!("; step {} has reached {}", count(step), short_bytes(bytes))));
     title
 }
 

@@ -29,7 +29,7 @@ pub(super) fn peak_lines(run: &Run, owner: &str) -> Vec<String> {
         (bytes, format!("{:11}  {label} from {}", tensors.role, place_label(&tensors.site)))
     };
     [
-        vec![String::new(), format!("{owner}{} {}", run.peak_name(), peak_rows::title(peak))],
+        vec![String::new(), format!("{owner}{} {}", run.peak_name(), peak_rows::title(run, peak))],
         list(peak, "by role", peak_rows::roles(peak).map(|(role, bytes)| (bytes, role.to_string()))),
         list(peak, "by line", peak.sites.iter().take(MOST_LINES).map(line)),
         list(peak, run.modules_heading(), peak_rows::module_tree(peak, MOST_MODULES).into_iter().map(module)),

@@ -110,7 +110,7 @@ impl Scene<'_> {
             lines.extend(lines::prose(&format!("No peak {why}."), PLAIN, width));
             return paint::put(buffer, area, &lines);
         };
-        lines.extend(labelled(&format!("{} ", run.peak_name()), &peak_rows::title(peak), width));
+        lines.extend(labelled(&format!("{} ", run.peak_name()), &peak_rows::title(run, peak), width));
         lines.push(self.bar(peak_rows::roles(peak).map(|(role, bytes)| (Part::Role(role), bytes)), peak.bytes, width));
         let entry = |role: (Role, u64)| {
             Line::from(vec![

@@ -34,8 +34,9 @@ pub(super) fn section(run: &Run) -> Markup {
     let modules = peak_rows::module_tree(peak, MOST_MODULES);
     html! {
         h2.sentence { (run.peak_name()) }
-        p { (printable(&peak_rows::title(peak))) }
+        p { (printable(&peak_rows::title(run, peak))) }
         @if let Some(view) = run.step_view() { (stack::timeline(view)) }
+        h4.sentence { "by role" }
         div.roles role="img" aria-label="The peak by role" {
             (bar(peak, peak_rows::roles(peak).map(|(role, bytes)| (Some(role), bytes))))
         }

@@ -125,7 +125,10 @@ pub(super) fn finding(run: &Run, finding: &Finding) -> Markup {
                 }
             }
             @if finding.status != Status::Stopped && !run.open_fixes(finding).is_empty() {
-                p.faint { "Until the code is changed, " code { "--fix auto" } " can apply " (run.open_fixes_in_words(finding)) " while it trains." }
+                p.faint {
+                    "Until the code is changed, " code { "--fix auto" } " (in a notebook, " code { "%leaktop fix" } ") can apply "
+                    (run.open_fixes_in_words(finding)) " while it trains."
+                }
             }
         }
     }
