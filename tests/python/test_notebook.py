@@ -85,7 +85,7 @@ def test_a_notebook_from_loading_to_unloading():
 
     assert "42" in text(shown["magic"]) and text(shown["magic"]).count("HEALTHY") == 1 and client.frames
     assert (printed["result"], printed["failure"]) == (["healthy", "100"], ["failed"])
-    assert text(shown["block"]).count("holder: losses") == text(shown["block"], "text/html").count("Holder:") == 1
+    assert text(shown["block"]).count("holder: losses") == text(shown["block"], "text/html").count("Held by") == 1
 
     assert "kept alive" not in text(shown["named"])
     assert "8 MiB of tensors is kept alive only by Out[15] (also _)" in text(shown["unnamed"])
