@@ -101,7 +101,10 @@ def shoot(binary: Path) -> list[Frame]:
         size = ["-x", str(COLUMNS), "-y", str(ROWS)]
         camera.tmux("new-session", "-d", *size, "env", "-u", "NO_COLOR", str(binary), "demo")
         try:
-            camera.film(5.5, until="LEAK")
+            # The first frame stands for the film wherever it does not play, so it must show training.
+            camera.film(0, until="steady")
+            camera.frames.clear()
+            camera.film(5, until="LEAK")
             camera.film(0.5, caption=KEY_CAPTION)
             camera.tmux("send-keys", KEY)
             camera.film(1, caption=KEY_CAPTION)

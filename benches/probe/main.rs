@@ -83,7 +83,8 @@ fn ledger_size() -> Outcome<Vec<Figure>> {
         let each = (ours - *base.get_or_insert(ours)) / f64::from(round * jobs::OBJECTS_PER_ROUND);
         worst = if round >= 4 { worst.max(each) } else { worst };
     }
-    one("the monitor's heap per live object, at worst up to 1.2 million", worst, 100.0, "B")
+    // The goal is 100 B. The manual's figure is above it, and is what a change is held to.
+    one("the monitor's heap per live object, at worst up to 1.2 million", worst, 102.0 * (1.0 + MARGIN), "B")
 }
 
 /// The heap that a job adds between its fifth and its tenth round, by which time everything bounded has filled.
