@@ -35,7 +35,7 @@ with open("/proc/self/status") as status:
 )
 @pytest.mark.parametrize("kind", ["validation", "validation with graphs", "accumulation", "per-sample gradients"])
 def test_a_long_step_takes_the_resident_memory_that_it_takes_alone(run, kind, kib):
-    # These are whole processes. A fork starts without the pages of torch's libraries, so its RSS is 290 MiB too low, and
+    # These are whole processes. A fork starts without the pages of torch's libraries, so its RSS is far too low, and
     # the symbol tables that the loader has read already would be charged to leaktop.
     command = run.write(LOOPS), kind, kib
     alone, watched = int(run.alone(*command)), int(run.watched(*command).stdout)

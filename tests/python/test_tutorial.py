@@ -5,6 +5,8 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "tutorial.md").read_text()
 SCRIPT = (ROOT / "examples" / "leaky.py").read_text()
@@ -61,3 +63,12 @@ def test_the_leak_is_found_patched_and_gated(run):
     failed = shell(gate_again, code=3)
     assert "leaky.py: LEAK" in failed.stderr
     assert_quoted(gate_again_says, failed)
+
+
+@pytest.mark.parametrize("fix", ["detach", "no_grad"])
+@pytest.mark.parametrize("step", [8, 12, 20])
+def test_a_fix_that_comes_before_the_verdict_is_seen_to_stop_the_leak(warm, fix, step):
+    script = warm.write(SCRIPT, prelude="", name="leaky.py")
+    line = SCRIPT.splitlines().index(f"    {LEAK}") + 1
+    report = warm.watched(script, "--steps", 60, fix=f"{fix}:leaky.py:{line}@{step}").report
+    assert [trial["outcome"] for trial in report["fixes"]] == ["stopped"]

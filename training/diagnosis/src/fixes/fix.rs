@@ -79,6 +79,10 @@ impl Fix {
         let cost = |growth: Growth| growth.bytes.max(heap_of_objects(growth));
         let is_mostly_gone = before.is_none_or(|before| cost(after) < cost(before) * STOPPED);
         let (outcome, reason) = match before.map(|before| before.nodes) {
+            // In a run's first steps, a graph's storages show as growth before its nodes do.
+            Some(0.0) if self.acted && cost(after) == 0.0 && before.is_some_and(|before| cost(before) > 0.0) => {
+                (Outcome::Stopped, None)
+            }
             _ if !self.on_graph => (
                 Outcome::NoEffect,
                 Some("what grows here has no autograd graph, so neither no_grad nor detach can stop it"),
