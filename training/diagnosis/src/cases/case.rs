@@ -13,7 +13,6 @@ use crate::explain::{Leak, Mechanism};
 use crate::fixes::Doubt;
 use crate::holder::{Holder, HolderKind, LimitBasis, Ownership};
 use crate::policy::pace::{PATIENCE_DIVISOR, REVIEW_EVERY};
-use crate::policy::work::OBJECTS_PER_STEP;
 use crate::series::{Measurements, Pace, RapidGrowth, weight};
 use crate::sources::Sources;
 
@@ -127,12 +126,7 @@ impl Case {
     }
 
     pub fn proof_from(&self, attempt: Result<(), Doubt>, step: u64) -> Proof {
-        // A proof costs as much as the leak is large, so one that has slowed to a trickle waits by its size too.
-        let (nodes, rate) = (self.most.nodes as f64, self.pace.per_step.nodes);
-        let steps_to_double = if rate > 0.0 { (nodes / rate) as u64 } else { 0 };
-        let by_size = (steps_to_double / PATIENCE_DIVISOR).min(nodes as u64 / OBJECTS_PER_STEP as u64);
-        let by_age = step.saturating_sub(self.finding.since_step) / PATIENCE_DIVISOR;
-        let retry_at = step + REVIEW_EVERY.max(by_age).max(by_size);
+        let retry_at = step + REVIEW_EVERY.max(step.saturating_sub(self.finding.since_step) / PATIENCE_DIVISOR);
         attempt.map_or_else(|doubt| Proof::Failed { doubt, retry_at }, |()| Proof::Holds)
     }
 
