@@ -38,9 +38,7 @@ impl From<Status> for Tone {
 impl From<&Run> for Tone {
     fn from(run: &Run) -> Self {
         match run.diagnosis.verdict {
-            _ if run.has_died_of_memory() || run.diagnosis.has_changed_training() || run.has_failed_to_start() => {
-                Self::Bad
-            }
+            _ if run.has_worse_news_than_its_verdict() => Self::Bad,
             _ if run.fix_with_small_remainder().is_some() => Self::Doubtful,
             _ if run.diagnosis.is_leaking() => Self::Bad,
             Verdict::Leak => Self::Good,
@@ -60,7 +58,7 @@ impl Run {
             true => self.headline_without_forecast(),
             false => self.diagnosis.headline(),
         };
-        if self.has_died_of_memory() || self.has_failed_to_start() || self.diagnosis.has_changed_training() {
+        if self.has_worse_news_than_its_verdict() {
             return headline;
         }
         if let Some(trial) = self.fix_with_small_remainder() {
@@ -77,6 +75,10 @@ impl Run {
             stopped @ 1.. if stopped < findings.len() => format!("{headline}; {stopped} of {} stopped", findings.len()),
             _ => headline,
         }
+    }
+
+    fn has_worse_news_than_its_verdict(&self) -> bool {
+        self.has_died_of_memory() || self.has_failed_to_start() || self.diagnosis.has_changed_training()
     }
 
     /// `3.9 GiB, 20 GiB to spare`.

@@ -121,7 +121,7 @@ impl Journal {
 
     fn track(&mut self, device: Device) -> &mut Track {
         let index = self.tracks.iter().position(|track| track.device == device).unwrap_or_else(|| {
-            // Growing in the middle of a long step would split a freed tensor's block, which costs a tensor of resident memory.
+            // Growing within a long step could split a freed tensor's block, and so raise resident memory.
             let frames = Vec::with_capacity(MOST_MOMENTS);
             self.tracks.push(Track { device, frames, stride: 1, beyond_storages: 0, scratch_peak: 0 });
             self.tracks.len() - 1
