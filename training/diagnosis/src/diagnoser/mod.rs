@@ -58,6 +58,8 @@ pub struct Diagnoser {
     tracing: TracingPlan,
     /// Whether enough steps have run for a verdict. A run never goes back to having too few.
     has_warmed_up: bool,
+    /// Whether, at the last review, a suspect rested on a worker's answer that had yet to come.
+    awaits_worker: bool,
     has_given_up: bool,
     has_optimizer: bool,
     /// As of the last review.
@@ -122,8 +124,13 @@ impl Diagnoser {
         }
         change = change.max(self.observe_rapid(sample, subject));
         self.plan_tracing();
-        self.has_warmed_up |= sample.step >= self.first_verdict_step();
+        self.warm_up();
         change
+    }
+
+    /// A worker answers on its own clock. The first verdict waits for it, so that the machine's load does not decide that.
+    fn warm_up(&mut self) {
+        self.has_warmed_up |= self.measured.step >= self.first_verdict_step() && !self.awaits_worker;
     }
 
     /// What `auto` would do now about the cases that pass `test`.
@@ -205,6 +212,9 @@ impl Diagnoser {
         self.catch_up_on_sites(subject);
         self.take_job();
         self.settle(|case| matches!(case.series, Series::Described(_)), subject);
+        // No answer can come any more, so a suspect is all that it will be.
+        self.awaits_worker = false;
+        self.warm_up();
         self.fixes.warnings.extend(self.ignores.unused());
         self.plans.close(&mut self.fixes, &self.sites);
     }

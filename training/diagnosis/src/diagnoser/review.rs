@@ -30,6 +30,7 @@ impl Diagnoser {
         for described in &self.job.series {
             self.cases.take_described(described.clone(), &self.measured);
         }
+        self.awaits_worker = self.job.awaits_worker;
     }
 
     /// Does the costly work that is due. A snapshot and an inventory never share a step, which keeps each pause short.

@@ -26,6 +26,8 @@ pub struct RoleGrowth {
     /// The rises of those two when growth was last seen.
     rises: (Option<Rise>, Option<Rise>),
     pub inspections: Inspections,
+    /// Whether the last review had a suspect that the first inspection may yet acquit.
+    pub awaits_answer: bool,
     pub holes: Holes,
     /// The remark on growth that is too slow to be suspect.
     pub note: Option<Note>,
@@ -42,7 +44,7 @@ fn are_mostly_holes(rise: Rise, holes: f64) -> bool {
 impl RoleGrowth {
     pub fn new(role: Role) -> Self {
         let (kept, copied, rises, inspections, holes) = Default::default();
-        Self { role, kept, copied, rises, inspections, holes, note: None }
+        Self { role, kept, copied, rises, inspections, awaits_answer: false, holes, note: None }
     }
 
     pub fn observe(&mut self, step: u64, members: &Members, has_new_pages: bool) {
@@ -83,12 +85,13 @@ impl RoleGrowth {
         let harmless = holes::harmless(holes, limits);
         let suspect = rise.filter(|rise| rise.is_suspect && rise.gain - harmless >= matters * SUSPECT_SHARE);
         self.note = notable.filter(|rise| rise.is_lasting && suspect.is_none()).map(|rise| self.slow_note(rise, holes));
+        self.awaits_answer = suspect.is_some() && self.inspections.is_awaited(now.step);
         let free = suspect.and_then(|_| limits.host_free()).unwrap_or(u64::MAX);
         let describe = |rise: Rise| {
             let steps_left = self.inspections.full_by(rise.since).and_then(|step| step.checked_sub(now.step));
             let stage = if steps_left.is_some_and(|steps| steps as f64 * rise.rate < free as f64) {
                 Stage::Harmless(Acquittal::Bounded)
-            } else if !now.has_outlasted_tasks(rise) || self.inspections.is_awaited(now.step) {
+            } else if !now.has_outlasted_tasks(rise) || self.awaits_answer {
                 Stage::Suspected
             } else if rise.gain - harmless < matters {
                 Stage::Unproven(Sign::Small)

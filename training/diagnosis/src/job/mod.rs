@@ -29,6 +29,8 @@ use crate::cases::Described;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct JobReport {
     pub(crate) series: Vec<Described>,
+    /// Whether the workers' growth is suspect, and the first answer on what they keep is under way.
+    pub(crate) awaits_worker: bool,
     /// Remarks.
     pub notes: Vec<Note>,
 }
@@ -36,7 +38,7 @@ pub struct JobReport {
 impl JobReport {
     /// The report on a job that has not been read.
     pub fn of_notes(notes: Vec<Note>) -> Self {
-        Self { series: Vec::new(), notes }
+        Self { notes, ..Self::default() }
     }
 }
 
@@ -133,7 +135,8 @@ impl JobDiagnoser {
     /// What it has found so far.
     pub fn report(&self) -> JobReport {
         let slow = self.workers.note.iter().chain(&self.children.note);
-        JobReport { series: self.series.clone(), notes: self.resources.notes.iter().chain(slow).cloned().collect() }
+        let notes = self.resources.notes.iter().chain(slow).cloned().collect();
+        JobReport { series: self.series.clone(), awaits_worker: self.workers.awaits_answer, notes }
     }
 
     /// The heap that grows with the run, so that it is not taken for the program's.

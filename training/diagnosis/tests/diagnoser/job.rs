@@ -2,11 +2,11 @@
 
 use leaktop_diagnosis::job::{Container, Inspection, JobDiagnoser, Limits, Pages, ProcessReading, Reading};
 use leaktop_protocol::event::Language;
-use leaktop_protocol::finding::{Diagnosis, Finding, NoteKind, Status};
+use leaktop_protocol::finding::{Diagnosis, Finding, NoteKind, Status, Verdict};
 use leaktop_protocol::job::Role;
 use leaktop_protocol::site::Line;
 
-use crate::fake::Training;
+use crate::fake::{Training, verdicts};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -117,6 +117,41 @@ fn a_worker_that_keeps_memory_is_suspected_then_confirmed_with_its_line_and_a_fo
     assert_eq!((only(end).process, only(end).places()), (Role::Worker, "data.py:7".to_owned()));
     assert_eq!(only(end).growth_per_step.bytes, 262_144.0);
     assert!(end.full_in.as_ref().is_some_and(|forecast| (395.0..=400.0).contains(&forecast.seconds)));
+}
+
+/// The diagnosis after each step, with a worker that keeps 256 KiB a step and answers `delay` steps after it is asked.
+fn follow_slow_worker(steps: u64, limit: Option<u64>, delay: u64) -> (Vec<Diagnosis>, Training) {
+    let (mut diagnoser, mut training) = (JobDiagnoser::new(Language::Python), Training::new(&[]));
+    let mut asked_at = None;
+    let read = |step: u64| {
+        let processes = vec![main_process(), worker(2, step.min(limit.unwrap_or(step)) * 256 * KIB)];
+        diagnoser.observe(&Reading { step, seconds: step as f64 / 100.0, processes, shared_memory: None }, &Roomy);
+        if diagnoser.wanted_inspection().is_some() && step == *asked_at.get_or_insert(step) + delay {
+            let line = Some(Line { file: "data.py".into(), line: 7 });
+            let growing = Some(Container { name: "self.cache".into(), length: step, limit, line });
+            diagnoser.take_inspection(Inspection { growing, ..Inspection::default() }, step);
+        }
+        training.diagnoser.observe_job(diagnoser.report());
+        training.until(step, |_, _| Vec::new())
+    };
+    (Vec::from_iter((1..=steps).map(read)), training)
+}
+
+#[test]
+fn the_first_verdict_on_a_workers_cache_is_the_same_however_late_the_worker_answers() {
+    for delay in 1..60 {
+        assert_eq!(verdicts(&follow_slow_worker(200, Some(150), delay).0), [Verdict::TooEarly, Verdict::Healthy]);
+        let unbounded = verdicts(&follow_slow_worker(200, None, delay).0);
+        assert!(unbounded.ends_with(&[Verdict::Leak]) && !unbounded.contains(&Verdict::Healthy), "{unbounded:?}");
+    }
+}
+
+#[test]
+fn a_worker_that_never_answers_puts_the_verdict_off_only_for_a_while() {
+    assert_eq!(verdicts(&follow_slow_worker(100, None, 1000).0), [Verdict::TooEarly, Verdict::Leak]);
+    let (_, mut training) = follow_slow_worker(60, None, 1000);
+    training.diagnoser.close(&mut training.fake);
+    assert_eq!(training.diagnoser.diagnosis(&training.fake).verdict, Verdict::Growing);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 """Lets a data loader's worker look into itself, between two batches, once the training process has seen it grow.
 
-The probe's `job/looks.rs` is the other end: a folder named after the worker and a question asks, and a file in it
+The probe's `job/inspections.rs` is the other end: a folder named after the worker and a question asks, and a file in it
 answers.
 """
 
