@@ -20,6 +20,8 @@ pub trait Subject {
     fn backward_lag(&self, site: SiteId) -> Option<u64>;
     /// The leaves that the live nodes of these sites, given in order, lead to. `None` if they cannot be followed.
     fn leaves_behind(&mut self, sites: &[SiteId]) -> Option<Vec<Leaf>>;
+    /// The bytes in use on the heap at this moment, the monitor's included. `None` if they cannot be read.
+    fn heap_in_use(&self) -> Option<u64>;
     /// The program's own objects, if its language can show them.
     fn objects(&self) -> Option<&dyn Objects>;
     /// Puts a fix into force.

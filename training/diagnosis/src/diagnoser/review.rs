@@ -45,8 +45,9 @@ impl Diagnoser {
         let wants_inventory = may_walk && self.heap.wants_inventory(&self.measured, &self.cases);
         if let Some(objects) = subject.objects().filter(|_| wants_inventory && !wants_search && !has_news) {
             self.schedule.walked();
+            let before = subject.heap_in_use();
             self.heap.take_inventory(&self.measured, &mut self.cases, objects);
-            self.measured.heap.disturb();
+            self.measured.heap.searched(before, subject.heap_in_use());
         } else if wants_search || has_news || (may_snapshot && self.notes.are_due(step)) {
             self.take_snapshot(may_search, subject);
         } else {
@@ -77,8 +78,9 @@ impl Diagnoser {
         let due: Vec<_> = cases.all.iter().filter(is_due).map(|case| case.finding.id).collect();
         if !due.is_empty() {
             schedule.walked();
+            let before = subject.heap_in_use();
             cases.search(&due, subject.objects(), (&snapshot, sites), measured);
-            measured.heap.disturb();
+            measured.heap.searched(before, subject.heap_in_use());
         }
     }
 
@@ -98,10 +100,6 @@ impl Diagnoser {
 
     /// Goes on with the search for the line that grows the heap, which takes several steps.
     pub(super) fn continue_line_search(&mut self, subject: &mut dyn Subject) -> Change {
-        if !self.heap.is_searching() {
-            return Change::None;
-        }
-        self.measured.heap.disturb();
         if !self.heap.continue_search(&self.measured, &mut self.cases, subject.objects()) {
             return Change::None;
         }

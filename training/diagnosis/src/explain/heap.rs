@@ -248,7 +248,7 @@ impl HeapExplainer {
 
     /// The remark on growth that no case accounts for.
     pub fn note(&self, measured: &Measurements, cases: &Cases) -> Option<Note> {
-        let HeapGrowth { trend, gain } = self.growth.filter(|growth| growth.gain >= WANDER_BYTES)?;
+        let HeapGrowth { trend, gain, .. } = self.growth.filter(|growth| growth.gain >= WANDER_BYTES)?;
         let is_explained = self.is_garbage || !cases.all.is_empty();
         (trend.lasting && !is_explained).then(|| {
             let what = match self.share_of_rest() <= 0.5 {

@@ -53,7 +53,7 @@ impl Inventories {
         let (level, rate) = self.heap;
         let has_sped_up = measured.heap.level().bytes - level - 2.0 * rate * steps as f64 >= 2.0 * WANDER_BYTES;
         trend.lasting
-            && steps >= (span / 4).max(2 * trend.period)
+            && steps >= (span / 4).max(2 * growth.latest.period)
             && (step >= self.next || has_become_large || has_sped_up)
     }
 

@@ -38,6 +38,15 @@ pub struct Steady {
     pub gain: f64,
 }
 
+/// The latest rises of a floor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Latest {
+    /// Units per step, in the slowest of them.
+    pub rate: f64,
+    /// The longest wait for one.
+    pub period: u64,
+}
+
 /// The series has been at or above `level` ever since `step`.
 #[derive(Clone, Copy, Debug)]
 struct Stair {
@@ -164,6 +173,17 @@ impl Floor {
         let halves = (1..u64::BITS).map(|times| whole >> times).take_while(|&steps| steps >= span.max(1));
         let intervals = halves.filter(has_many_rises).chain([whole]);
         intervals.map(|steps| series.steady_over(end, steps)).max_by(|a, b| a.gain.total_cmp(&b.gain))
+    }
+
+    /// The latest rises at step `now`: as few as span `span` steps and are more than a jump or two.
+    pub fn latest(&self, now: u64, span: u64) -> Option<Latest> {
+        let stairs = self.settled(now).0;
+        let (end, mut latest) = (stairs.last()?.step, Latest { rate: f64::INFINITY, period: 0 });
+        stairs.windows(2).rev().zip(1..).find_map(|(pair, rises)| {
+            let rate = (pair[1].level - pair[0].level) as f64 / (pair[1].step - pair[0].step).max(1) as f64;
+            latest = Latest { rate: latest.rate.min(rate), period: latest.period.max(pair[1].wait) };
+            (rises >= SUSPECT_RISES && end - pair[0].step >= span).then_some(latest)
+        })
     }
 
     /// The step of the highest stair. No earlier one may be observed.

@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use leaktop_protocol::event::Sample;
 
 use super::Level;
-use super::floor::{Floor, Trend};
+use super::floor::{Floor, Latest, Trend};
 use super::heap_readings::HeapReadings;
 use crate::policy::heap::{OBJECT_BYTES, SLOPE_READINGS};
+use crate::policy::trend::UNEVENNESS;
 
 /// Growth of the heap, without its one-off jumps.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +16,8 @@ pub struct HeapGrowth {
     pub trend: Trend,
     /// What has been added at an even pace.
     pub gain: f64,
+    /// Its pace of late. When a leak begins beside a log, the trend keeps the log's rate and long waits for some time.
+    pub latest: Latest,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -63,9 +66,9 @@ impl Heap {
         self.floors.beyond_objects.observe(step, bytes - (sample.nodes + sample.tensors) as i64 * OBJECT_BYTES);
     }
 
-    /// The monitor's own work has used the heap since the last reading.
-    pub fn disturb(&mut self) {
-        self.readings.was_disturbed = true;
+    /// Takes in the heap in use before and after a search of the program's objects.
+    pub fn searched(&mut self, before: Option<u64>, after: Option<u64>) {
+        self.readings.gained_in_searches += before.zip(after).map_or(0, |(before, after)| after.saturating_sub(before));
     }
 
     /// The latest reading, without storages.
@@ -76,18 +79,22 @@ impl Heap {
     pub fn find_growth(&mut self, now: u64, span: u64) {
         let growth = |floor: &Floor| {
             let (trend, steady) = (floor.trend(now, span)?, floor.steady(now, span)?);
-            Some(HeapGrowth { trend: Trend { rate: steady.rate, ..trend }, gain: steady.gain })
+            // Far slower rises are only the creep between two of the growth's own.
+            let latest = floor.latest(now, span).filter(|latest| latest.rate * UNEVENNESS >= steady.rate);
+            let latest = latest.unwrap_or(Latest { rate: steady.rate, period: trend.period });
+            Some(HeapGrowth { trend: Trend { rate: steady.rate, ..trend }, gain: steady.gain, latest })
         };
         // Each estimate alone can be fooled: by objects that pile up, by objects that go, by storages off the heap.
         let lesser = |a: HeapGrowth, b: HeapGrowth| {
             let least = if a.trend.rate <= b.trend.rate { a } else { b };
-            HeapGrowth { trend: Trend { since: a.trend.since.max(b.trend.since), ..least.trend }, ..least }
+            let latest = if a.latest.rate <= b.latest.rate { a.latest } else { b.latest };
+            HeapGrowth { trend: Trend { since: a.trend.since.max(b.trend.since), ..least.trend }, latest, ..least }
         };
         let Floors { whole, beyond_storages, beyond_objects } = &self.floors;
         let all = growth(whole).zip(growth(beyond_storages)).map(|(a, b)| lesser(a, b));
         self.unexplained = all.zip(growth(beyond_objects)).map(|(a, b)| lesser(a, b));
         self.has_trend = all.is_some();
-        self.rate = all.map_or_else(|| self.slope(), |growth| growth.trend.rate);
+        self.rate = all.map_or_else(|| self.slope(), |growth| growth.trend.rate.max(growth.latest.rate));
     }
 
     /// The median slope of the latest readings. It proves no growth, but measures one that is lost in their noise.

@@ -39,6 +39,8 @@ pub struct Fake {
     pub holder: Holder,
     /// What one container on the heap gains with each step: an entry of so many bytes.
     pub container: Option<(u64, Contents)>,
+    /// A second container, of objects: the step after which it gains an entry with each step, and an entry's bytes.
+    pub late_container: Option<(u64, u64)>,
     pub is_evaluating: bool,
     pub new_shapes: u64,
     /// Stands for the lines at which steps end.
@@ -107,6 +109,10 @@ impl Subject for Fake {
         Some(self.leaves.clone())
     }
 
+    fn heap_in_use(&self) -> Option<u64> {
+        None
+    }
+
     fn objects(&self) -> Option<&dyn Objects> {
         Some(self)
     }
@@ -129,16 +135,18 @@ impl Objects for Fake {
 
     fn inventory(&self, reach: Reach, _: u64) -> Vec<ContainerGrowth> {
         self.note(Work::Inventory(reach));
-        let length = self.step.min(self.full_at.unwrap_or(u64::MAX));
-        let added = length - self.last_inventory.replace(length);
-        let holder = Some(self.holder_at(&[]));
-        Vec::from_iter(self.container.filter(|_| added > 0).map(|(each, contents)| ContainerGrowth {
-            holder,
-            length,
-            added,
-            bytes: added * each,
-            contents,
-        }))
+        let now = self.step.min(self.full_at.unwrap_or(u64::MAX));
+        let before = self.last_inventory.replace(now);
+        let first = self.container.map(|(each, contents)| (0, each, contents));
+        let late = self.late_container.map(|(start, each)| (start, each, Contents::Objects));
+        let growth = |(start, each, contents): (u64, u64, Contents)| {
+            let (length, added) = (now.saturating_sub(start), now.saturating_sub(before.max(start)));
+            let holder = Some(self.holder_at(&[Line { file: "train.py".into(), line: start as u32 }]));
+            // As in Python, one that was empty at the last count has nothing to be compared with.
+            let has_grown = added > 0 && (start == 0 || before > start);
+            has_grown.then_some(ContainerGrowth { holder, length, added, bytes: added * each, contents })
+        };
+        first.into_iter().chain(late).filter_map(growth).collect()
     }
 
     fn optimizers(&self) -> Option<Optimizers> {

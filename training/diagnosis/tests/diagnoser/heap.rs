@@ -2,6 +2,8 @@
 
 use leaktop_diagnosis::{Contents, HolderKind, Reach};
 use leaktop_protocol::finding::{Diagnosis, Kind, NoteKind, Verdict};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use crate::fake::{Training, Work, verdicts};
 
@@ -105,5 +107,32 @@ fn a_heap_that_grows_by_garbage_is_a_leak_only_while_the_collector_is_off() {
         let diagnoses = Vec::from_iter((1..=600).map(take));
         assert_eq!(first_alarm(&diagnoses).is_some(), is_leak);
         assert_eq!(diagnoses[599].notes.iter().any(|note| note.kind == NoteKind::Garbage), !is_leak);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// The readings grow rare as the probe's do. The heap creeps, and now and then the collector gives some of it back.
+    #[test]
+    fn a_leak_that_begins_late_beside_a_log_is_found_at_its_rate(
+        start in 400..600_u64,
+        changes in prop::collection::vec(prop_oneof![11 => -1500..4500_i64, 1 => -40_000..0_i64], 100),
+    ) {
+        let mut training = Training::new(&[]);
+        (training.fake.container, training.fake.late_container) = (Some((270, Contents::Numbers)), Some((start, 8000)));
+        let (mut changes, mut rest, mut next_reading) = (changes.into_iter(), 200 * MIB, 2);
+        let take = |step: u64| {
+            let heap = (step == next_reading).then(|| {
+                next_reading += (step / 16).max(4);
+                rest = rest.saturating_add_signed(changes.next().expect("a change for each reading"));
+                rest + 270 * step + 8000 * step.saturating_sub(start)
+            });
+            training.take(&training.sample(step, Vec::new()), heap)
+        };
+        let diagnoses = Vec::from_iter((1..=start + 400).map(take));
+        prop_assert!(first_alarm(&diagnoses).is_some_and(|alarm| (start..=start + 350).contains(&alarm.step)));
+        let rates = Vec::from_iter(diagnoses[diagnoses.len() - 1].findings.iter().map(|it| it.growth_per_step.bytes));
+        prop_assert!(matches!(rates[..], [rate] if (7200.0..=8000.0).contains(&rate)), "{rates:?}");
     }
 }

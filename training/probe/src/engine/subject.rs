@@ -7,6 +7,7 @@ use leaktop_protocol::site::{Site, SiteId};
 use super::process::Process;
 use crate::gate::DRAIN_PATIENCE;
 use crate::ledger::Sweep;
+use crate::system::heap;
 
 impl Subject for Process {
     fn running_loop(&self) -> u64 {
@@ -33,6 +34,10 @@ impl Subject for Process {
 
     fn leaves_behind(&mut self, sites: &[SiteId]) -> Option<Vec<Leaf>> {
         self.ledger.leaves_behind(sites, &self.observer.gate.hold(DRAIN_PATIENCE)?)
+    }
+
+    fn heap_in_use(&self) -> Option<u64> {
+        heap::bytes_in_use().map(|(bytes, _)| bytes)
     }
 
     fn objects(&self) -> Option<&dyn Objects> {
