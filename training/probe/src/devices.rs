@@ -71,10 +71,11 @@ impl Devices {
         // One whose tensors have all died within their steps has only a peak.
         let passing = peaks.iter().map(|peak| peak.0).filter(|device| !totals.device_bytes.contains_key(device));
         let accelerators = totals.device_bytes.keys().copied().chain(passing).filter(|&device| device != Device::HOST);
-        let mut samples =
-            Vec::from_iter(accelerators.map(|device| (device, self.accelerator(device, totals.on(device)))));
-        samples.sort_by_key(|sample| sample.0);
-        self.facts = samples.iter().map(|&(device, _)| (device, shim::allocator(device))).collect();
+        let mut facts = Vec::from_iter(accelerators.map(|device| (device, shim::allocator(device))));
+        facts.sort_by_key(|facts| facts.0);
+        let describe = |&(device, facts)| (device, self.describe(device, facts, totals.on(device)));
+        let mut samples = Vec::from_iter(facts.iter().map(describe));
+        self.facts = facts;
         let on_host = on_host.or(peaks.iter().any(|peak| peak.0 == Device::HOST).then_some(0));
         let uses_cuda = samples.iter().any(|(device, _)| device.kind == Device::CUDA);
         // New tensors on the host may be pinned ones, so the figure of a moment ago will not do.
@@ -101,8 +102,12 @@ impl Devices {
     }
 
     pub fn accelerator(&mut self, device: Device, tensor_bytes: u64) -> DeviceSample {
+        self.describe(device, shim::allocator(device), tensor_bytes)
+    }
+
+    fn describe(&mut self, device: Device, facts: Option<AllocatorFacts>, tensor_bytes: u64) -> DeviceSample {
         // With caching off the allocator counts nothing, and cudaMallocAsync does not count requests.
-        let facts = shim::allocator(device).filter(|facts| facts.reserved > 0 || tensor_bytes == 0);
+        let facts = facts.filter(|facts| facts.reserved > 0 || tensor_bytes == 0);
         let nvml = self.nvml.as_mut().filter(|_| device.kind == Device::CUDA);
         let reading = nvml.map(|nvml| nvml.latest(device)).unwrap_or_default();
         let Reading { used, free, total, process } = reading.at(facts.map_or(0, |facts| facts.reserved));

@@ -33,9 +33,13 @@ impl Line {
 impl fmt::Display for Line {
     /// `train.py:37`, without the folders.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.file.rsplit('/').next().unwrap_or_default();
-        write!(f, "{name}:{}", self.line)
+        write!(f, "{}:{}", file_name(&self.file), self.line)
     }
+}
+
+/// A source file's path without its folders.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// One operator, reached by one call stack. A line of the program usually has several sites.

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use leaktop_protocol::site::Place;
+use leaktop_protocol::site::{Place, file_name};
 
 /// An edited line is taken for an earlier one at another position only if their texts are this alike, from 0 to 1.
 const LEAST_LIKENESS: f64 = 0.6;
@@ -14,10 +14,6 @@ const LEAST_LIKENESS: f64 = 0.6;
 pub struct SourceLine<'a> {
     pub place: &'a Place,
     pub text: Option<&'a str>,
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 impl SourceLine<'_> {

@@ -87,9 +87,7 @@ impl Engine {
         if exhaustion.census.timeline.moments.len() > 1 {
             let limit = exhaustion.device.room.map(|room| exhaustion.census.bytes + room);
             let timeline = self.diagnoser.timeline(&exhaustion.census, &mut self.process);
-            self.outbox.send_sites(&self.process.observer.sites);
-            let timeline = StepTimeline { limit, has_failed: true, failed_later, ..timeline };
-            self.outbox.send(Event::Timeline(Box::new(timeline)));
+            self.send_timeline(StepTimeline { limit, has_failed: true, failed_later, ..timeline });
         }
         let (end, peak) = self.diagnoser.post_mortem(exhaustion, end.reason, &mut self.process);
         self.outbox.send(Event::Peak(Box::new(peak)));

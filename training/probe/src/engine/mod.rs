@@ -208,9 +208,13 @@ impl Engine {
             let usage = self.process.observer.meter.busiest();
             let limit = usage.and_then(|usage| Some(usage.now + self.devices.room(usage.device)?));
             let timeline = self.diagnoser.timeline(census, &mut self.process);
-            self.outbox.send_sites(&self.process.observer.sites);
-            self.outbox.send(Event::Timeline(Box::new(StepTimeline { limit, ..timeline })));
+            self.send_timeline(StepTimeline { limit, ..timeline });
         }
+    }
+
+    fn send_timeline(&mut self, timeline: StepTimeline) {
+        self.outbox.send_sites(&self.process.observer.sites);
+        self.outbox.send(Event::Timeline(Box::new(timeline)));
     }
 
     fn take_job_report(&mut self) {
