@@ -78,9 +78,11 @@ impl Diagnoser {
         let due: Vec<_> = cases.all.iter().filter(is_due).map(|case| case.finding.id).collect();
         if !due.is_empty() {
             schedule.walked();
-            let before = subject.heap_in_use();
+            // A large heap is slow to read, and with no objects to walk the search leaves nothing that matters.
+            let heap_in_use = || subject.objects().and_then(|_| subject.heap_in_use());
+            let before = heap_in_use();
             cases.search(&due, subject.objects(), (&snapshot, sites), measured);
-            measured.heap.searched(before, subject.heap_in_use());
+            measured.heap.searched(before, heap_in_use());
         }
     }
 
