@@ -175,7 +175,7 @@ impl Floor {
         intervals.map(|steps| series.steady_over(end, steps)).max_by(|a, b| a.gain.total_cmp(&b.gain))
     }
 
-    /// The latest rises at step `now`: as few as span `span` steps and are more than a jump or two.
+    /// The latest rises at step `now`. It goes back until they cover `span` steps and are more than a jump or two.
     pub fn latest(&self, now: u64, span: u64) -> Option<Latest> {
         let stairs = self.settled(now).0;
         let (end, mut latest) = (stairs.last()?.step, Latest { rate: f64::INFINITY, period: 0 });
